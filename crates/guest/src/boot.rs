@@ -1,0 +1,148 @@
+//! Starting QEMU, and following the guest to its answer.
+
+use std::fs::{self, File};
+use std::io::{self, BufWriter, Read};
+use std::os::fd::AsRawFd;
+use std::path::PathBuf;
+use std::process::{Command, Stdio};
+use std::time::{Duration, Instant};
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+use systoll_linux::child::TiedChild;
+
+use crate::initramfs::{INIT_LIBRARIES, Initramfs, JOB};
+use crate::inside::MARKER;
+use crate::{Error, wire};
+
+const QEMU: [&str; 2] = ["qemu-system-x86_64", "/usr/libexec/qemu-kvm"];
+const POLL: Duration = Duration::from_millis(25);
+const CONSOLE_LINES_SHOWN: usize = 12;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Clock {
+    Real,
+    /// One nanosecond for each instruction, so that a timed loop is a repeatable count.
+    Instructions,
+}
+
+#[derive(Clone, Debug)]
+pub struct Guest {
+    pub kernel_image: PathBuf,
+    /// A program that calls [`crate::inside::serve`] when [`crate::inside::is_guest`].
+    pub init: PathBuf,
+    /// Programs for the job, by the names that it will ask for.
+    pub tools: Vec<(String, PathBuf)>,
+    /// How long the guest may give no sign of life.
+    pub patience: Duration,
+}
+
+/// A file with no name, so that nothing is left behind however we end.
+struct Scratch(File);
+
+impl Scratch {
+    fn new() -> io::Result<Scratch> {
+        tempfile::tempfile().map(Scratch)
+    }
+
+    fn path(&self) -> String {
+        format!("/proc/{}/fd/{}", std::process::id(), self.0.as_raw_fd())
+    }
+
+    fn last_lines(&self) -> String {
+        let text = String::from_utf8_lossy(&fs::read(self.path()).unwrap_or_default())
+            .replace(|c: char| c.is_control() && c != '\n', "");
+        let lines: Vec<&str> = text.lines().filter(|line| !line.is_empty()).collect();
+        let shown = lines.iter().position(|line| line.contains("Kernel panic")).map_or(lines.len(), |panic| panic + 1);
+        lines[shown.saturating_sub(CONSOLE_LINES_SHOWN)..shown].iter().map(|line| format!("\n    {line}")).collect()
+    }
+}
+
+impl Guest {
+    /// Boots, gives the job to the guest's init, and waits for the answer. `progress` gets the count of steps done.
+    pub fn run<Job: Serialize, Answer: DeserializeOwned>(
+        &self,
+        job: &Job,
+        clock: Clock,
+        kernel_args: &str,
+        progress: &dyn Fn(usize),
+    ) -> Result<Answer, Error> {
+        if !cfg!(target_arch = "x86_64") {
+            return Err(Error::Host("guests run this program as their init, and are made only on x86_64".to_owned()));
+        }
+        File::open(&self.kernel_image)
+            .map_err(|error| Error::Host(format!("cannot read {}: {error}", self.kernel_image.display())))?;
+        let mut files = Initramfs::default();
+        files.add_init(&self.init)?;
+        self.tools.iter().try_for_each(|(name, program)| files.add_tool(name, program))?;
+        files.add(JOB, postcard::to_stdvec(job).map_err(|error| Error::Host(error.to_string()))?);
+
+        let scratch = || Scratch::new().map_err(|error| Error::Host(format!("cannot make a temporary file: {error}")));
+        let (initramfs, console, answer, complaints) = (scratch()?, scratch()?, scratch()?, scratch()?);
+        files
+            .write_to(BufWriter::new(&initramfs.0))
+            .map_err(|error| Error::Host(format!("cannot write the initramfs: {error}")))?;
+
+        let start = |program: &str| {
+            let mut qemu = Command::new(program);
+            qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"]);
+            qemu.args(["-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "1024"]);
+            if clock == Clock::Instructions {
+                qemu.args(["-icount", "shift=0,sleep=off"]);
+            }
+            qemu.arg("-kernel").arg(&self.kernel_image).args(["-initrd", &initramfs.path()]);
+            let for_init = format!("{MARKER}=1 LD_LIBRARY_PATH={INIT_LIBRARIES}");
+            qemu.args([
+                "-append",
+                &format!(
+                    "console=ttyS0 quiet panic=-1 mitigations=off nokaslr no_timer_check {kernel_args} {for_init}"
+                ),
+            ]);
+            qemu.args(["-serial", &format!("file:{}", console.path()), "-serial", &format!("file:{}", answer.path())]);
+            TiedChild::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::null()).stderr(complaints.0.try_clone()?))
+        };
+        let qemu = start(QEMU[0]).or_else(|error| start(QEMU[1]).map_err(|_| error));
+        let qemu = qemu.map_err(|error| {
+            Error::Host(format!("cannot run {}: {error}; install QEMU (Debian: qemu-system-x86)", QEMU[0]))
+        })?;
+        self.follow(qemu, answer, progress, || complaints.last_lines() + &console.last_lines())
+    }
+
+    fn follow<Answer: DeserializeOwned>(
+        &self,
+        mut qemu: TiedChild,
+        mut channel: Scratch,
+        progress: &dyn Fn(usize),
+        last_words: impl Fn() -> String,
+    ) -> Result<Answer, Error> {
+        let (mut stream, mut last_sign) = (Vec::new(), Instant::now());
+        loop {
+            let has_ended = !matches!(qemu.0.try_wait(), Ok(None));
+            let arrived = channel
+                .0
+                .read_to_end(&mut stream)
+                .map_err(|error| Error::Host(format!("cannot read the guest's answer: {error}")))?;
+            let (marks, answer) = wire::split(&stream);
+            let stage = match (marks.contains(&wire::SET_UP), marks.contains(&wire::BOOTED)) {
+                (true, _) => Error::Job,
+                (false, true) => Error::Setup,
+                (false, false) => Error::Boot,
+            };
+            if let Some(answer) = answer {
+                return wire::decode(answer).map_err(stage);
+            } else if has_ended {
+                return Err(stage(format!("it stopped without an answer{}", last_words())));
+            } else if arrived > 0 {
+                last_sign = Instant::now();
+                progress(marks.iter().filter(|mark| **mark == wire::PROGRESS).count());
+            } else if last_sign.elapsed() > self.patience {
+                return Err(stage(format!(
+                    "it gave no sign of life for {} s{}",
+                    self.patience.as_secs(),
+                    last_words()
+                )));
+            }
+            std::thread::sleep(POLL);
+        }
+    }
+}

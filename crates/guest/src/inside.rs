@@ -1,0 +1,77 @@
+//! The guest's side: being init.
+
+use std::fs::{self, File};
+use std::io::{self, Write};
+use std::path::Path;
+use std::process::Command;
+
+use rustix::mount::{MountFlags, mount};
+use rustix::termios::{OptionalActions, tcdrain, tcgetattr, tcsetattr};
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+use crate::initramfs::JOB;
+pub use crate::initramfs::TOOLS;
+use crate::wire;
+
+/// Set by the guest's kernel command line.
+pub(crate) const MARKER: &str = "SYSTOLL_GUEST";
+
+/// Whether this process is the init of a guest that we booted. Only then may it change the machine freely.
+pub fn is_guest() -> bool {
+    std::process::id() == 1
+        && std::env::var_os(MARKER).is_some()
+        && std::env::args().next().is_some_and(|name| name == "/init")
+}
+
+/// The line to the host.
+pub struct Host(File);
+
+impl Host {
+    fn open() -> io::Result<Host> {
+        fs::create_dir_all("/dev")?;
+        mount("dev", "/dev", "devtmpfs", MountFlags::empty(), None)?;
+        let port = File::options().write(true).open("/dev/ttyS1")?;
+        let mut settings = tcgetattr(&port)?;
+        settings.make_raw();
+        tcsetattr(&port, OptionalActions::Now, &settings)?;
+        Ok(Host(port))
+    }
+
+    fn mark(&self, mark: u8) {
+        // If the line is broken, the host finds out by the silence.
+        let _ = (&self.0).write_all(&[mark]);
+    }
+
+    /// From here on, a failure is the job's and not the set-up's.
+    pub fn set_up_is_done(&self) {
+        self.mark(wire::SET_UP);
+    }
+
+    pub fn step_is_done(&self) {
+        self.mark(wire::PROGRESS);
+    }
+}
+
+/// Does the host's job and sends the answer. Init then exits, which stops the guest.
+pub fn serve<Job: DeserializeOwned, Answer: Serialize>(
+    work: impl FnOnce(Job, &Host) -> Result<Answer, String>,
+) -> io::Result<()> {
+    let host = Host::open()?;
+    host.mark(wire::BOOTED);
+    let job = postcard::from_bytes(&fs::read(JOB)?).map_err(|error| format!("cannot read the job: {error}"));
+    let answer = job.and_then(|job| work(job, &host));
+    (&host.0).write_all(&wire::encode(&answer).map_err(io::Error::other)?)?;
+    Ok(tcdrain(&host.0)?)
+}
+
+/// A command for one of the guest's tools, given where [`TOOLS`] can now be found.
+pub fn tool(tools: &Path, name: &str) -> Command {
+    let folder = tools.join(name);
+    if !folder.join("loader").exists() {
+        return Command::new(folder.join("program"));
+    }
+    let mut command = Command::new(folder.join("loader"));
+    command.arg("--library-path").arg(&folder).arg(folder.join("program"));
+    command
+}

@@ -1,0 +1,37 @@
+//! Booting a throwaway QEMU machine and running a job in it. What the job means is the caller's business.
+//!
+//! The guest's init is this very program: see [`inside::serve`]. It has no network device and no disk.
+//! This crate is internal to systoll and has no stable interface.
+
+mod boot;
+mod initramfs;
+pub mod inside;
+mod tools;
+mod wire;
+
+pub use boot::{Clock, Guest};
+pub use tools::{find_auditctl, find_kernel, unpacked_kernels};
+
+/// Each stage fails in its own way, since each has its own remedy.
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot make a guest: {0}")]
+    Host(String),
+    #[error("the guest did not boot: {0}")]
+    Boot(String),
+    #[error("the guest booted, but its set-up failed: {0}")]
+    Setup(String),
+    #[error("the job in the guest failed: {0}")]
+    Job(String),
+}
+
+impl Error {
+    pub fn stage(&self) -> &'static str {
+        match self {
+            Error::Host(_) => "host",
+            Error::Boot(_) => "boot",
+            Error::Setup(_) => "set-up",
+            Error::Job(_) => "job",
+        }
+    }
+}

@@ -1,0 +1,33 @@
+//! What the guest writes to its second serial port: single marks, then one answer.
+
+use serde::Serialize;
+use serde::de::DeserializeOwned;
+
+pub const BOOTED: u8 = b'B';
+pub const SET_UP: u8 = b'S';
+pub const PROGRESS: u8 = b'.';
+/// Followed by a length and that many bytes.
+const ANSWER: u8 = b'=';
+
+pub type Answer<T> = Result<T, String>;
+
+/// The serial port is slow and answers repeat themselves, so they are compressed.
+pub fn encode<T: Serialize>(answer: &Answer<T>) -> Result<Vec<u8>, postcard::Error> {
+    let packed = miniz_oxide::deflate::compress_to_vec_zlib(&postcard::to_stdvec(answer)?, 2);
+    Ok([&[ANSWER][..], &(packed.len() as u32).to_le_bytes(), &packed].concat())
+}
+
+/// The marks so far, and the answer if it is complete.
+pub fn split(stream: &[u8]) -> (&[u8], Option<&[u8]>) {
+    let Some(start) = stream.iter().position(|byte| *byte == ANSWER) else { return (stream, None) };
+    let answer = stream[start + 1..]
+        .split_first_chunk()
+        .and_then(|(length, rest)| rest.get(..u32::from_le_bytes(*length) as usize));
+    (&stream[..start], answer)
+}
+
+pub fn decode<T: DeserializeOwned>(packed: &[u8]) -> Answer<T> {
+    let bytes = miniz_oxide::inflate::decompress_to_vec_zlib(packed)
+        .map_err(|error| format!("its answer was damaged: {error}"))?;
+    postcard::from_bytes(&bytes).map_err(|error| format!("its answer was damaged: {error}"))?
+}

@@ -1,0 +1,16 @@
+//! The kernel's interfaces. All of systoll's `unsafe` is here, in `child` and `stub`.
+//!
+//! This crate is internal to systoll and has no stable interface.
+
+pub mod audit;
+pub mod child;
+pub mod files;
+pub mod netlink;
+pub mod script;
+pub mod stub;
+
+/// The running kernel's release and machine, as `uname -r` and `uname -m` give them.
+pub fn uname() -> (String, String) {
+    let names = rustix::system::uname();
+    (names.release().to_string_lossy().into_owned(), names.machine().to_string_lossy().into_owned())
+}

@@ -1,0 +1,96 @@
+//! The guest's files: a fresh root for each round, and the fixtures of each probe.
+
+use std::fs::{self, File, Permissions};
+use std::io;
+use std::os::unix::fs::{PermissionsExt, chroot, lchown, symlink};
+
+use rustix::fs::{CWD, FileType, IFlags, Mode, ioctl_setflags, makedev, mknodat};
+use rustix::mount::{MountFlags, mount, mount_bind};
+use systoll_guest::inside::TOOLS;
+
+use crate::job::{Fixture, HOME, Kind};
+use crate::stage::{Node, Stage};
+
+pub struct Files {
+    first_root: File,
+    stub: Vec<u8>,
+}
+
+impl Files {
+    pub fn new() -> io::Result<Files> {
+        Ok(Files {
+            first_root: File::open("/")?,
+            stub: systoll_linux::stub::program().ok_or(io::ErrorKind::Unsupported)?,
+        })
+    }
+
+    /// Makes the stage this process's root. Rules can then name any path, the libraries' included, without harm.
+    pub fn enter(&self, stage: &Stage) -> io::Result<()> {
+        rustix::process::fchdir(&self.first_root)?;
+        chroot(".")?;
+        fs::create_dir_all("/stage")?;
+        mount("stage", "/stage", "tmpfs", MountFlags::empty(), None)?;
+        stage.build_in("/stage".as_ref(), &self.stub)?;
+        let home = format!("/stage{HOME}");
+        ["tools", "proc"].iter().try_for_each(|name| fs::create_dir_all(format!("{home}/{name}")))?;
+        mount_bind(TOOLS, format!("{home}/tools"))?;
+        mount("proc", format!("{home}/proc"), "proc", MountFlags::empty(), None)?;
+        chroot("/stage")?;
+        std::env::set_current_dir("/")?;
+        // Following a stranger's link in a sticky folder then writes a side record.
+        let _ = fs::write(format!("{HOME}/proc/sys/fs/protected_symlinks"), "1");
+        self.arrange(&Fixture::new(HOME, Kind::Directory))?;
+        self.arrange(&Fixture::new(&format!("{HOME}/stub"), Kind::Program))
+    }
+
+    /// What is already of the right kind keeps its inode, so that its watches are left alone.
+    pub fn arrange(&self, fixture: &Fixture) -> io::Result<()> {
+        let path = &fixture.path;
+        match (fs::symlink_metadata(path), &fixture.kind) {
+            (Ok(found), Kind::Directory) if found.is_dir() => {}
+            (Ok(found), Kind::Program) if found.is_file() => {}
+            (Ok(found), _) if found.is_dir() => fs::remove_dir_all(path)?,
+            (Ok(_), _) => fs::remove_file(path)?,
+            (Err(_), _) => {}
+        }
+        match &fixture.kind {
+            Kind::Absent => return Ok(()),
+            Kind::Link(target) => {
+                return symlink(target, path).and_then(|()| lchown(path, Some(fixture.owner.0), Some(fixture.owner.1)));
+            }
+            Kind::Directory => fs::create_dir_all(path)?,
+            Kind::Program if fixture.replaced => {
+                let spare = format!("{HOME}/replacement");
+                fs::write(&spare, &self.stub).and_then(|()| fs::rename(spare, path))?;
+            }
+            Kind::Program => fs::write(path, &self.stub)?,
+            Kind::Special(kind, device) => {
+                mknodat(CWD, path, FileType::from_raw_mode(*kind), Mode::empty(), makedev(device.0, device.1))?
+            }
+        }
+        lchown(path, Some(fixture.owner.0), Some(fixture.owner.1))?;
+        fs::set_permissions(path, Permissions::from_mode(fixture.mode))?;
+        if fixture.immutable {
+            set_flags(path, IFlags::IMMUTABLE);
+        }
+        Ok(())
+    }
+
+    pub fn restore(&self, fixture: &Fixture, stage: &Stage) -> io::Result<()> {
+        if fixture.immutable {
+            set_flags(&fixture.path, IFlags::empty());
+        }
+        let kind = match stage.node(&fixture.path) {
+            _ if fixture.path == HOME => Kind::Directory,
+            Some(Node::Directory) => Kind::Directory,
+            Some(Node::File) => Kind::Program,
+            None => Kind::Absent,
+        };
+        self.arrange(&Fixture { replaced: fixture.replaced, ..Fixture::new(&fixture.path, kind) })
+    }
+}
+
+/// Before Linux 6.0 tmpfs has no flags; rules that want EPERM are then reported as not fired.
+fn set_flags(path: &str, flags: IFlags) {
+    let _ = File::open(path).map(|file| ioctl_setflags(file, flags));
+}

@@ -1,0 +1,194 @@
+//! The guest's init: it stands in for auditd, loads rules with the real auditctl, and runs the probes.
+//!
+//! It changes audit state and its own root, so it runs only where [`systoll_guest::inside::is_guest`] holds.
+
+mod files;
+
+use std::error::Error;
+use std::fs::{self, File};
+use std::io;
+use std::os::unix::fs::FileExt;
+use std::os::unix::net::UnixDatagram;
+use std::path::Path;
+use std::process::{Command, Output};
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::Duration;
+
+use files::Files;
+use rustix::process::{Pid, Signal, kill_process};
+use systoll_guest::inside::{self, Host};
+use systoll_linux::audit::{Client, Setting};
+use systoll_linux::script::DATA_OFFSET;
+
+use crate::job::{AUDITCTL, Answer, HOME, Played, Probe, Round, Seen, Versions};
+use crate::records;
+
+type Fallible<T> = Result<T, Box<dyn Error>>;
+
+/// A probe is killed after this long: soon if its call waits for a signal, else only if something is wrong.
+const BLOCKING_PATIENCE: Duration = Duration::from_secs(1);
+const PATIENCE: Duration = Duration::from_secs(20);
+/// The log counts as complete once the kernel's queue is empty and nothing has come for this long.
+const QUIET: Duration = Duration::from_millis(200);
+
+/// Returns at once anywhere but in a guest of ours.
+pub fn serve_if_guest() {
+    if inside::is_guest() {
+        if let Err(error) = inside::serve(|rounds, host| play(rounds, host).map_err(|error| error.to_string())) {
+            eprintln!("systoll: {error}");
+        }
+        std::process::exit(0);
+    }
+}
+
+fn context<T>(result: io::Result<T>, doing: &str) -> Fallible<T> {
+    result.map_err(|error| format!("{doing}: {error}").into())
+}
+
+fn play(rounds: Vec<Round>, host: &Host) -> Fallible<Answer> {
+    let mut agent = Agent::start()?;
+    let auditctl = agent.auditctl(Path::new(inside::TOOLS), &["-v"])?;
+    let version = String::from_utf8_lossy(&auditctl.stdout).trim().strip_prefix("auditctl version ").map(str::to_owned);
+    let auditctl = version.ok_or_else(|| {
+        format!("that auditctl gives no version: {}", String::from_utf8_lossy(&auditctl.stderr).trim())
+    })?;
+    host.set_up_is_done();
+    let played = rounds.iter().map(|round| agent.play(round, host)).collect::<Fallible<_>>()?;
+    Ok((Versions { kernel: systoll_linux::uname().0, auditctl }, played))
+}
+
+struct Agent {
+    audit: Client,
+    records: Receiver<(u16, String)>,
+    /// Takes the probe to kill if it is slow, and then `None` when it has ended.
+    watchdog: Sender<Option<(Pid, Duration)>>,
+    files: Files,
+    null: File,
+    zero: File,
+}
+
+impl Agent {
+    fn start() -> Fallible<Agent> {
+        let open = || context(Client::open(), "this kernel has no audit interface");
+        let (audit, daemon) = (open()?, open()?);
+        // As the daemon, this process is itself never audited.
+        context(daemon.set(Setting::DaemonPid, std::process::id()), "cannot become the audit daemon")?;
+        context(audit.set(Setting::BacklogLimit, 0), "cannot lift the backlog limit")?;
+        let (sender, records) = mpsc::channel();
+        std::thread::spawn(move || while daemon.next_record().is_ok_and(|record| sender.send(record).is_ok()) {});
+        let (watchdog, orders) = mpsc::channel();
+        std::thread::spawn(move || {
+            while let Ok(order) = orders.recv() {
+                if let Some((pid, patience)) = order
+                    && orders.recv_timeout(patience) == Err(RecvTimeoutError::Timeout)
+                {
+                    let _ = kill_process(pid, Signal::KILL);
+                }
+            }
+        });
+        // Without it connect fails, and rules that want it to succeed are reported as not fired.
+        let _ = systoll_linux::netlink::bring_loopback_up();
+        let device = |path| context(File::options().read(true).write(true).open(path), path);
+        Ok(Agent {
+            audit,
+            records,
+            watchdog,
+            files: context(Files::new(), "cannot prepare the files")?,
+            null: device("/dev/null")?,
+            zero: device("/dev/zero")?,
+        })
+    }
+
+    fn auditctl(&self, tools: &Path, args: &[&str]) -> Fallible<Output> {
+        context(inside::tool(tools, AUDITCTL).args(args).stdin(self.null.try_clone()?).output(), "cannot run auditctl")
+    }
+
+    fn play(&mut self, round: &Round, host: &Host) -> Fallible<Played> {
+        let tools = Path::new(HOME).join("tools");
+        context(self.files.enter(&round.stage), "cannot make the files that the rules name")?;
+        context(self.audit.set(Setting::Enabled, 1), "cannot turn audit on")?;
+        self.auditctl(&tools, &["-D"])?;
+        let refused = self.load(&tools, &round.rules)?;
+        self.take_records()?;
+
+        let script =
+            File::options().read(true).write(true).create(true).truncate(true).open(format!("{HOME}/script"))?;
+        let (mut pids, mut seen) = (Vec::new(), Vec::new());
+        for probe in &round.probes {
+            probe.fixtures.iter().try_for_each(|fixture| context(self.files.arrange(fixture), &fixture.path))?;
+            pids.push(self.run(probe, &script)?);
+            probe
+                .fixtures
+                .iter()
+                .rev()
+                .try_for_each(|fixture| context(self.files.restore(fixture, &round.stage), &fixture.path))?;
+            let mut data = vec![0; probe.read_back];
+            script.read_exact_at(&mut data, DATA_OFFSET)?;
+            seen.push(Seen { data, ..Seen::default() });
+            host.step_is_done();
+        }
+        records::attribute(&self.take_records()?, &round.probes, &pids, &mut seen);
+        Ok(Played { refused, seen })
+    }
+
+    /// Returns the numbers of the lines that were refused.
+    fn load(&self, tools: &Path, rules: &str) -> Fallible<Vec<usize>> {
+        let path = format!("{HOME}/rules");
+        fs::write(&path, rules)?;
+        // Until it has sent its first rule, auditctl complains to syslog and not to standard error.
+        let _ = fs::remove_file("/dev/log");
+        let syslog = context(UnixDatagram::bind("/dev/log"), "/dev/log")?;
+        let stop = syslog.try_clone()?;
+        let listener = std::thread::spawn(move || {
+            let (mut heard, mut buffer) = (Vec::new(), [0; 8192]);
+            while let Ok(length @ 1..) = syslog.recv(&mut buffer) {
+                heard.extend(&buffer[..length]);
+            }
+            heard
+        });
+        let output = self.auditctl(tools, &["-R", &path])?;
+        stop.shutdown(std::net::Shutdown::Read)?;
+        let complaints = [listener.join().unwrap_or_default(), output.stderr].concat();
+        let complaints = String::from_utf8_lossy(&complaints);
+        let refused: Vec<usize> = complaints
+            .split("error in line ")
+            .skip(1)
+            .filter_map(|rest| rest.split(' ').next()?.parse().ok())
+            .collect();
+        match output.status.success() || !refused.is_empty() {
+            true => Ok(refused),
+            false => Err(format!("auditctl failed ({}): {}", output.status, complaints.trim()).into()),
+        }
+    }
+
+    fn run(&self, probe: &Probe, script: &File) -> Fallible<u32> {
+        script.write_all_at(&probe.script.assemble().ok_or("a probe's script is too long")?, 0)?;
+        let program = probe.program.clone().unwrap_or_else(|| format!("{HOME}/stub"));
+        let mut command = Command::new(&program);
+        command
+            .arg("run")
+            .env_clear()
+            .stdin(script.try_clone()?)
+            .stdout(self.null.try_clone()?)
+            .stderr(self.zero.try_clone()?);
+        let mut child = context(command.spawn(), &program)?;
+        self.watchdog.send(Some((Pid::from_child(&child), if probe.blocks { BLOCKING_PATIENCE } else { PATIENCE })))?;
+        child.wait()?;
+        self.watchdog.send(None)?;
+        Ok(child.id())
+    }
+
+    fn take_records(&self) -> Fallible<Vec<(u16, String)>> {
+        let mut records = Vec::new();
+        loop {
+            let status = self.audit.status()?;
+            let count = records.len();
+            records.extend(std::iter::from_fn(|| self.records.recv_timeout(QUIET).ok()));
+            if status.lost > 0 {
+                return Err(format!("the kernel dropped {} records, so the log cannot be trusted", status.lost).into());
+            } else if status.backlog == 0 && records.len() == count {
+                return Ok(records);
+            }
+        }
+    }
+}

@@ -1,0 +1,126 @@
+//! `audit cost --guest`: instructions per call, counted under emulation.
+
+use serde::Serialize;
+use systoll_guest::{Clock, Error, Guest};
+use systoll_linux::script::{Script, Step};
+use systoll_rules::abi::Abi;
+use systoll_rules::cost::{Caller, HOT_CALLS, HotCall};
+use systoll_rules::source::Source;
+
+use crate::job::{self, Answer, Fixture, HOME, Kind, Probe, Round, Seen, Versions};
+use crate::shot::prepare;
+use crate::stage::Stage;
+
+/// One rule about another call: the least that a stock kernel with any rule can cost.
+const FLOOR_RULES: &str = "-a always,exit -F arch=b64 -S mount\n";
+/// One file in each bucket of the inode hash, so that the count is the mean over them.
+const FILES: usize = 32;
+/// The loop runs for both numbers of laps. Their difference leaves out the cost of reading the clock.
+const LAPS: [u64; 2] = [1, 3];
+/// The least of so many runs leaves out timer interrupts.
+const RUNS: usize = 5;
+
+#[derive(Clone, Copy, Debug, Serialize)]
+pub struct Count {
+    pub call: &'static str,
+    /// With some 20 of the loop around the call.
+    pub counted_instructions: f64,
+    /// Above the floor.
+    pub counted_rule_instructions: f64,
+    /// Whether the set logs the call, so that the count includes writing its records.
+    pub logged: bool,
+}
+
+pub struct Counted {
+    pub versions: Versions,
+    pub floor: Vec<Count>,
+    /// For each set, in the order of [`HOT_CALLS`].
+    pub sets: Vec<Vec<Count>>,
+}
+
+fn probe(hot: &HotCall, laps: u64) -> Probe {
+    const CLOCK_MONOTONIC_RAW: u64 = 4;
+    const FUTEX_WAKE_PRIVATE: u64 = 129;
+    let at_cwd = 100u64.wrapping_neg();
+    let mut script = Script::default();
+    let [start, end] = [(); 2].map(|()| script.bytes(&[0; 16]));
+    let buffer = script.bytes(&[0; 256]);
+    let id = Caller::SERVICE_ID.into();
+    ["setresgid", "setresuid"].iter().for_each(|name| prepare(&mut script, name, &[id; 3]));
+
+    let paths: Vec<String> = (0..FILES).map(|index| format!("{HOME}/{index:02}")).collect();
+    prepare(&mut script, "clock_gettime", &[CLOCK_MONOTONIC_RAW, start]);
+    for path in &paths {
+        let path = script.string(path);
+        for name in hot.calls {
+            // The agent gives every probe /dev/null as descriptor 1 and /dev/zero as 2.
+            let [a0, a1, a2] = match *name {
+                "futex" => [buffer, FUTEX_WAKE_PRIVATE, 1],
+                "read" => [2, buffer, 1],
+                "write" => [1, buffer, 1],
+                "newfstatat" => [at_cwd, path, buffer],
+                "openat" => [at_cwd, path, 0],
+                _ => [3, 0, 0],
+            };
+            script.steps.extend(Abi::X86_64.call_number(name).map(|nr| Step::Call { nr, args: [a0, a1, a2, 0, 0, 0] }));
+        }
+    }
+    let body = (FILES * hot.calls.len()) as u64;
+    script.steps.push(Step::Repeat { steps: body, times: laps });
+    prepare(&mut script, "clock_gettime", &[CLOCK_MONOTONIC_RAW, end]);
+    // The first time round warms the caches of the kernel, and its times are overwritten.
+    script.steps.push(Step::Repeat { steps: body + 3, times: 2 });
+    let fixtures =
+        paths.iter().filter(|_| hot.calls[0].ends_with("at")).map(|path| Fixture::new(path, Kind::Program)).collect();
+    Probe { fixtures, script, read_back: 32, ..Probe::default() }
+}
+
+fn elapsed(seen: &Seen) -> Option<i64> {
+    let words: Vec<i64> = seen.data.as_chunks().0.iter().map(|word| i64::from_le_bytes(*word)).collect();
+    let [start_s, start_ns, end_s, end_ns] = words[..] else { return None };
+    Some((end_s - start_s) * 1_000_000_000 + end_ns - start_ns).filter(|elapsed| *elapsed > 0)
+}
+
+/// Counts every hot call under each set, in one guest. Each set gets its own stage, and is read as with `-i`.
+pub fn count(guest: &Guest, sets: &[(&Source, &Stage)], progress: &dyn Fn(usize, usize)) -> Result<Counted, Error> {
+    let probes: Vec<Probe> =
+        HOT_CALLS.iter().flat_map(|hot| LAPS.map(|laps| vec![probe(hot, laps); RUNS])).flatten().collect();
+    let texts = sets.iter().map(|(source, stage)| {
+        // A lock would keep the next set out; what comes after it never loads.
+        let text = job::rules_text(source, true);
+        let unlocked = text.lines().take_while(|line| line.split_whitespace().collect::<String>() != "-e2");
+        (unlocked.flat_map(|line| [line, "\n"]).collect(), (*stage).clone())
+    });
+    let floor = (FLOOR_RULES.to_owned(), Stage::for_sources(&[], &Default::default()));
+    let rounds: Vec<Round> =
+        [floor].into_iter().chain(texts).map(|(rules, stage)| Round { stage, rules, probes: probes.clone() }).collect();
+    let (versions, played): Answer =
+        guest.run(&rounds, Clock::Instructions, "", &|done| progress(done, rounds.len() * probes.len()))?;
+
+    let counts = played.iter().map(|round| {
+        let per_call = round.seen.chunks(LAPS.len() * RUNS).zip(HOT_CALLS).map(|(runs, hot)| {
+            let least = |runs: &[Seen]| {
+                runs.iter()
+                    .filter_map(elapsed)
+                    .min()
+                    .ok_or_else(|| Error::Job(format!("the {} loop did not finish", hot.name)))
+            };
+            let instructions =
+                (least(&runs[RUNS..])? - least(&runs[..RUNS])?) as f64 / ((LAPS[1] - LAPS[0]) * FILES as u64) as f64;
+            let logged = runs[RUNS].events >= runs[0].events + FILES;
+            Ok(Count {
+                call: hot.name,
+                counted_instructions: instructions.round(),
+                counted_rule_instructions: 0.0,
+                logged,
+            })
+        });
+        per_call.collect::<Result<Vec<Count>, Error>>()
+    });
+    let mut sets = counts.collect::<Result<Vec<_>, Error>>()?;
+    let floor = sets.remove(0);
+    for (count, floor) in sets.iter_mut().flat_map(|set| set.iter_mut().zip(&floor)) {
+        count.counted_rule_instructions = count.counted_instructions - floor.counted_instructions;
+    }
+    Ok(Counted { versions, floor, sets })
+}

@@ -1,0 +1,179 @@
+//! Comparing what the kernel logged under two sets, with each other and with the interpreter.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use systoll_rules::abi::Abi;
+use systoll_rules::calls::CallTable;
+use systoll_rules::event::{Act, Event, record};
+use systoll_rules::interpret::{Interpreter, Outcome, Written};
+use systoll_rules::prove::{Change, Difference};
+use systoll_rules::reach::Reach;
+use systoll_rules::rule::{Action, Attr, Perm};
+use systoll_rules::set::RuleSet;
+
+use crate::job::Seen;
+use crate::records::{Head, Logged};
+
+/// The record types that the interpreter predicts.
+const MODELLED: [u32; 7] =
+    [record::SYSCALL, record::URINGOP, record::PATH, record::CWD, record::PROCTITLE, record::OBJ_PID, record::EOE];
+
+/// An event for which the kernel and the interpreter part ways.
+#[derive(Clone, Debug)]
+pub struct Disagreement {
+    pub side: usize,
+    pub event: Event,
+    pub kernel: Outcome,
+    pub interpreter: Outcome,
+}
+
+pub struct Judge<'a> {
+    pub sets: &'a [RuleSet; 2],
+    pub tables: &'a [CallTable; 2],
+    /// Calls whose side records may lose their companions.
+    pub lossy: Reach,
+    pub findings: Findings,
+}
+
+#[derive(Default)]
+pub struct Findings {
+    pub events: usize,
+    pub logged: [usize; 2],
+    /// By kind and deciding entries.
+    pub differences: BTreeMap<(Change, [Option<usize>; 2]), Difference>,
+    pub allowed_losses: usize,
+    pub disagreements: Vec<Disagreement>,
+    /// For each set, the entries that decided some event just as the interpreter said they would.
+    pub fired: [BTreeSet<usize>; 2],
+}
+
+/// What the kernel wrote for an event, in the interpreter's terms but with every type of record.
+fn written(event: &Event, seen: &Seen) -> Vec<Written> {
+    let step = |logged: Option<&Logged>, head: fn(&Logged) -> Option<&Head>, is_own: &dyn Fn(u32) -> bool| {
+        let Some((logged, head)) = logged.and_then(|logged| Some((logged, head(logged)?))) else {
+            return Written::default();
+        };
+        let records: BTreeSet<u32> = logged.types.iter().copied().filter(|kind| is_own(*kind)).collect();
+        let files = logged.paths.iter().filter(|path| path.file.is_some() && records.contains(&record::PATH)).count();
+        Written { records, key: head.key.clone(), files }
+    };
+    match &event.act {
+        Act::Call(call) => {
+            let inline = call
+                .inline_ops
+                .iter()
+                .map(|_| step(seen.call.as_ref(), |logged| logged.uring.as_ref(), &|kind| kind == record::URINGOP));
+            inline
+                .chain([step(seen.call.as_ref(), |logged| logged.syscall.as_ref(), &|kind| kind != record::URINGOP)])
+                .collect()
+        }
+        Act::Worker { .. } => vec![step(seen.worker.as_ref(), |logged| logged.uring.as_ref(), &|_| true)],
+        Act::UserMessage(kind) | Act::Record(kind) => {
+            vec![Written {
+                records: seen.has_loose_record.then_some(*kind).into_iter().collect(),
+                ..Written::default()
+            }]
+        }
+    }
+}
+
+/// What both the interpreter and a probe can see. Records without their SYSCALL record cannot be traced to a probe.
+fn comparable(event: &Event, steps: &[Written]) -> Vec<Written> {
+    let of_call =
+        |step: &Written| match step.records.contains(&record::SYSCALL) || step.records.contains(&record::URINGOP) {
+            true => Written {
+                records: step.records.iter().copied().filter(|kind| MODELLED.contains(kind)).collect(),
+                ..step.clone()
+            },
+            false => Written::default(),
+        };
+    if event.work().is_some() { steps.iter().map(of_call).collect() } else { steps.to_vec() }
+}
+
+impl Judge<'_> {
+    /// `loose_type` is that of a side record which the probe makes even when its call is not logged.
+    pub fn hear(&mut self, event: &Event, seen: [&Seen; 2], loose_type: Option<u32>) {
+        let outcomes = [0, 1].map(|side| self.check_against_interpreter(side, event, written(event, seen[side])));
+        self.findings.events += 1;
+        if let Some(kind) =
+            loose_type.filter(|_| seen[0].has_loose_record != seen[1].has_loose_record && event.work().is_some())
+        {
+            let event = Event { act: Act::Record(kind), ..event.clone() };
+            let outcomes = [0, 1].map(|side| self.check_against_interpreter(side, &event, written(&event, seen[side])));
+            self.note_difference(&event, outcomes);
+        }
+        match self.is_allowed_loss(event, &outcomes) {
+            true => self.findings.allowed_losses += 1,
+            false => self.note_difference(event, outcomes),
+        }
+    }
+
+    fn note_difference(&mut self, event: &Event, outcomes: [Outcome; 2]) {
+        let Some(change) = Change::between(&outcomes) else { return };
+        let group = (change, outcomes.each_ref().map(|outcome| outcome.decided_by));
+        let known = self.findings.differences.entry(group).or_insert_with(|| Difference {
+            change,
+            event: event.clone(),
+            outcomes,
+            calls: BTreeSet::new(),
+        });
+        if let Act::Call(call) = &event.act {
+            known.calls.insert((call.abi, call.nr));
+        }
+    }
+
+    /// One set logs the call only for the sake of its side record, and the other guards it.
+    fn is_allowed_loss(&self, event: &Event, outcomes: &[Outcome; 2]) -> bool {
+        let Act::Call(call) = &event.act else { return false };
+        let is_lossy =
+            self.lossy.0[usize::from(call.abi != Abi::X86_64)].contains(call.nr) && call.work.side_record.is_some();
+        let is_unasked = |side: usize| {
+            outcomes[side].decided_by.is_none_or(|index| self.sets[side].entries[index].rule.action == Action::Never)
+        };
+        let is_logged = |side: usize| outcomes[side].written.iter().any(|step| !step.records.is_empty());
+        let has_key = outcomes.iter().flat_map(|outcome| &outcome.written).any(|step| step.key.is_some());
+        is_lossy && is_unasked(0) && is_unasked(1) && is_logged(0) != is_logged(1) && !has_key
+    }
+
+    /// Returns the kernel's outcome, with the deciding entry that the interpreter names.
+    fn check_against_interpreter(&mut self, side: usize, event: &Event, written: Vec<Written>) -> Outcome {
+        let interpreter = Interpreter { set: &self.sets[side], tables: self.tables };
+        // The model leaves two things open: the order of the watches on one file, and late members of the classes.
+        let mut predictions = [(false, Perm::NONE), (true, Perm::NONE), (false, Perm::ALL), (true, Perm::ALL)]
+            .into_iter()
+            .map(|(reversed, added)| {
+                let mut event = event.clone();
+                (event.world.watches_reversed, event.world.added_classes) = (reversed, added);
+                interpreter.run(&event)
+            });
+        let is_off = self.sets[side].settings.enabled == Some(0);
+        let agreeing =
+            predictions.find(|prediction| comparable(event, &prediction.written) == comparable(event, &written));
+        self.findings.logged[side] += usize::from(written.iter().any(|step| !step.records.is_empty()));
+        let Some(prediction) = agreeing else {
+            let prediction = interpreter.run(event);
+            let kernel = Outcome { written, decided_by: None };
+            if !is_off {
+                self.findings.disagreements.push(Disagreement {
+                    side,
+                    event: event.clone(),
+                    kernel: kernel.clone(),
+                    interpreter: prediction,
+                });
+            }
+            return kernel;
+        };
+        self.findings.fired[side].extend(prediction.decided_by);
+        if written.iter().any(|step| step.records.contains(&record::SYSCALL)) {
+            let has_names =
+                event.work().is_some_and(|work| work.names.iter().any(|name| name.numbers.get(Attr::FileType) != 0));
+            let due = [record::PROCTITLE, record::EOE]
+                .into_iter()
+                .chain([record::PATH, record::CWD].into_iter().filter(|_| has_names));
+            let excluded =
+                due.filter_map(|kind| interpreter.run(&Event { act: Act::Record(kind), ..event.clone() }).decided_by);
+            self.findings.fired[side].extend(excluded);
+        }
+        Outcome { written, decided_by: prediction.decided_by }
+    }
+}

@@ -1,0 +1,17 @@
+//! Putting audit rules to a real kernel and the real auditctl, in a throwaway guest.
+//!
+//! This crate is internal to systoll and has no stable interface.
+
+pub mod agent;
+pub mod count;
+mod job;
+mod judge;
+mod observed;
+mod plan;
+mod recipes;
+mod records;
+mod shot;
+pub mod stage;
+pub mod verify;
+
+pub use job::{AUDITCTL, Versions};

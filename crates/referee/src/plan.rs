@@ -1,0 +1,310 @@
+//! Choosing what to do in the guest: for each rule a call that it decides and near misses, and sweeps of all calls.
+
+use std::collections::{BTreeSet, HashSet};
+
+use systoll_rules::abi::Abi;
+use systoll_rules::calls::CallTable;
+use systoll_rules::cost::Caller;
+use systoll_rules::event::{Act, Call, Event, Process, Work};
+use systoll_rules::mask::Mask;
+use systoll_rules::prove::{Aim, Examples, Found};
+use systoll_rules::reach::Reach;
+use systoll_rules::rule::{Action, Attr, Field, List, Rule};
+use systoll_rules::set::RuleSet;
+
+use crate::job::{HOME, Probe};
+use crate::recipes;
+use crate::shot::{Deed, Obstacle, Shot};
+use crate::stage::{Node, Stage, plain};
+
+/// A rule with no more calls than this on an ABI is tried with each; one with more, with a few typical ones.
+const MAX_CALLS_TRIED: usize = 16;
+const TYPICAL_CALLS: &str = "openat execve chmod unlink write getpid mount";
+/// How many kinds of watch in each set are tried with every call that takes a file.
+const MAX_SWEPT_RULES: usize = 6;
+const URING_OPENAT: u32 = 18;
+const URING_UNLINKAT: u32 = 36;
+
+/// What the prover says of firing a rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Prospect {
+    Dead,
+    OutOfTheOrdinary,
+    Possible,
+}
+
+pub struct Plan<'a> {
+    stage: &'a Stage,
+    tables: &'a [CallTable; 2],
+    pub shots: Vec<Shot>,
+    pub probes: Vec<Probe>,
+    planned: HashSet<Probe>,
+}
+
+impl<'a> Plan<'a> {
+    /// It starts with every call on both ABIs, and with calls that write side records.
+    pub fn new(stage: &'a Stage, tables: &'a [CallTable; 2]) -> Plan<'a> {
+        let mut plan = Plan { stage, tables, shots: Vec::new(), probes: Vec::new(), planned: HashSet::new() };
+        for abi in tables.iter().map(|table| table.abi) {
+            for nr in abi.assigned_calls().iter().chain([599, 600, 2031]) {
+                plan.add(Shot { obstacle: Obstacle::Junk, ..Shot::new(Deed::Call(abi, nr), Process::default()) });
+            }
+            for (caller, nr) in Caller::ALL.into_iter().flat_map(|caller| {
+                abi.mask_of("write kill pidfd_send_signal openat newfstatat stat64").iter().map(move |nr| (caller, nr))
+            }) {
+                plan.add(Shot { obstacle: Obstacle::Trap, ..Shot::new(Deed::Call(abi, nr), caller.process()) });
+            }
+        }
+        plan
+    }
+
+    fn add(&mut self, shot: Shot) {
+        if let Some(probe) = shot.probe(self.stage).filter(|probe| !self.planned.contains(probe)) {
+            self.planned.insert(probe.clone());
+            self.probes.push(probe);
+            self.shots.push(shot);
+        }
+    }
+
+    /// An event by which the prover tells two sets apart, as near as a probe can come to it.
+    pub fn add_witness(&mut self, event: &Event, rules: &[&Rule]) {
+        let forks = event.born_as != event.process || rules.iter().any(|rule| rule.list == List::Task);
+        for shot in self.shots_like(event, rules) {
+            self.add(Shot { forks, ..shot });
+        }
+    }
+
+    /// Returns each entry's prospect.
+    pub fn add_set(&mut self, set: &RuleSet) -> Vec<Prospect> {
+        let Some(mut examples) = Examples::new(set, self.tables) else {
+            return vec![Prospect::Possible; set.entries.len()];
+        };
+        let mut swept = HashSet::new();
+        let mut prospects = Vec::new();
+        for (index, rule) in set.rules().enumerate() {
+            let first_shot = self.shots.len();
+            prospects.push(match rule.list {
+                List::Exit | List::Uring => self.add_call_rule(&mut examples, index, rule),
+                List::Filesystem => Prospect::Possible,
+                _ => self.add_plain_rule(&mut examples, index, rule),
+            });
+            let shares_file =
+                rule.is_hashed() && set.rules().filter(|other| other.watched_path() == rule.watched_path()).count() > 1;
+            let kind = (rule.is_hashed(), rule.perms().next(), rule.arch_tests().next(), rule.action);
+            let sweeps = rule.watched_path().is_some()
+                && prospects[index] == Prospect::Possible
+                && swept.len() < MAX_SWEPT_RULES
+                && swept.insert(kind);
+            let Some(model) = self.first_match(&mut examples, index, rule).filter(|_| rule.list == List::Exit) else {
+                continue;
+            };
+            let replaced = self.shots[first_shot..]
+                .iter()
+                .chain([&model])
+                .filter(|_| shares_file)
+                .map(|shot| Shot { replaced: true, ..shot.clone() });
+            replaced.collect::<Vec<_>>().into_iter().for_each(|shot| self.add(shot));
+            if rule.watched_path().is_some() && (sweeps || rule.perms().next().is_none()) {
+                for (op, on_worker) in [(URING_OPENAT, false), (URING_OPENAT, true), (URING_UNLINKAT, true)] {
+                    self.add(Shot { deed: Deed::Uring { op, on_worker }, open_flags: 0, ..model.clone() });
+                }
+            } else if rule.watched_path().is_some() {
+                self.add(Shot {
+                    deed: Deed::Uring { op: URING_OPENAT, on_worker: false },
+                    open_flags: 0,
+                    ..model.clone()
+                });
+            }
+            if sweeps {
+                self.add_file_sweep(&model);
+            }
+        }
+        prospects
+    }
+
+    /// Every call that can work on a file, which puts the perm classes and the narrowed masks to the test.
+    fn add_file_sweep(&mut self, model: &Shot) {
+        for abi in self.tables.iter().map(|table| table.abi) {
+            for (name, nr) in recipes::calls()
+                .filter(|name| recipes::uses_file(name))
+                .filter_map(|name| Some((name, abi.call_number(name)?)))
+            {
+                for open_flags in 0..if name.starts_with("open") { 3 } else { 1 } {
+                    self.add(Shot { deed: Deed::Call(abi, nr), args: [None; 4], open_flags, ..model.clone() });
+                }
+            }
+        }
+    }
+
+    /// The calls that a rule reaches on one ABI, the likeliest to fire it first.
+    fn calls_to_try(&self, rule: &Rule, abi: usize) -> Vec<u32> {
+        let table = &self.tables[abi];
+        let reach = Reach::of(rule, self.tables).0[abi];
+        let reach = if rule.list == List::Uring { reach & table.abi.mask_of("io_uring_enter") } else { reach };
+        let typical =
+            TYPICAL_CALLS.split(' ').filter_map(|name| table.abi.call_number(name)).filter(|nr| reach.contains(*nr));
+        let mut calls: Vec<u32> = typical.collect();
+        let mut others: Vec<u32> = (reach - calls.iter().copied().collect::<Mask>()).iter().collect();
+        others.sort_by_key(|nr| table.abi.call_name(*nr).map_or(2, |name| u8::from(recipes::of(name).is_none())));
+        calls.extend(others);
+        calls
+    }
+
+    fn first_match(&self, examples: &mut Examples<'_>, index: usize, rule: &Rule) -> Option<Shot> {
+        let calls = (0..2)
+            .flat_map(|abi| self.calls_to_try(rule, abi).into_iter().take(MAX_CALLS_TRIED).map(move |nr| (abi, nr)));
+        let mut found = calls.map(|(abi, nr)| examples.of_call(index, abi, nr, Aim::Match));
+        found.find_map(|found| {
+            if let Found::Event(event) = found { self.shots_like(&event, &[rule]).into_iter().next() } else { None }
+        })
+    }
+
+    fn add_call_rule(&mut self, examples: &mut Examples<'_>, index: usize, rule: &Rule) -> Prospect {
+        let mut prospect = Prospect::Dead;
+        for abi in 0..2 {
+            let calls = self.calls_to_try(rule, abi);
+            let is_broad = calls.len() > MAX_CALLS_TRIED || rule.perms().next().is_some();
+            let wanted = match rule.action {
+                _ if !is_broad => MAX_CALLS_TRIED,
+                Action::Always if rule.perms().next().is_some() => 2 - abi,
+                _ => 6,
+            };
+            let mut fired: Vec<(u32, Box<Event>)> = Vec::new();
+            for nr in calls {
+                match examples.of_call(index, abi, nr, Aim::Match) {
+                    Found::Event(event) => fired.push((nr, event)),
+                    Found::Dead => {}
+                    Found::OutOfTheOrdinary => prospect = prospect.max(Prospect::OutOfTheOrdinary),
+                    Found::Unknown => prospect = Prospect::Possible,
+                }
+                if fired.len() == wanted {
+                    break;
+                }
+            }
+            let Some((first_nr, first)) = fired.first().cloned() else { continue };
+            prospect = Prospect::Possible;
+            let misses = (0..rule.fields.len()).filter_map(|position| {
+                match examples.of_call(index, abi, first_nr, Aim::Miss(position)) {
+                    Found::Event(event) => Some(event),
+                    _ => None,
+                }
+            });
+            let mut shots: Vec<Shot> = fired
+                .into_iter()
+                .map(|(_, event)| event)
+                .chain(misses)
+                .flat_map(|event| self.shots_like(&event, &[rule]))
+                .collect();
+            // The other ABI is a near miss too: by the same name, and by the same number.
+            let (own, other) = (self.tables[abi].abi, self.tables[1 - abi].abi);
+            let twins = own.call_name(first_nr).and_then(|name| other.call_number(name)).into_iter().chain([first_nr]);
+            for nr in twins.filter(|_| rule.arch_tests().next().is_some() && rule.list == List::Exit) {
+                shots.extend(
+                    self.shots_like(&first, &[rule])
+                        .into_iter()
+                        .map(|shot| Shot { deed: Deed::Call(other, nr), ..shot }),
+                );
+            }
+            shots.into_iter().for_each(|shot| self.add(shot));
+        }
+        prospect
+    }
+
+    fn add_plain_rule(&mut self, examples: &mut Examples<'_>, index: usize, rule: &Rule) -> Prospect {
+        let prospect = match examples.of_plain_rule(index, Aim::Match) {
+            Found::Dead => Prospect::Dead,
+            Found::OutOfTheOrdinary => Prospect::OutOfTheOrdinary,
+            _ => Prospect::Possible,
+        };
+        for aim in (0..rule.fields.len()).map(Aim::Miss).chain([Aim::Match]) {
+            if let Found::Event(event) = examples.of_plain_rule(index, aim) {
+                self.add_witness(&event, &[rule]);
+            }
+        }
+        prospect
+    }
+
+    fn shots_like(&self, event: &Event, rules: &[&Rule]) -> Vec<Shot> {
+        let base = |deed| Shot::new(deed, event.process.clone());
+        match &event.act {
+            Act::Call(call) => match call.inline_ops.first() {
+                None => vec![self.with_arguments(
+                    self.with_work(base(Deed::Call(call.abi, call.nr)), &call.work),
+                    call,
+                    rules,
+                )],
+                Some(inline) => [false, true]
+                    .map(|on_worker| self.with_work(base(Deed::Uring { op: inline.op, on_worker }), &inline.work))
+                    .to_vec(),
+            },
+            Act::Worker { op, work } => {
+                [*op, URING_OPENAT].map(|op| self.with_work(base(Deed::Uring { op, on_worker: true }), work)).to_vec()
+            }
+            Act::UserMessage(kind) | Act::Record(kind) if is_user_message(*kind) => vec![base(Deed::Message(*kind))],
+            // The kernel's own records come with calls: these two write the commonest kinds.
+            _ => Abi::X86_64
+                .mask_of("write openat")
+                .iter()
+                .map(|nr| Shot { obstacle: Obstacle::Trap, ..base(Deed::Call(Abi::X86_64, nr)) })
+                .collect(),
+        }
+    }
+
+    fn with_work(&self, mut shot: Shot, work: &Work) -> Shot {
+        if let Some(name) = work.names.first() {
+            let tree = name.trees.iter().map(|tree| plain(tree)).max_by_key(String::len);
+            let in_tree = tree.map(|tree| {
+                if self.stage.node(&tree) == Some(Node::Directory) { plain(&format!("{tree}/.probe")) } else { tree }
+            });
+            let can_be_made =
+                |path: &String| self.stage.node(systoll_rules::target::parent_of(path)) == Some(Node::Directory);
+            shot.path = name
+                .paths
+                .first()
+                .map(|path| plain(path))
+                .or(in_tree)
+                .filter(can_be_made)
+                .unwrap_or_else(|| format!("{HOME}/file"));
+            shot.file = name.numbers.clone();
+        }
+        shot.address_family = work.address_family;
+        shot.obstacle =
+            match work.returned.filter(|returned| !returned.success).map(|returned| returned.value.wrapping_neg()) {
+                None => Obstacle::None,
+                Some(1) => Obstacle::Immutable,
+                Some(2) => Obstacle::Missing,
+                Some(13) => Obstacle::Denied,
+                Some(_) => Obstacle::Junk,
+            };
+        shot
+    }
+
+    fn with_arguments(&self, mut shot: Shot, call: &Call, rules: &[&Rule]) -> Shot {
+        let looked_at: BTreeSet<Attr> = rules.iter().flat_map(|rule| &rule.fields).filter_map(Field::attr).collect();
+        let name = call.abi.call_name(call.nr).unwrap_or_default();
+        shot.args = std::array::from_fn(|index| {
+            Some(call.args[index]).filter(|value| *value != 0 || looked_at.contains(&Attr::ARGUMENTS[index]))
+        });
+        shot.open_flags = match name {
+            "open" => call.args[1],
+            "openat" => call.args[2],
+            _ => call.open_how,
+        };
+        // An immutable file can still be read.
+        if shot.obstacle == Obstacle::Immutable
+            && shot.open_flags == 0
+            && rules.iter().all(|rule| rule.perms().next().is_none())
+        {
+            shot.open_flags = 1;
+        }
+        // Only files put anything in a call's way; any other call is made to fail by its arguments.
+        if shot.obstacle != Obstacle::None && !recipes::uses_file(name) {
+            shot.obstacle = Obstacle::Junk;
+        }
+        shot
+    }
+}
+
+pub fn is_user_message(kind: u32) -> bool {
+    matches!(kind, 1005 | 1100..=1199 | 2100..=2999)
+}

@@ -1,0 +1,348 @@
+//! A shot is something for one process to do. This turns it into a probe: fixtures, and a script of raw calls.
+
+use systoll_linux::netlink;
+use systoll_linux::script::{Script, Step};
+use systoll_rules::abi::Abi;
+use systoll_rules::event::{Numbers, Process, record};
+use systoll_rules::rule::{Attr, UNSET};
+use systoll_rules::target::parent_of;
+
+use crate::job::{Fixture, HOME, Kind, Marked, Probe};
+use crate::recipes::{self, Arg};
+use crate::stage::{Node, Stage, plain};
+
+/// As a pointer it is unmapped, as a descriptor or a pid it is negative, and as flags it makes no sense.
+const JUNK: u32 = 0xffff_f00d;
+const AT_FDCWD: u32 = 100u32.wrapping_neg();
+/// The first descriptor that a probe opens.
+const FD: u64 = 3;
+const STRANGER: u32 = 65_533;
+/// The personality with which a probe starts io_uring workers, so that the reference can log those alone.
+pub const WORKER_PERSONALITY: u32 = 0x0004_0000;
+const AF_UNIX: u32 = 1;
+const AF_INET6: u32 = 10;
+
+/// What stands in a call's way.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum Obstacle {
+    #[default]
+    None,
+    /// EACCES, mostly.
+    Denied,
+    /// EPERM.
+    Immutable,
+    /// ENOENT.
+    Missing,
+    /// EFAULT, EBADF or EINVAL.
+    Junk,
+    /// A link that may not be followed, which writes an ANOM_LINK record.
+    Trap,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Deed {
+    Call(Abi, u32),
+    /// An operation's number, and whether to force it onto a worker thread.
+    Uring {
+        op: u32,
+        on_worker: bool,
+    },
+    /// A user message of this type.
+    Message(u32),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Shot {
+    pub process: Process,
+    /// Whether it forks once it has its ids, so that the task list sees them.
+    pub forks: bool,
+    pub deed: Deed,
+    /// Arguments that must have these values.
+    pub args: [Option<u32>; 4],
+    pub open_flags: u32,
+    pub address_family: Option<u32>,
+    /// The file in question, and its owner and type where they matter.
+    pub path: String,
+    pub file: Numbers,
+    pub replaced: bool,
+    pub obstacle: Obstacle,
+}
+
+impl Shot {
+    pub fn new(deed: Deed, process: Process) -> Shot {
+        let (path, file) = (format!("{HOME}/file"), Numbers::default());
+        Shot {
+            process,
+            forks: false,
+            deed,
+            args: [None; 4],
+            open_flags: 0,
+            address_family: None,
+            path,
+            file,
+            replaced: false,
+            obstacle: Obstacle::None,
+        }
+    }
+
+    /// `None` if it cannot be done without harm to the stage, on which later probes depend.
+    pub fn probe(&self, stage: &Stage) -> Option<Probe> {
+        let program = self.process.exe.first().map(|path| plain(path));
+        let is_runnable = program.as_ref().is_none_or(|path| {
+            stage.node(path) == Some(Node::File) && !["/etc/passwd", "/etc/group"].contains(&&**path)
+        });
+        let mut builder =
+            Builder { shot: self, stage, probe: Probe { program, ..Probe::default() }, writes_login: false };
+        let steps = match self.deed {
+            Deed::Call(abi, nr) => builder.call(abi, nr)?,
+            Deed::Uring { op, on_worker } => builder.uring(op, on_worker)?,
+            Deed::Message(kind) => builder.message(kind),
+        };
+        builder.take_ids();
+        let mut probe = builder.probe;
+        probe.script.steps.extend(self.forks.then_some(Step::Fork).into_iter().chain(steps));
+        (is_runnable && probe.script.assemble().is_some()).then_some(probe)
+    }
+}
+
+/// Adds a 64-bit call, by name, that only prepares another.
+pub fn prepare(script: &mut Script, name: &str, args: &[u64]) {
+    script.prepare(Abi::X86_64.call_number(name).expect("preparations use x86_64's own calls"), args);
+}
+
+struct Builder<'a> {
+    shot: &'a Shot,
+    stage: &'a Stage,
+    probe: Probe,
+    writes_login: bool,
+}
+
+impl Builder<'_> {
+    fn prepare(&mut self, name: &str, args: &[u64]) {
+        prepare(&mut self.probe.script, name, args);
+    }
+
+    fn login_id(&self) -> String {
+        self.shot.process.numbers.get(Attr::Auid).to_string()
+    }
+
+    fn open_login_file(&mut self) {
+        let path = self.probe.script.string(&format!("{HOME}/proc/self/loginuid"));
+        self.prepare("open", &[path, 1]);
+    }
+
+    /// The process keeps root's capabilities whatever its ids, unless it is meant to be denied.
+    fn take_ids(&mut self) {
+        let process = &self.shot.process;
+        let id = |attr| u64::from(process.numbers.get(attr));
+        if process.numbers.get(Attr::Auid) != UNSET && !self.writes_login {
+            // These go first, while descriptor 3 is still free.
+            let later = std::mem::take(&mut self.probe.script.steps);
+            let (text, length) = (self.probe.script.string(&self.login_id()), self.login_id().len());
+            self.open_login_file();
+            self.prepare("write", &[FD, text, length as u64]);
+            self.prepare("close", &[FD]);
+            self.probe.script.steps.extend(later);
+        }
+        if !process.groups.is_empty() {
+            let groups = self.probe.script.words(&process.groups.iter().copied().collect::<Vec<_>>());
+            self.prepare("setgroups", &[process.groups.len() as u64, groups]);
+        }
+        const PR_SET_SECUREBITS: u64 = 28;
+        const NO_SETUID_FIXUP: u64 = 4;
+        self.prepare("prctl", &[PR_SET_SECUREBITS, NO_SETUID_FIXUP]);
+        for (all, filesystem, [real, effective, saved, fs]) in [
+            ("setresgid", "setfsgid", Attr::GROUP_IDS.map(id)),
+            ("setresuid", "setfsuid", [Attr::Uid, Attr::Euid, Attr::Suid, Attr::Fsuid].map(id)),
+        ] {
+            self.prepare(all, &[real, effective, saved]);
+            if fs != effective {
+                self.prepare(filesystem, &[fs]);
+            }
+        }
+        let for_workers = if matches!(self.shot.deed, Deed::Uring { .. }) { WORKER_PERSONALITY.into() } else { 0 };
+        if id(Attr::Pers) | for_workers != 0 {
+            self.prepare("personality", &[id(Attr::Pers) | for_workers]);
+        }
+        if self.shot.obstacle == Obstacle::Denied {
+            const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
+            let (header, none) =
+                (self.probe.script.words(&[CAPABILITY_VERSION_3, 0]), self.probe.script.words(&[0; 6]));
+            self.prepare("capset", &[header, none]);
+        }
+    }
+
+    /// Arranges the file in question, and gives the address of its path.
+    fn file(&mut self, kind: Kind, may_move: bool) -> Option<u64> {
+        let Shot { path, file, obstacle, .. } = self.shot;
+        let is_staged_directory = self.stage.node(path) == Some(Node::Directory);
+        let kind = match (kind, file.get(Attr::FileType), obstacle) {
+            (Kind::Program, _, _) if is_staged_directory && !may_move => Kind::Directory,
+            _ if is_staged_directory || self.probe.program.as_ref() == Some(path) => return None,
+            (_, _, Obstacle::Missing) => Kind::Absent,
+            (_, _, Obstacle::Trap) | (Kind::Program, 0o120000, _) => Kind::Link(format!("{HOME}/stub")),
+            (Kind::Program, 0o040000, _) => Kind::Directory,
+            // Opening a pipe would wait for its other end.
+            (Kind::Program, 0o010000, _) if self.opens() => return None,
+            (Kind::Program, kind @ (0o010000 | 0o020000 | 0o060000 | 0o140000), _) => Kind::Special(kind, (240, 0)),
+            (kind, ..) => kind,
+        };
+        let is_plain = matches!(kind, Kind::Program | Kind::Directory);
+        let owner = (file.get(Attr::ObjUid), file.get(Attr::ObjGid));
+        let own = Fixture { owner, replaced: self.shot.replaced && kind == Kind::Program, ..Fixture::new(path, kind) };
+        let parent = Fixture { owner, ..Fixture::new(parent_of(path), Kind::Directory) };
+        self.probe.fixtures.extend(match obstacle {
+            Obstacle::Denied => [Fixture { mode: 0, ..own }, Fixture { mode: 0o555, ..parent }],
+            Obstacle::Immutable => [Fixture { immutable: is_plain, ..own }, Fixture { immutable: true, ..parent }],
+            Obstacle::Trap => [Fixture { owner: (STRANGER, STRANGER), ..own }, Fixture { mode: 0o1777, ..parent }],
+            _ => [own, parent],
+        });
+        Some(self.probe.script.string(path))
+    }
+
+    fn opens(&self) -> bool {
+        let Deed::Call(abi, nr) = self.shot.deed else { return true };
+        let name = abi.call_name(nr).unwrap_or_default();
+        name.starts_with("open")
+            || matches!(name, "creat" | "acct" | "swapon")
+            || recipes::of(name).is_some_and(|args| matches!(args[0], Arg::Opened { .. }))
+    }
+
+    /// A socket address, with its family and length.
+    fn address(&mut self, call: &str) -> Option<(u32, u64, u64)> {
+        let by_length = self.shot.args[2].map(|length| if length == 28 { AF_INET6 } else { 2 });
+        let family = self.shot.address_family.or(by_length).unwrap_or(if matches!(call, "bind" | "socketcall") {
+            AF_UNIX
+        } else {
+            2
+        });
+        let mut bytes = (family as u16).to_le_bytes().to_vec();
+        match family {
+            AF_UNIX => bytes.extend(self.shot.path.bytes().chain([0])),
+            // Port 9 of the guest's own loopback.
+            AF_INET6 => bytes.extend([0, 9].into_iter().chain([0; 19]).chain([1, 0, 0, 0, 0])),
+            _ => bytes.extend([0, 9, 127, 0, 0, 1].into_iter().chain([0; 8])),
+        }
+        if family == AF_UNIX && self.probe.fixtures.is_empty() {
+            self.file(Kind::Absent, true)?;
+        }
+        Some((family, self.probe.script.bytes(&bytes), bytes.len() as u64))
+    }
+
+    fn argument(&mut self, arg: Arg, call: &str) -> Option<u64> {
+        let may_move = call.starts_with("rename") || call.starts_with("unlink");
+        let script = &mut self.probe.script;
+        Some(match arg {
+            Arg::Number(value) => value.into(),
+            Arg::Cwd => AT_FDCWD.into(),
+            Arg::Existing => self.file(Kind::Program, may_move)?,
+            Arg::New => self.file(Kind::Absent, true)?,
+            Arg::EmptyDirectory => self.file(Kind::Directory, true)?,
+            Arg::Link => self.file(Kind::Link("target".to_owned()), true)?,
+            Arg::Elsewhere => {
+                let path = format!("{HOME}/elsewhere");
+                self.probe.fixtures.insert(0, Fixture::new(&path, Kind::Absent));
+                self.probe.script.string(&path)
+            }
+            Arg::Opened { writable } => {
+                let path = self.file(Kind::Program, false)?;
+                self.prepare("open", &[path, 2 * u64::from(writable)]);
+                FD
+            }
+            Arg::OpenFlags => self.shot.open_flags.into(),
+            Arg::OpenHow => script.words(&[self.shot.open_flags, 0, 0, 0, 0, 0]),
+            Arg::Buffer => script.bytes(&[0; 320]),
+            Arg::AttributeName => script.string("trusted.systoll"),
+            Arg::Socket => {
+                let family = self.address(call)?.0;
+                self.prepare("socket", &[if [AF_UNIX, AF_INET6].contains(&family) { family.into() } else { 2 }, 2, 0]);
+                FD
+            }
+            Arg::Address => self.address(call)?.1,
+            Arg::AddressLength => self.address(call)?.2,
+            Arg::SocketArguments => {
+                let words = [Arg::Socket, Arg::Address, Arg::AddressLength]
+                    .map(|arg| self.argument(arg, call).map(|value| value as u32));
+                self.probe.script.words(&words.into_iter().collect::<Option<Vec<_>>>()?)
+            }
+            Arg::LoginFile => {
+                self.open_login_file();
+                (self.writes_login, self.probe.loose_type) = (true, Some(record::LOGIN));
+                FD
+            }
+            Arg::LoginId => self.probe.script.string(&self.login_id()),
+            Arg::LoginIdLength => self.login_id().len() as u64,
+            Arg::InitPidFd => {
+                self.prepare("pidfd_open", &[1, 0]);
+                FD
+            }
+        })
+    }
+
+    fn call(&mut self, abi: Abi, nr: u32) -> Option<Vec<Step>> {
+        let name = abi.call_name(nr).unwrap_or_default();
+        let mut args = [u64::from(JUNK); 6];
+        // A rule that wants a given descriptor or buffer leaves no room for the login file.
+        let has_room = name != "write" || self.shot.args[..3] == [None; 3];
+        let recipe = recipes::of(name).filter(|_| self.shot.obstacle != Obstacle::Junk && has_room);
+        for (slot, arg) in args.iter_mut().zip(recipe.unwrap_or_default()) {
+            *slot = self.argument(*arg, name)?;
+        }
+        for (slot, forced) in args.iter_mut().zip(self.shot.args) {
+            *slot = forced.map_or(*slot, u64::from);
+        }
+        self.probe.blocks = recipes::BLOCKING.contains(&name);
+        Some(vec![self.marked(abi, nr, args)])
+    }
+
+    fn marked(&mut self, abi: Abi, nr: u32, args: [u64; 6]) -> Step {
+        self.probe.call =
+            Some(Marked { arch: abi.audit_arch(), nr, args: [0, 1, 2, 3].map(|index| args[index] as u32) });
+        if abi.is_32_bit() { Step::Call32 { nr, args } } else { Step::Call { nr, args } }
+    }
+
+    /// Sets up a ring, and submits one operation on the file in question.
+    fn uring(&mut self, op: u32, on_worker: bool) -> Option<Vec<Step>> {
+        const RING: u64 = 0x2000_0000;
+        const ENTRIES: u64 = 0x2001_0000;
+        const IOSQE_ASYNC: u32 = 1 << 4;
+        // Where `sq_off.tail` is in `io_uring_params`.
+        const TAIL_OFFSET: u64 = 44;
+        let (openat, unlinkat, mkdirat) = (18, 36, 37);
+        let path = self.file(if op == mkdirat { Kind::Absent } else { Kind::Program }, op == unlinkat)? as u32;
+        let mut entry = [0; 16];
+        entry[0] = op | if on_worker { IOSQE_ASYNC << 8 } else { 0 };
+        if [openat, unlinkat, mkdirat].contains(&op) {
+            (entry[1], entry[4], entry[7]) = (AT_FDCWD, path, if op == openat { self.shot.open_flags } else { 0 });
+        } else {
+            // Any other operation gets the descriptor of /dev/null, on which it fails once it has started.
+            (entry[1], entry[4]) = (1, if op == 9 || op == 10 { self.probe.script.bytes(&[0; 56]) as u32 } else { 0 });
+        }
+        let (params, entry) = (self.probe.script.bytes(&[0; 120]), self.probe.script.words(&entry));
+        let mut ring = Script::default();
+        prepare(&mut ring, "io_uring_setup", &[1, params]);
+        for (address, offset) in [(RING, 0), (ENTRIES, 0x1000_0000)] {
+            prepare(&mut ring, "mmap", &[address, 64, 3, 0x11, FD, offset]);
+        }
+        ring.steps.extend([
+            Step::Copy { to: ENTRIES, from: entry, bytes: 64 },
+            Step::Store { base: RING, offset_at: params + TAIL_OFFSET, value: 1 },
+        ]);
+        let enter = Abi::X86_64.call_number("io_uring_enter")?;
+        ring.steps.push(self.marked(Abi::X86_64, enter, [FD, 1, 1, 1, 0, 0]));
+        Some(ring.steps)
+    }
+
+    fn message(&mut self, kind: u32) -> Vec<Step> {
+        const AF_NETLINK: u64 = 16;
+        const NETLINK_AUDIT: u64 = 9;
+        let message = netlink::message(kind as u16, false, b"systoll\0");
+        let address = self.probe.script.bytes(&message);
+        self.probe.loose_type = Some(kind);
+        // The kernel checks the rights of the socket's opener, but filters by the sender's ids.
+        self.prepare("socket", &[AF_NETLINK, 3, NETLINK_AUDIT]);
+        let mut sending = Script::default();
+        prepare(&mut sending, "write", &[FD, address, message.len() as u64]);
+        sending.steps
+    }
+}

@@ -1,0 +1,245 @@
+//! `audit verify`: the same probes under two sets and under a reference, each in a guest of its own.
+
+use std::collections::{BTreeSet, HashSet};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use systoll_guest::{Clock, Error, Guest};
+use systoll_rules::abi::Machine;
+use systoll_rules::calls::Kernels;
+use systoll_rules::guard::Policy;
+use systoll_rules::load::{When, load};
+use systoll_rules::prove::{self, Difference, Horizon, Verdict};
+use systoll_rules::rule::{Attr, Field, List, Op, Rule};
+use systoll_rules::set::RuleSet;
+use systoll_rules::source::{Line, Source};
+use systoll_rules::target::Target;
+
+use crate::job::{self, Answer, Played, Round, Versions};
+pub use crate::judge::Disagreement;
+use crate::judge::Judge;
+use crate::observed::{Spellings, reference_rules};
+use crate::plan::{Plan, Prospect, is_user_message};
+use crate::stage::Stage;
+
+/// No security module, so that no label resolves and none of them writes records of its own.
+const KERNEL_ARGS: &str = "lsm=capability selinux=0 apparmor=0";
+
+pub struct Request<'a> {
+    pub sources: [&'a Source; 2],
+    pub keep_going: bool,
+    /// Gives the kind of each path and the id of each account that it has.
+    pub target: &'a Target,
+    pub policy: &'a Policy,
+    pub guest: &'a Guest,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Excuse {
+    Dead,
+    Unfireable(&'static str),
+    None,
+}
+
+#[derive(Clone, Debug)]
+pub struct Unfired {
+    pub side: usize,
+    pub line: Arc<Line>,
+    /// Whether the other set lacks the very same rule.
+    pub differs: bool,
+    pub excuse: Excuse,
+}
+
+/// A line that only one of the real auditctl and our loader refuses.
+#[derive(Clone, Debug)]
+pub struct LoadMismatch {
+    pub line: Arc<Line>,
+    pub really_refused: bool,
+}
+
+pub struct Verification {
+    pub versions: Versions,
+    /// As loaded in the guest; outcomes point into them.
+    pub sets: [RuleSet; 2],
+    pub probes: usize,
+    pub events: usize,
+    pub logged: [usize; 2],
+    pub refused: [Vec<Arc<Line>>; 2],
+    pub load_mismatches: Vec<LoadMismatch>,
+    pub differences: Vec<Difference>,
+    pub allowed_losses: usize,
+    pub disagreements: Vec<Disagreement>,
+    pub unfired: Vec<Unfired>,
+    /// Whether the prover has a difference that no probe showed.
+    pub has_unshown_difference: bool,
+}
+
+impl Verification {
+    pub fn verdict(&self) -> Verdict {
+        let is_untested = self.unfired.iter().any(|rule| rule.differs && rule.excuse == Excuse::None);
+        let model_holds = self.disagreements.is_empty() && self.load_mismatches.is_empty();
+        match (self.differences.is_empty(), is_untested || !model_holds || self.has_unshown_difference) {
+            (false, _) => Verdict::Different,
+            (true, true) => Verdict::Undecided,
+            (true, false) => Verdict::Same,
+        }
+    }
+}
+
+/// The versions of the guest's kernel and auditctl, which decide how the rules load there.
+pub fn ask_versions(guest: &Guest) -> Result<Versions, Error> {
+    guest.run::<_, Answer>(&Vec::<Round>::new(), Clock::Real, KERNEL_ARGS, &|_| {}).map(|answer| answer.0)
+}
+
+impl Request<'_> {
+    /// `progress` gets the probes done and their total.
+    pub fn run(&self, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Verification, Error> {
+        if self.target.machine != Machine::X86_64 {
+            return Err(Error::Host(format!("guests are x86_64, and the target is {}", self.target.machine)));
+        }
+        let versions = ask_versions(self.guest)?;
+        let machine = Target {
+            kernel: versions.kernel.parse().ok(),
+            auditctl: versions.auditctl.parse().ok(),
+            ..self.target.clone()
+        };
+        let stage = Stage::for_sources(&self.sources, &machine);
+        let target = stage.as_target(&self.sources, &machine);
+        let loads = self.sources.map(|source| load(source, &target, self.keep_going));
+        let sets = loads.each_ref().map(|load| without_absent(&load.set));
+        let tables = self.policy.call_tables(&target, Kernels::Target);
+
+        let mut plan = Plan::new(&stage, &tables);
+        let prospects = sets.each_ref().map(|set| plan.add_set(set));
+        let proof =
+            prove::Judge { target: &target, policy: self.policy, horizon: Horizon::Today }.compare(sets.clone());
+        for difference in &proof.differences {
+            let deciding = proof
+                .sets
+                .iter()
+                .zip(&difference.outcomes)
+                .filter_map(|(set, outcome)| Some(&set.entries[outcome.decided_by?].rule));
+            plan.add_witness(&difference.event, &deciding.collect::<Vec<_>>());
+        }
+        let texts = [
+            job::rules_text(self.sources[0], self.keep_going),
+            job::rules_text(self.sources[1], self.keep_going),
+            reference_rules(),
+        ];
+        let [a, b, reference] =
+            self.play(texts.map(|rules| Round { stage: stage.clone(), rules, probes: plan.probes.clone() }), progress)?;
+        if !reference.refused.is_empty() || reference.seen.iter().all(|seen| seen.call.is_none()) {
+            return Err(Error::Setup("this kernel logs no syscalls; it needs CONFIG_AUDITSYSCALL".to_owned()));
+        }
+
+        let lossy =
+            self.policy.lossy_calls(sets[0].rules(), &tables) | self.policy.lossy_calls(sets[1].rules(), &tables);
+        let mut judge = Judge { sets: &sets, tables: &tables, lossy, findings: Default::default() };
+        let spellings = Spellings::of(&sets);
+        for (index, (shot, probe)) in plan.shots.iter().zip(&plan.probes).enumerate() {
+            for event in spellings.events(shot, probe, &reference.seen[index]).iter().flatten() {
+                judge.hear(event, [&a.seen[index], &b.seen[index]], probe.loose_type);
+            }
+        }
+        let findings = judge.findings;
+
+        let (mut refused, mut load_mismatches, mut unfired) = ([Vec::new(), Vec::new()], Vec::new(), Vec::new());
+        for (side, played) in [a, b].iter().enumerate() {
+            let lines = &self.sources[side].lines;
+            let real: BTreeSet<usize> = played.refused.iter().map(|number| job::source_index(*number)).collect();
+            let stop = loads[side].stop().map_or(usize::MAX, |stop| stop.order);
+            let refusals =
+                loads[side].refusals.iter().filter(|refusal| refusal.when != When::Perhaps && refusal.order <= stop);
+            let predicted: BTreeSet<usize> = refusals.map(|refusal| refusal.order).collect();
+            refused[side] = real.iter().filter_map(|index| lines.get(*index).cloned()).collect();
+            let mismatch = |index: &usize| {
+                Some(LoadMismatch { line: lines.get(*index)?.clone(), really_refused: real.contains(index) })
+            };
+            load_mismatches.extend(real.symmetric_difference(&predicted).filter_map(mismatch));
+
+            let theirs: HashSet<&Rule> = sets[1 - side].rules().collect();
+            for (index, entry) in
+                sets[side].entries.iter().enumerate().filter(|(index, _)| !findings.fired[side].contains(index))
+            {
+                let excuse = excuse(&entry.rule, prospects[side][index], &sets[side]);
+                unfired.push(Unfired {
+                    side,
+                    line: entry.lines[0].clone(),
+                    differs: !theirs.contains(&entry.rule),
+                    excuse,
+                });
+            }
+        }
+        Ok(Verification {
+            versions,
+            probes: plan.probes.len(),
+            events: findings.events,
+            logged: findings.logged,
+            refused,
+            load_mismatches,
+            has_unshown_difference: findings.differences.is_empty() && proof.verdict() == Verdict::Different,
+            differences: findings.differences.into_values().collect(),
+            allowed_losses: findings.allowed_losses,
+            disagreements: findings.disagreements,
+            unfired,
+            sets,
+        })
+    }
+
+    /// A guest for each round, since `-e 2` and the kernel's counters would carry over from one to the next.
+    fn play(&self, rounds: [Round; 3], progress: &(dyn Fn(usize, usize) + Sync)) -> Result<[Played; 3], Error> {
+        let total = rounds.iter().map(|round| round.probes.len()).sum();
+        let done = [const { AtomicUsize::new(0) }; 3];
+        let play_one = |index: usize| {
+            let report = |count| {
+                done[index].store(count, Ordering::Relaxed);
+                progress(done.iter().map(|count| count.load(Ordering::Relaxed)).sum(), total);
+            };
+            let (_, mut played): Answer =
+                self.guest.run(&rounds[index..=index].to_vec(), Clock::Real, KERNEL_ARGS, &report)?;
+            played.pop().ok_or_else(|| Error::Job("its answer was empty".to_owned()))
+        };
+        let [a, b, reference] = std::thread::scope(|scope| {
+            let threads = [0, 1, 2].map(|index| scope.spawn(move || play_one(index)));
+            threads.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
+        });
+        Ok([a?, b?, reference?])
+    }
+}
+
+/// On a stage every fact is known, so an entry that still needs something does not load.
+fn without_absent(set: &RuleSet) -> RuleSet {
+    let mut set = set.clone();
+    set.entries.retain(|entry| entry.hurdles == 0 && entry.needs.is_empty());
+    set.hurdles.clear();
+    set
+}
+
+/// Why no probe could have fired a rule, if there is a reason in the rule itself.
+fn excuse(rule: &Rule, prospect: Prospect, set: &RuleSet) -> Excuse {
+    let any_field = |is_wanted: fn(&Field) -> bool| rule.fields.iter().any(is_wanted);
+    let numbers = || rule.fields.iter().filter_map(Field::as_number);
+    let wants_unsettable = numbers().any(|(attr, op, _)| {
+        op != Op::Ne
+            && matches!(attr, Attr::Pid | Attr::Ppid | Attr::Session | Attr::Inode | Attr::DevMajor | Attr::DevMinor)
+    });
+    let wants_kernel_record =
+        rule.list == List::Exclude && numbers().any(|(attr, _, kind)| attr == Attr::MsgType && !is_user_message(kind));
+    let silences_all = |other: &Rule| other.list == List::Task && other.fields.is_empty();
+    Excuse::Unfireable(match prospect {
+        Prospect::Dead => return Excuse::Dead,
+        _ if any_field(|field| matches!(field, Field::Label(_))) => {
+            "it tests a security label, and the guest has no policy"
+        }
+        Prospect::OutOfTheOrdinary => {
+            "an earlier rule takes its events, unless a directory is moved or a label differs"
+        }
+        _ if wants_unsettable => "it tests a pid, session, inode or device number, which the guest cannot choose",
+        _ if wants_kernel_record => "the guest makes no record of that type",
+        _ if rule.list == List::Filesystem => "the guest's files are all on tmpfs",
+        _ if rule.list.is_prioritised() && set.rules().any(silences_all) => {
+            "the task list decides every process before it"
+        }
+        _ => return Excuse::None,
+    })
+}

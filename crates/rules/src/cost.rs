@@ -1,0 +1,181 @@
+//! The cost model: what a rule set adds to a call that it does not log. `docs/cost.md` gives the method.
+
+use serde::Serialize;
+
+use crate::calls::CallTable;
+use crate::event::{Act, Call, Event, Name, Process, Returned, Work, World};
+use crate::interpret::Interpreter;
+use crate::rule::{Attr, Field, List, Rule, UNSET};
+use crate::set::{Need, RuleSet};
+use crate::target::{PathFact, Target};
+
+/// Instructions, counted under emulation on Debian's 6.12 kernel with synthetic sets.
+mod instructions {
+    /// An entry whose mask does not hold the call.
+    pub const WALK: f64 = 11.0;
+    /// Entering `audit_filter_rules` and leaving it, beside the fields.
+    pub const ENTER: f64 = 36.0;
+    /// Taking the verdict of a rule that matched.
+    pub const MATCH: f64 = 20.0;
+    /// Copying its key.
+    pub const KEY: f64 = 200.0;
+}
+
+/// Nanoseconds above the floor for a walk of so many entries, timed on an Ice Lake VM.
+/// Entries come from the 512-byte slab and so share 8 sets of the L1 cache; past about 64, each walk misses.
+const WALK_NS: [(f64, f64); 7] =
+    [(1.0, 0.0), (16.0, 14.0), (32.0, 40.0), (64.0, 114.0), (96.0, 524.0), (128.0, 783.0), (256.0, 1764.0)];
+/// For the work in rules that are entered, from the same machine.
+const NS_PER_INSTRUCTION: f64 = 0.04;
+const HASH_BUCKETS: f64 = 32.0;
+
+/// A call, or a pair of them, that busy programs make all the time.
+#[derive(Clone, Copy, Debug)]
+pub struct HotCall {
+    pub name: &'static str,
+    /// The syscalls that a C library makes for it.
+    pub calls: &'static [&'static str],
+    /// Its instructions under one unrelated rule.
+    pub floor: f64,
+}
+
+pub const HOT_CALLS: [HotCall; 6] = [
+    HotCall { name: "getpid", calls: &["getpid"], floor: 900.0 },
+    HotCall { name: "futex", calls: &["futex"], floor: 1000.0 },
+    HotCall { name: "read", calls: &["read"], floor: 1100.0 },
+    HotCall { name: "write", calls: &["write"], floor: 1100.0 },
+    HotCall { name: "stat", calls: &["newfstatat"], floor: 3000.0 },
+    HotCall { name: "open+close", calls: &["openat", "close"], floor: 6000.0 },
+];
+
+/// Who makes the call.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Caller {
+    /// A daemon under its own account, such as a database. Reported figures are for this one.
+    Service,
+    RootDaemon,
+    LoggedIn,
+}
+
+impl Caller {
+    pub const ALL: [Caller; 3] = [Caller::Service, Caller::RootDaemon, Caller::LoggedIn];
+    /// The user and group id of `Service`.
+    pub const SERVICE_ID: u32 = 987;
+
+    pub fn process(self) -> Process {
+        let (id, login) = match self {
+            Caller::Service => (Caller::SERVICE_ID, UNSET),
+            Caller::RootDaemon => (0, UNSET),
+            Caller::LoggedIn => return Process::default(),
+        };
+        let ids = Attr::USER_IDS.into_iter().chain(Attr::GROUP_IDS).map(|attr| (attr, id));
+        Process { numbers: ids.chain([(Attr::Auid, login), (Attr::Session, login)]).collect(), ..Process::default() }
+    }
+}
+
+/// Above the floor of one unrelated rule.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+pub struct Cost {
+    pub entries_walked: usize,
+    pub rules_entered: usize,
+    pub modelled_instructions: f64,
+    pub modelled_ns: f64,
+    /// Whether a rule logs the call, which costs far more than anything counted here.
+    pub logged: bool,
+}
+
+pub struct Model<'a> {
+    tables: &'a [CallTable; 2],
+    /// The target as it is today.
+    world: World,
+}
+
+impl<'a> Model<'a> {
+    pub fn new(set: &RuleSet, target: &Target, tables: &'a [CallTable; 2]) -> Model<'a> {
+        let is_missing =
+            |need: &&Need| matches!(need, Need::Path(path) if target.facts.path(path) != PathFact::Unknown);
+        let missing = set.entries.iter().flat_map(|entry| &entry.needs).filter(is_missing).cloned().collect();
+        Model { tables, world: World { missing, ..World::default() } }
+    }
+
+    /// How many rules load today, and how many of them every syscall walks past.
+    pub fn sizes(&self, set: &RuleSet) -> (usize, usize) {
+        let interpreter = Interpreter { set, tables: self.tables };
+        let loaded: Vec<&Rule> = interpreter.loaded(&self.world).map(|(_, rule)| rule).collect();
+        (loaded.len(), loaded.iter().filter(|rule| rule.is_on_exit_list()).count())
+    }
+
+    /// A successful call that touches nothing that is watched.
+    pub fn event(&self, nr: u32, caller: Caller) -> Event {
+        let table = &self.tables[0];
+        let takes_path = matches!(table.abi.call_name(nr), Some("newfstatat" | "openat"));
+        let names = takes_path.then(Name::default).into_iter().collect();
+        let work = Work { returned: Some(Returned { value: 0, success: true }), names, ..Work::default() };
+        let call = Call { abi: table.abi, nr, args: [0; 4], open_how: 0, inline_ops: Vec::new(), work };
+        Event { world: self.world.clone(), born_as: caller.process(), process: caller.process(), act: Act::Call(call) }
+    }
+
+    pub fn of_call(&self, set: &RuleSet, nr: u32, caller: Caller) -> Cost {
+        let event = self.event(nr, caller);
+        let Act::Call(call) = &event.act else { unreachable!("`event` makes a call") };
+        let interpreter = Interpreter { set, tables: self.tables };
+        let (mut cost, mut in_rules, mut in_hash, mut has_ended) = (Cost::default(), 0.0, 0.0, false);
+        for (_, rule) in interpreter.loaded(&self.world).filter(|(_, rule)| rule.list == List::Exit) {
+            let is_entered = rule.mask.contains(nr);
+            let refusal = is_entered.then(|| interpreter.first_refusal(rule, &event, call)).flatten();
+            let tried = refusal.map_or(&rule.fields[..], |position| &rule.fields[..=position]);
+            let work =
+                if is_entered { instructions::ENTER + tried.iter().map(field_instructions).sum::<f64>() } else { 0.0 };
+            if rule.is_hashed() {
+                in_hash += (instructions::WALK + work) * call.work.names.len() as f64 / HASH_BUCKETS;
+            } else if !has_ended {
+                cost.entries_walked += 1;
+                cost.rules_entered += usize::from(is_entered);
+                in_rules += work;
+                has_ended = is_entered && refusal.is_none();
+                if has_ended {
+                    in_rules += instructions::MATCH + if rule.key.is_some() { instructions::KEY } else { 0.0 };
+                    cost.logged = rule.action == crate::rule::Action::Always;
+                }
+            }
+        }
+        let beyond_floor = cost.entries_walked.saturating_sub(1) as f64;
+        cost.modelled_instructions = beyond_floor * instructions::WALK + in_rules + in_hash;
+        cost.modelled_ns = walk_ns(cost.entries_walked as f64) + (in_rules + in_hash) * NS_PER_INSTRUCTION;
+        cost
+    }
+
+    pub fn of_hot_call(&self, set: &RuleSet, hot: &HotCall, caller: Caller) -> Cost {
+        let numbers = hot.calls.iter().filter_map(|name| self.tables[0].abi.call_number(name));
+        numbers.map(|nr| self.of_call(set, nr, caller)).fold(Cost::default(), |sum, cost| Cost {
+            entries_walked: sum.entries_walked + cost.entries_walked,
+            rules_entered: sum.rules_entered + cost.rules_entered,
+            modelled_instructions: sum.modelled_instructions + cost.modelled_instructions,
+            modelled_ns: sum.modelled_ns + cost.modelled_ns,
+            logged: sum.logged || cost.logged,
+        })
+    }
+
+    pub fn of_hot_calls(&self, set: &RuleSet, caller: Caller) -> [Cost; HOT_CALLS.len()] {
+        HOT_CALLS.map(|hot| self.of_hot_call(set, &hot, caller))
+    }
+}
+
+/// One turn of the loop over a rule's fields.
+pub fn field_instructions(field: &Field) -> f64 {
+    match (field, field.attr()) {
+        (Field::Dir(_), _) => 20.0,
+        (Field::Path(_) | Field::Watch(_), _) => 30.0,
+        (Field::Perm(_), _) => 50.0,
+        (Field::Exe { .. }, _) => 80.0,
+        (Field::Label(_), _) => 60.0,
+        (_, Some(Attr::Gid | Attr::Egid | Attr::Pid | Attr::Ppid)) => 50.0,
+        _ => 35.0,
+    }
+}
+
+fn walk_ns(entries: f64) -> f64 {
+    let segment = WALK_NS.windows(2).find(|pair| entries <= pair[1].0).unwrap_or(&WALK_NS[WALK_NS.len() - 2..]);
+    let ((x0, y0), (x1, y1)) = (segment[0], segment[1]);
+    (y0 + (entries - x0) * (y1 - y0) / (x1 - x0)).max(0.0)
+}

@@ -1,0 +1,208 @@
+//! A concrete event: everything that the kernel's matching can look at.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::abi::Abi;
+use crate::rule::{Attr, LabelTest, Perm};
+use crate::set::Need;
+
+/// Record types.
+pub mod record {
+    pub const LOGIN: u32 = 1006;
+    pub const SYSCALL: u32 = 1300;
+    pub const PATH: u32 = 1302;
+    pub const CWD: u32 = 1307;
+    pub const OBJ_PID: u32 = 1318;
+    pub const EOE: u32 = 1320;
+    pub const PROCTITLE: u32 = 1327;
+    pub const URINGOP: u32 = 1336;
+    pub const AVC: u32 = 1400;
+}
+
+/// The value that an attribute has unless an event says otherwise: an ordinary user at work on ext4.
+pub fn ordinary(attr: Attr) -> u32 {
+    match attr {
+        _ if attr.is_user_id() || attr.is_group_id() => 1000,
+        Attr::Pid => 4242,
+        Attr::Ppid => 4241,
+        Attr::Session => 1,
+        Attr::MsgType => record::SYSCALL,
+        Attr::FsType => 0xef53,
+        Attr::DevMajor => 8,
+        Attr::DevMinor => 1,
+        Attr::Inode => 131_073,
+        Attr::FileType => 0o100000,
+        _ => 0,
+    }
+}
+
+/// Numeric attributes; those not set are [`ordinary`].
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Numbers(BTreeMap<Attr, u32>);
+
+impl Numbers {
+    pub fn get(&self, attr: Attr) -> u32 {
+        self.0.get(&attr).copied().unwrap_or_else(|| ordinary(attr))
+    }
+
+    pub fn set(&mut self, attr: Attr, value: u32) {
+        match value == ordinary(attr) {
+            true => self.0.remove(&attr),
+            false => self.0.insert(attr, value),
+        };
+    }
+
+    pub fn unusual(&self) -> impl Iterator<Item = Attr> {
+        self.0.keys().copied()
+    }
+}
+
+impl FromIterator<(Attr, u32)> for Numbers {
+    fn from_iter<I: IntoIterator<Item = (Attr, u32)>>(pairs: I) -> Numbers {
+        let mut numbers = Numbers::default();
+        pairs.into_iter().for_each(|(attr, value)| numbers.set(attr, value));
+        numbers
+    }
+}
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Process {
+    /// Its ids, pid, ppid, personality and session.
+    pub numbers: Numbers,
+    pub groups: BTreeSet<u32>,
+    /// The paths in `exe` fields that lead to its program; links make that more than one.
+    pub exe: BTreeSet<String>,
+    /// The label tests that hold for it. Labels are opaque, so nothing follows from one test for another.
+    pub labels: BTreeSet<LabelTest>,
+}
+
+/// When, during the call, a name is what its watches point at.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Life {
+    #[default]
+    Stays,
+    /// The call deletes it or renames it away, which runs the inode filter early and then unhooks its watches.
+    Removed,
+    /// The call brings it to its path, after any removal.
+    Created,
+}
+
+/// A file that a call looked up.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Name {
+    /// The watched paths that are this file.
+    pub paths: Vec<String>,
+    /// The watched directories that it lies in, as rules spell them.
+    pub trees: BTreeSet<String>,
+    /// Its owner, device, inode, type and filesystem. An unresolved name has type 0.
+    pub numbers: Numbers,
+    /// The device that it stands for, if it is a device node; any other file has 0:0 here.
+    pub rdev: (u32, u32),
+    pub life: Life,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Returned {
+    /// The low 32 bits.
+    pub value: u32,
+    pub success: bool,
+}
+
+/// What a syscall or an io_uring operation did.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Work {
+    /// `None` if it never returns.
+    pub returned: Option<Returned>,
+    pub names: Vec<Name>,
+    pub address_family: Option<u32>,
+    /// The object label tests that hold for one of its names or for its IPC object.
+    pub labels: BTreeSet<LabelTest>,
+    /// The type of a record that it writes by itself, such as an AVC denial.
+    pub side_record: Option<u32>,
+    pub sends_signal: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct UringOp {
+    pub op: u32,
+    /// An operation can run under registered credentials.
+    pub process: Process,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Call {
+    pub abi: Abi,
+    pub nr: u32,
+    pub args: [u32; 4],
+    /// The flags in openat2's `open_how`.
+    pub open_how: u32,
+    /// io_uring operations that run inside the call, before its own work.
+    pub inline_ops: Vec<UringOp>,
+    pub work: Work,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Act {
+    Call(Call),
+    /// An io_uring operation on a worker thread, outside any syscall.
+    Worker {
+        op: u32,
+        work: Work,
+    },
+    /// A message of this type from user space.
+    UserMessage(u32),
+    /// A record of this type that the kernel writes on its own.
+    Record(u32),
+}
+
+/// The state of the target, where the rule text leaves it open.
+#[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct World {
+    /// What was missing at load.
+    pub missing: BTreeSet<Need>,
+    /// Paths of `-w` lines that were directories at load.
+    pub directories: BTreeSet<String>,
+    /// The ids of accounts that the target's files do not list.
+    pub accounts: BTreeMap<Need, u32>,
+    /// Programs whose directory is gone, which takes their rules with it.
+    pub removed_programs: BTreeSet<String>,
+    /// Label tests that the security policy cannot resolve.
+    pub unresolved_labels: BTreeSet<LabelTest>,
+    /// Each time a watched file is replaced, the kernel turns the order of its rules around.
+    pub watches_reversed: bool,
+    /// The classes that this kernel has added the call to.
+    pub added_classes: Perm,
+    /// How many records were written in the same second.
+    pub records_this_second: u32,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Event {
+    pub world: World,
+    /// The process as it was at its fork, when the task list judged it.
+    pub born_as: Process,
+    pub process: Process,
+    pub act: Act,
+}
+
+impl Event {
+    pub fn work(&self) -> Option<&Work> {
+        match &self.act {
+            Act::Call(Call { work, .. }) | Act::Worker { work, .. } => Some(work),
+            _ => None,
+        }
+    }
+
+    pub fn work_mut(&mut self) -> Option<&mut Work> {
+        match &mut self.act {
+            Act::Call(Call { work, .. }) | Act::Worker { work, .. } => Some(work),
+            _ => None,
+        }
+    }
+}
+
+/// The account that a field names.
+pub fn account(attr: Attr, name: &str) -> Need {
+    if attr.is_user_id() { Need::User(name.to_owned()) } else { Need::Group(name.to_owned()) }
+}

@@ -1,0 +1,388 @@
+//! A plain interpreter of the kernel's matching (`kernel/auditsc.c`, `kernel/auditfilter.c`).
+//!
+//! It referees the prover, so it is written to be read beside the kernel, not to be quick.
+
+use std::collections::BTreeSet;
+
+use crate::calls::{CallTable, PermTest, SYS_BIND};
+use crate::event::{Act, Call, Event, Life, Name, Process, Work, World, account, record};
+use crate::rule::{Action, Attr, Field, List, Op, Perm, Rule};
+use crate::set::RuleSet;
+
+/// The records that one syscall, operation or message leaves, beside any side record.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Written {
+    pub records: BTreeSet<u32>,
+    pub key: Option<String>,
+    /// How many PATH records describe a file.
+    pub files: usize,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Outcome {
+    /// One for each inline io_uring operation, then one for the event itself.
+    pub written: Vec<Written>,
+    /// The entry that had the last word, if any matched.
+    pub decided_by: Option<usize>,
+}
+
+pub struct Interpreter<'a> {
+    pub set: &'a RuleSet,
+    pub tables: &'a [CallTable; 2],
+}
+
+/// What the fields of a rule can see at one moment.
+#[derive(Clone, Copy)]
+struct View<'a> {
+    world: &'a World,
+    process: &'a Process,
+    /// `None` at a fork, when there is no context.
+    context: Option<Seen<'a>>,
+}
+
+#[derive(Clone, Copy)]
+struct Seen<'a> {
+    /// `None` on an io_uring worker, whose context holds zeros.
+    call: Option<&'a Call>,
+    work: &'a Work,
+    names: &'a [Name],
+}
+
+/// The part of `audit_context` that matching changes.
+#[derive(Default)]
+struct Verdict {
+    priority: usize,
+    record: bool,
+    key: Option<String>,
+    by: Option<usize>,
+}
+
+impl Interpreter<'_> {
+    /// As `run`, but heeding `-e 0` and the rate limit.
+    pub fn run_with_settings(&self, event: &Event) -> Outcome {
+        let settings = &self.set.settings;
+        let over_limit = settings.rate_limit.is_some_and(|limit| limit > 0 && event.world.records_this_second >= limit);
+        let outcome = self.run(event);
+        match settings.enabled == Some(0) || over_limit {
+            true => Outcome { written: vec![Written::default(); outcome.written.len()], decided_by: None },
+            false => outcome,
+        }
+    }
+
+    pub fn run(&self, event: &Event) -> Outcome {
+        let standalone = |kind: u32, lists: &[List]| {
+            let decided_by = lists.iter().find_map(|list| self.dropped_by(*list, kind, &event.world, &event.process));
+            let records = decided_by.is_none().then_some(kind).into_iter().collect();
+            Outcome { written: vec![Written { records, ..Written::default() }], decided_by }
+        };
+        match &event.act {
+            Act::UserMessage(kind) => standalone(*kind, &[List::User, List::Exclude]),
+            Act::Record(kind) => standalone(*kind, &[List::Exclude]),
+            Act::Call(call) => self.run_in_context(event, Some(call), None, &call.work),
+            Act::Worker { op, work } => self.run_in_context(event, None, Some(*op), work),
+        }
+    }
+
+    /// The position of the first field of an exit rule that a call fails, with no name in hand.
+    pub fn first_refusal(&self, rule: &Rule, event: &Event, call: &Call) -> Option<usize> {
+        let seen = Seen { call: Some(call), work: &call.work, names: &call.work.names };
+        let view = View { world: &event.world, process: &event.process, context: Some(seen) };
+        rule.fields.iter().position(|field| !self.holds(field, view, None))
+    }
+
+    /// The entries that the kernel holds in this world, highest priority first.
+    pub fn loaded<'a>(&'a self, world: &'a World) -> impl DoubleEndedIterator<Item = (usize, &'a Rule)> {
+        let entries = self.set.entries.iter().enumerate().filter(move |(_, entry)| {
+            let program_is_gone = entry.rule.exe().is_some_and(|path| world.removed_programs.contains(path));
+            !program_is_gone && self.set.all_needs(entry).all(|need| !world.missing.contains(need))
+        });
+        entries.map(|(index, entry)| (index, &entry.rule))
+    }
+
+    fn on_list<'a>(&'a self, list: List, world: &'a World) -> impl DoubleEndedIterator<Item = (usize, &'a Rule)> {
+        self.loaded(world).filter(move |(_, rule)| rule.list == list)
+    }
+
+    fn run_in_context(&self, event: &Event, call: Option<&Call>, worker_op: Option<u32>, work: &Work) -> Outcome {
+        let world = &event.world;
+        let inline_ops = call.map_or(&[][..], |call| &call.inline_ops);
+        let mut verdict = Verdict::default();
+        let at_fork = View { world, process: &event.born_as, context: None };
+        if let Some((index, rule)) = self.on_list(List::Task, world).find(|(_, rule)| self.matches(rule, at_fork, None))
+        {
+            if rule.action == Action::Never {
+                return Outcome { written: vec![Written::default(); inline_ops.len() + 1], decided_by: Some(index) };
+            }
+            verdict = Verdict { priority: usize::MAX, record: true, key: rule.key.clone(), by: Some(index) };
+        }
+
+        let mut names = Vec::new();
+        let mut written = Vec::new();
+        let steps = inline_ops.iter().map(|inline| (Some(inline.op), &inline.process, &inline.work));
+        for (op, process, work) in steps.chain([(worker_op, &event.process, work)]) {
+            self.do_work(&mut verdict, &mut names, world, process, call, work);
+            let view = View { world, process, context: Some(Seen { call, work, names: &names }) };
+            if let Some(call) = call {
+                self.filter_list(&mut verdict, List::Exit, call.nr, view);
+            }
+            if let Some(op) = op.filter(|_| call.is_none() || !verdict.record) {
+                self.filter_list(&mut verdict, List::Uring, op, view);
+            }
+            self.filter_inodes(&mut verdict, view);
+            written.push(if verdict.record {
+                self.write_records(&verdict, view, op.is_some())
+            } else {
+                Written::default()
+            });
+        }
+        Outcome { written, decided_by: verdict.by }
+    }
+
+    /// The body of a call: it collects names, may delete watched files, and may write a record of its own.
+    fn do_work(
+        &self,
+        verdict: &mut Verdict,
+        names: &mut Vec<Name>,
+        world: &World,
+        process: &Process,
+        call: Option<&Call>,
+        work: &Work,
+    ) {
+        let collects = self.loaded(world).any(|(_, rule)| rule.list.is_counted());
+        let collected = |created: bool| {
+            let wanted = work.names.iter().filter(move |name| collects && (name.life == Life::Created) == created);
+            wanted.map(|name| if self.is_blinded(world, name) { unresolved() } else { name.clone() })
+        };
+        names.extend(collected(false));
+        while let Some(removed) = names.iter().position(|name| name.life == Life::Removed) {
+            let is_watched = |rule: &Rule| {
+                in_hash(rule, world) && rule.watched_path().is_some_and(|path| is_at(&names[removed], path))
+            };
+            if self.loaded(world).any(|(_, rule)| is_watched(rule)) {
+                let so_far = Work { returned: None, ..work.clone() };
+                self.filter_inodes(
+                    verdict,
+                    View { world, process, context: Some(Seen { call, work: &so_far, names }) },
+                );
+            }
+            names[removed].paths.clear();
+            names[removed].life = Life::Stays;
+        }
+        names.extend(collected(true));
+        let side_record =
+            work.side_record.filter(|kind| self.dropped_by(List::Exclude, *kind, world, process).is_none());
+        if side_record.is_some() && verdict.priority == 0 {
+            (verdict.priority, verdict.record) = (1, true);
+        }
+    }
+
+    fn is_blinded(&self, world: &World, name: &Name) -> bool {
+        let fields = self
+            .on_list(List::Filesystem, world)
+            .filter(|(_, rule)| rule.action == Action::Never)
+            .flat_map(|(_, rule)| &rule.fields);
+        fields.filter_map(Field::as_number).any(|(attr, op, value)| op.holds(name.numbers.get(attr), value))
+    }
+
+    /// `audit_filter_syscall` and `audit_filter_uring`.
+    fn filter_list(&self, verdict: &mut Verdict, list: List, number: u32, view: View<'_>) {
+        let mut rules = self.on_list(list, view.world).filter(|(_, rule)| !in_hash(rule, view.world));
+        rules.any(|(index, rule)| rule.mask.contains(number) && self.try_rule(verdict, index, view, None));
+    }
+
+    /// `audit_filter_inodes`: it stops at the first eligible match, not at the best.
+    fn filter_inodes(&self, verdict: &mut Verdict, view: View<'_>) {
+        let Some(seen) = view.context else { return };
+        let number = seen.call.map_or(0, |call| call.nr);
+        let mut bucket: Vec<_> = self
+            .loaded(view.world)
+            .filter(|(_, rule)| in_hash(rule, view.world) && rule.mask.contains(number))
+            .collect();
+        if view.world.watches_reversed {
+            bucket.reverse();
+        }
+        seen.names.iter().any(|name| bucket.iter().any(|(index, _)| self.try_rule(verdict, *index, view, Some(name))));
+    }
+
+    /// `audit_filter_rules`.
+    fn try_rule(&self, verdict: &mut Verdict, index: usize, view: View<'_>, name: Option<&Name>) -> bool {
+        let rule = &self.set.entries[index].rule;
+        let priority = self.set.entries.len() + 1 - index;
+        let takes = priority > verdict.priority && self.matches(rule, view, name);
+        if takes {
+            let key = rule.key.clone().or(verdict.key.take());
+            *verdict = Verdict { priority, record: rule.action == Action::Always, key, by: Some(index) };
+        }
+        takes
+    }
+
+    fn matches(&self, rule: &Rule, view: View<'_>, name: Option<&Name>) -> bool {
+        rule.fields.iter().all(|field| self.holds(field, view, name))
+    }
+
+    /// `name` is the one that a rule in the inode hash is being tried on.
+    fn holds(&self, field: &Field, view: View<'_>, name: Option<&Name>) -> bool {
+        let names = view.context.map_or(&[][..], |seen| seen.names);
+        let in_tree = |dir: &String| names.iter().any(|name| name.trees.contains(dir));
+        match field {
+            Field::Number { attr, op, value } => number_holds(*attr, *op, *value, view, name),
+            Field::Account { attr, op, name: account_name, id } => {
+                let id = id.or(view.world.accounts.get(&account(*attr, account_name)).copied());
+                id.is_some_and(|id| number_holds(*attr, *op, id, view, name))
+            }
+            Field::Compare { left, op, right } => {
+                let own = view.process.numbers.get(*left);
+                match right.is_of_name() {
+                    true => names.iter().any(|name| op.holds(own, name.numbers.get(*right))),
+                    false => op.holds(own, view.process.numbers.get(*right)),
+                }
+            }
+            Field::Label(test) if test.label.is_of_subject() => view.process.labels.contains(test),
+            Field::Label(test) => view.context.is_some_and(|seen| seen.work.labels.contains(test)),
+            Field::Perm(perm) => view
+                .context
+                .and_then(|seen| seen.call)
+                .is_some_and(|call| self.perm_of(call, view.world).intersects(*perm)),
+            // At a fork the child is not `current`, so no program is ever its own.
+            Field::Exe { op, path } => (view.context.is_some() && view.process.exe.contains(path)) == (*op == Op::Eq),
+            Field::Dir(dir) => in_tree(dir),
+            Field::Watch(dir) if view.world.directories.contains(dir) => in_tree(dir),
+            Field::Path(path) | Field::Watch(path) => name.is_some_and(|name| is_at(name, path)),
+        }
+    }
+
+    /// `audit_match_perm`.
+    fn perm_of(&self, call: &Call, world: &World) -> Perm {
+        let table = self.tables.iter().find(|table| table.abi == call.abi);
+        match table.map(|table| table.perm_test(call.nr)) {
+            Some(PermTest::Class { sure, later, plausible }) => (later | plausible)
+                .letters()
+                .filter(|letter| world.added_classes.contains(*letter))
+                .fold(sure, |all, letter| all | letter),
+            Some(PermTest::OpenFlags(argument)) => Perm::of_open_flags(call.args[argument]),
+            Some(PermTest::OpenHow) => Perm::of_open_flags(call.open_how),
+            Some(PermTest::Socketcall) if call.args[0] == SYS_BIND => Perm::WRITE,
+            Some(PermTest::Socketcall) | None => Perm::NONE,
+        }
+    }
+
+    /// `audit_filter`, for the user and exclude lists: the entry that drops a record of this type, if one does.
+    fn dropped_by(&self, list: List, kind: u32, world: &World, process: &Process) -> Option<usize> {
+        for (index, rule) in self.on_list(list, world) {
+            let mut result = false;
+            for field in &rule.fields {
+                let id_of = |attr, name: &str| world.accounts.get(&account(attr, name)).copied();
+                result = match (field.resolved(), field.attr()) {
+                    (Field::Number { attr: Attr::MsgType, op, value }, _) => op.holds(kind, value),
+                    (Field::Number { attr, op, value }, _) if works_on_plain_lists(attr) => {
+                        op.holds(process.numbers.get(attr), value)
+                    }
+                    (Field::Account { attr, op, name, .. }, _) if works_on_plain_lists(attr) => {
+                        id_of(attr, &name).is_some_and(|id| op.holds(process.numbers.get(attr), id))
+                    }
+                    // The kernel leaves the result of the field before in place.
+                    (Field::Label(test), _) if world.unresolved_labels.contains(&test) => result,
+                    (Field::Label(test), _) => process.labels.contains(&test),
+                    (Field::Exe { op, path }, _) => process.exe.contains(&path) == (op == Op::Eq),
+                    _ => return None,
+                };
+                if !result {
+                    break;
+                }
+            }
+            if result {
+                // A key is a last field like any other that this list does not know.
+                return (rule.key.is_none() && (list == List::Exclude || rule.action == Action::Never))
+                    .then_some(index);
+            }
+        }
+        None
+    }
+
+    /// `audit_log_exit` and `audit_log_uring`.
+    fn write_records(&self, verdict: &Verdict, view: View<'_>, is_uring_op: bool) -> Written {
+        let Some(seen) = view.context else { return Written::default() };
+        let head = if is_uring_op { record::URINGOP } else { record::SYSCALL };
+        let has_companions = !(is_uring_op && seen.call.is_some());
+        let notes_signals = self.loaded(view.world).any(|(_, rule)| raises_audit_signals(rule, self.tables))
+            && self.loaded(view.world).any(|(_, rule)| rule.list.is_counted());
+        let companions = [
+            (record::OBJ_PID, seen.work.sends_signal && notes_signals),
+            (record::CWD, !seen.names.is_empty()),
+            (record::PATH, !seen.names.is_empty()),
+            (record::PROCTITLE, !is_uring_op),
+            (record::EOE, true),
+        ];
+        let kinds =
+            companions.into_iter().filter(|(_, is_due)| has_companions && *is_due).map(|(kind, _)| kind).chain([head]);
+        let records: BTreeSet<u32> =
+            kinds.filter(|kind| self.dropped_by(List::Exclude, *kind, view.world, view.process).is_none()).collect();
+        let files = seen
+            .names
+            .iter()
+            .filter(|name| records.contains(&record::PATH) && name.numbers.get(Attr::FileType) != 0)
+            .count();
+        Written { key: verdict.key.clone().filter(|_| records.contains(&head)), records, files }
+    }
+}
+
+fn number_holds(attr: Attr, op: Op, value: u32, view: View<'_>, name: Option<&Name>) -> bool {
+    let own = view.process.numbers.get(attr);
+    if attr.consults_groups(op) {
+        return (own == value || view.process.groups.contains(&value)) == (op == Op::Eq);
+    }
+    let of_context =
+        |read: &dyn Fn(Seen<'_>) -> Option<u32>| view.context.and_then(read).is_some_and(|left| op.holds(left, value));
+    let all_names = view.context.map_or(&[][..], |seen| seen.names);
+    let mut names = name.map_or(all_names, std::slice::from_ref).iter();
+    match attr {
+        Attr::Arch => of_context(&|seen| Some(seen.call.map_or(0, |call| call.abi.audit_arch()))),
+        Attr::A0 | Attr::A1 | Attr::A2 | Attr::A3 => {
+            of_context(&|seen| Some(seen.call.map_or(0, |call| call.args[attr as usize - Attr::A0 as usize])))
+        }
+        Attr::Exit => of_context(&|seen| seen.work.returned.map(|returned| returned.value)),
+        Attr::SaddrFam => of_context(&|seen| seen.work.address_family),
+        Attr::Ppid => of_context(&|_| Some(own)),
+        Attr::Success => {
+            // The kernel compares 1 for success and 2 for failure.
+            let code = |success: bool| if success { 1 } else { 2 };
+            view.context
+                .and_then(|seen| seen.work.returned)
+                .is_some_and(|returned| op.holds(code(returned.success), code(value != 0)))
+        }
+        Attr::FileType => all_names.iter().any(|name| name.numbers.get(attr) == value) == (op == Op::Eq),
+        Attr::DevMajor => names.any(|name| op.holds(name.numbers.get(attr), value) || op.holds(name.rdev.0, value)),
+        Attr::DevMinor => names.any(|name| op.holds(name.numbers.get(attr), value) || op.holds(name.rdev.1, value)),
+        Attr::Inode | Attr::ObjUid | Attr::ObjGid => names.any(|name| op.holds(name.numbers.get(attr), value)),
+        _ => op.holds(own, value),
+    }
+}
+
+/// Whether the user and exclude lists know this attribute. Reaching any other keeps the record.
+pub fn works_on_plain_lists(attr: Attr) -> bool {
+    matches!(attr, Attr::Pid | Attr::Uid | Attr::Gid | Attr::Auid | Attr::MsgType)
+}
+
+/// `audit_match_signal`: only the last `arch` counts, and its operator is not looked at.
+pub fn raises_audit_signals(rule: &Rule, [native, compat]: &[CallTable; 2]) -> bool {
+    let holds = |table: &CallTable| rule.mask.intersects(&table.signal_class);
+    match rule.arch_tests().last() {
+        None => holds(native) || holds(compat),
+        Some((_, arch)) if arch == compat.abi.audit_arch() => holds(compat),
+        Some(_) => holds(native),
+    }
+}
+
+pub fn in_hash(rule: &Rule, world: &World) -> bool {
+    rule.is_hashed() && !matches!(rule.fields.first(), Some(Field::Watch(path)) if world.directories.contains(path))
+}
+
+fn is_at(name: &Name, path: &str) -> bool {
+    name.paths.iter().any(|own| own == path)
+}
+
+/// A name whose file the kernel did not find, or did not look at.
+pub fn unresolved() -> Name {
+    let zeros = [Attr::ObjUid, Attr::ObjGid, Attr::DevMajor, Attr::DevMinor, Attr::FileType].map(|attr| (attr, 0));
+    Name { numbers: zeros.into_iter().chain([(Attr::Inode, u32::MAX)]).collect(), ..Name::default() }
+}

@@ -1,0 +1,25 @@
+//! Linux audit rules: text → loaded rules → model → passes → proof → text.
+//!
+//! Nothing here does I/O; facts about the target come in as values.
+//! This crate is internal to systoll and has no stable interface.
+
+pub mod abi;
+pub mod calls;
+pub mod cost;
+pub mod describe;
+pub mod emit;
+pub mod event;
+pub mod guard;
+pub mod interpret;
+pub mod load;
+pub mod mask;
+pub mod passes;
+pub mod prove;
+pub mod reach;
+pub mod rule;
+pub mod set;
+pub mod source;
+pub mod target;
+pub mod tune;
+pub mod values;
+pub mod version;

@@ -1,0 +1,87 @@
+//! What the kernel demands of a rule that auditctl has accepted.
+
+use super::Refused;
+use crate::rule::{Attr, Field, List, Op, Rule};
+use crate::set::Need;
+use crate::target::{PathFact, Target, parent_of, without_trailing_slashes};
+use crate::version::Version;
+
+/// The checks that hold on any target (`audit_to_watch`, `audit_make_tree`, `audit_alloc_mark`).
+pub fn check(rule: &Rule) -> Result<(), Refused> {
+    let count = |is_wanted: fn(&Field) -> bool| rule.fields.iter().filter(|field| is_wanted(field)).count();
+    if count(|field| field.watched_path().is_some() || field.attr() == Some(Attr::Inode)) > 1 {
+        return Err(
+            Refused::new("the kernel takes only one of path, dir and inode in a rule").fix("write one rule for each")
+        );
+    }
+    if count(|field| matches!(field, Field::Exe { .. })) > 1 {
+        return Err(Refused::new("the kernel takes only one exe in a rule").fix("write one rule for each"));
+    }
+    for field in &rule.fields {
+        let (Field::Dir(path) | Field::Path(path) | Field::Watch(path) | Field::Exe { path, .. }) = field else {
+            continue;
+        };
+        if !path.starts_with('/') {
+            return Err(Refused::new(format!("the path `{path}` does not start with `/`")));
+        }
+        let names_no_entry = matches!(path.rsplit('/').next(), Some("" | "." | ".."));
+        if names_no_entry && matches!(field, Field::Path(_) | Field::Exe { .. }) {
+            return Err(Refused::new(format!("`{path}` must end in a file's name")).fix("use `dir=` for a directory"));
+        }
+    }
+    Ok(())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Presence {
+    Unknown,
+    Absent,
+}
+
+/// What the rule needs of the target that it lacks, or may lack.
+pub fn wants(rule: &Rule, target: &Target) -> Vec<(Need, Presence)> {
+    let path_need = |path: &str, must_be_directory: bool| {
+        let presence = match target.facts.path(path) {
+            PathFact::Unknown => Presence::Unknown,
+            PathFact::Absent => Presence::Absent,
+            PathFact::File if must_be_directory => Presence::Absent,
+            _ => return None,
+        };
+        Some((Need::Path(without_trailing_slashes(path).to_owned()), presence))
+    };
+    let of_fields = rule.fields.iter().filter_map(|field| match field {
+        Field::Path(path) | Field::Watch(path) | Field::Exe { path, .. } => path_need(parent_of(path), true),
+        Field::Dir(path) => path_need(path, path.ends_with('/')),
+        Field::Account { attr, name, id: None, .. } => Some((
+            if attr.is_user_id() { Need::User(name.clone()) } else { Need::Group(name.clone()) },
+            Presence::Unknown,
+        )),
+        _ => None,
+    });
+    // Vendors port features back, so an old release may or may not have them.
+    let feature = newest_feature(rule).filter(|(since, _)| target.kernel.is_some_and(|kernel| kernel < *since));
+    of_fields
+        .chain(feature.map(|(_, what)| (Need::Other(format!("a kernel that has {what}")), Presence::Unknown)))
+        .collect()
+}
+
+fn newest_feature(rule: &Rule) -> Option<(Version, &'static str)> {
+    let of_list = match rule.list {
+        List::Uring => Some((Version(5, 16, 0), "the io_uring list")),
+        List::Filesystem => Some((Version(4, 15, 0), "the filesystem list")),
+        _ => None,
+    };
+    let of_fields = rule.fields.iter().filter_map(|field| match (field, field.attr()) {
+        (_, Some(Attr::SaddrFam)) => Some((Version(5, 3, 0), "saddr_fam")),
+        (_, Some(Attr::Session)) => Some((Version(4, 10, 0), "sessionid")),
+        (Field::Exe { op: Op::Ne, .. }, _) => Some((Version(4, 17, 0), "exe!=")),
+        (Field::Exe { .. }, _) => Some((Version(4, 3, 0), "exe")),
+        _ => None,
+    });
+    of_fields.chain(of_list).max()
+}
+
+/// The paths whose facts decide how this rule loads.
+pub fn paths_consulted(rule: &Rule) -> impl Iterator<Item = &str> {
+    rule.watched_path().into_iter().chain(rule.exe()).flat_map(|path| [without_trailing_slashes(path), parent_of(path)])
+}

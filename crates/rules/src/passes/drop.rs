@@ -1,0 +1,149 @@
+//! Dropping rules that can never match, and rules or calls that earlier rules always take first.
+
+use std::collections::BTreeMap;
+use std::hash::BuildHasher;
+
+use rustc_hash::FxBuildHasher;
+
+use super::list::{RuleList, Slot};
+use super::narrow::with_mask;
+use super::{Dropped, DroppedFor};
+use crate::mask::Mask;
+use crate::reach::Reach;
+use crate::rule::{Attr, Field};
+use crate::values::Values;
+
+pub fn dead(list: &mut RuleList<'_>, dropped: &mut Vec<Dropped>) -> usize {
+    let before = dropped.len();
+    for index in (0..list.len()).rev() {
+        // `arch!=` on both ABIs still matches on an io_uring worker.
+        let is_dead = list[index].conditions.is_contradictory()
+            || (list[index].reach.is_empty() && (list[index].is_listed || !list[index].rule().admits_arch(0)));
+        if is_dead && can_go(list, index) {
+            dropped.push(Dropped { lines: list.remove(index).lines, reason: DroppedFor::Dead });
+        }
+    }
+    dropped.len() - before
+}
+
+pub fn shadowed(list: &mut RuleList<'_>, dropped: &mut Vec<Dropped>) -> usize {
+    let mut changes = 0;
+    let mut signatures: Vec<u64> = list.slots().map(signature).collect();
+    let mut index = 0;
+    while index < list.len() {
+        let slot = &list[index];
+        let own = signatures[index];
+        let candidates = signatures[..index]
+            .iter()
+            .enumerate()
+            .filter(|(_, theirs)| *theirs & !own == 0)
+            .map(|(earlier, _)| &list[earlier]);
+        let (left, by) = if slot.can_change() { uncovered(slot, candidates, list) } else { (slot.reach, Vec::new()) };
+        if left.is_empty() && !by.is_empty() && can_go(list, index) {
+            dropped.push(Dropped { lines: list.remove(index).lines, reason: DroppedFor::Shadowed(by) });
+            signatures.remove(index);
+            changes += 1;
+            continue;
+        }
+        if left != slot.reach && !left.is_empty() && slot.is_listed && slot.rule().mask != Mask::ALL {
+            changes += usize::from(list.rewrite(index, with_mask(slot.rule(), left.numbers(), list.tables)));
+        }
+        index += 1;
+    }
+    changes
+}
+
+fn can_go(list: &RuleList<'_>, index: usize) -> bool {
+    let slot = &list[index];
+    // Its line may be the one that stops the load.
+    let is_hurdle = slot.entry.hurdles > 0 && !slot.entry.needs.is_empty();
+    slot.can_change() && !is_hurdle && (slot.is_listed || watch_can_go(list, index)) && list.can_replace(&[index], None)
+}
+
+/// Deleting a watched file runs the inode filter early, before the exit list. That can pick this watch
+/// whatever shadows it, and the watch's mere presence lets it pick others.
+fn watch_can_go(list: &RuleList<'_>, index: usize) -> bool {
+    let deleting = Reach::by(list.tables, |table| table.may_remove_entry | table.runs_uring);
+    let mut others = list
+        .slots()
+        .enumerate()
+        .filter(|(other, slot)| *other != index && slot.rule().is_hashed())
+        .map(|(_, slot)| slot);
+    let own = &list[index];
+    let has_twin = list
+        .slots()
+        .filter(|slot| {
+            slot.rule().is_hashed()
+                && slot.rule().watched_path() == own.rule().watched_path()
+                && slot.entry.needs == own.entry.needs
+                && slot.rule().exe().is_none()
+        })
+        .count()
+        > usize::from(own.rule().exe().is_none());
+    !own.reach.intersects(&deleting) && (has_twin || others.all(|slot| !slot.reach.intersects(&deleting)))
+}
+
+/// One bit for each opaque field: a rule can cover another only if it has no bit that the other lacks.
+fn signature(slot: &Slot) -> u64 {
+    let fields = slot.conditions.opaque.iter().filter(|field| !matches!(field, Field::Perm(_)));
+    fields
+        .map(|field| FxBuildHasher.hash_one(field))
+        .fold(0, |bits, hash| bits | 1 << (hash >> 58) | 1 << (hash >> 52 & 63))
+}
+
+/// The calls on which the rule can still win, and the places of the earlier rules that took the others.
+fn uncovered<'a>(slot: &Slot, earlier: impl Iterator<Item = &'a Slot>, list: &RuleList<'_>) -> (Reach, Vec<String>) {
+    let mut left = slot.reach;
+    let mut by = Vec::new();
+    let mut partial: BTreeMap<Attr, Vec<(&Slot, Reach)>> = BTreeMap::new();
+    let can_cover =
+        |other: &&Slot| other.is_listed && other.entry.pinned.is_none() && other.entry.hurdles <= slot.entry.hurdles;
+    for other in earlier.filter(can_cover) {
+        if !other.reach.intersects(&left) || !other.conditions.opaque.iter().all(|field| implies(slot, field)) {
+            continue;
+        }
+        let calls = Reach::by(list.tables, |table| {
+            if other.rule().admits_arch(table.abi.audit_arch()) { other.rule().mask } else { Mask::EMPTY }
+        });
+        let mut unmet = other
+            .conditions
+            .numbers
+            .iter()
+            .filter(|(attr, values)| !values_of(slot, **attr).is_some_and(|own| own.is_subset(values)));
+        match (unmet.next(), unmet.next()) {
+            (None, _) => {
+                left = left - calls;
+                by.push(other);
+            }
+            (Some((attr, _)), None) => partial.entry(*attr).or_default().push((other, calls)),
+            _ => {}
+        }
+    }
+    // Several rules can share the work, each taking some values of one attribute.
+    for (attr, others) in partial {
+        let Some(mut values) = values_of(slot, attr).filter(|_| !left.is_empty()) else { continue };
+        let on_every_call: Vec<&Slot> =
+            others.iter().filter(|(_, calls)| (left - *calls).is_empty()).map(|(other, _)| *other).collect();
+        for other in &on_every_call {
+            values = values.intersection(&other.conditions.numbers[&attr].complement());
+        }
+        if values.is_empty() {
+            left = Reach::default();
+            by.extend(on_every_call);
+        }
+    }
+    (left, by.iter().map(|other| other.entry.lines.first().map_or("a guard".to_owned(), |line| line.place())).collect())
+}
+
+/// The values that an attribute can have when the rule matches; `None` if it may have none at all.
+fn values_of(slot: &Slot, attr: Attr) -> Option<Values> {
+    let is_optional = matches!(attr, Attr::Exit | Attr::Success | Attr::SaddrFam);
+    slot.conditions.numbers.get(&attr).cloned().or_else(|| (!is_optional).then(Values::all))
+}
+
+fn implies(slot: &Slot, field: &Field) -> bool {
+    match field {
+        Field::Perm(wanted) => slot.rule().perms().any(|own| wanted.contains(own)),
+        _ => slot.conditions.opaque.binary_search(field).is_ok(),
+    }
+}

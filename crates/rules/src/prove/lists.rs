@@ -1,0 +1,272 @@
+//! Everything outside the exit rules: the task, user, exclude and filesystem lists, the two counters, the settings.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use super::class::{Lane, Side, Traits};
+use super::logic::{Atom, Bounded, Cond, Region, Word};
+use super::pieces::Column;
+use super::search::Search;
+use super::witness::Scene;
+use crate::event::{Act, Event, Name, record};
+use crate::interpret::raises_audit_signals;
+use crate::rule::{Action, Attr, Field, List, Rule};
+
+const MSG_TYPE: Word = Word::Attr(Attr::MsgType);
+const SYSCALL_RECORDS: std::ops::RangeInclusive<u32> = 1300..=1339;
+
+/// What the task list makes of a new process; `None` leaves it to the exit rules.
+type Birth = Option<(Action, Option<String>)>;
+
+/// Who is left to the exit rules.
+pub enum Audited {
+    Some,
+    /// Every process is either fully logged or not at all.
+    Nobody,
+}
+
+fn on_list<'a>(side: &'a Side<'_>, list: List) -> impl Iterator<Item = (&'a Rule, Cond)> {
+    side.set.rules().zip(side.loaded.iter().copied()).filter(move |(rule, _)| rule.list == list)
+}
+
+impl Search<'_> {
+    /// A plain scene in a region, if there is one.
+    fn scene_in(&mut self, region: &Region<'_>) -> Bounded<Option<Scene>> {
+        let impossible = self.encoder.impossible.clone();
+        self.plain_sample(&region.clone().without(&impossible))?.map(|sample| self.scene(&sample)).transpose()
+    }
+
+    /// Calls made in this scene, each with a name, with and without a side record: one of them shows most things.
+    fn telling_events(&self, scene: &Scene, calls: &str) -> Vec<Event> {
+        let mut events = Vec::new();
+        for table in self.tables {
+            for nr in calls.split(' ').filter_map(|name| table.abi.call_number(name)) {
+                let mut scene = scene.clone();
+                scene.work.sends_signal = table.sends_signal.contains(nr);
+                if !table.nameless.contains(nr) && !scene.work.sends_signal && scene.work.names.is_empty() {
+                    scene.work.names.push(Name {
+                        numbers: [(Attr::FsType, scene.fs_type)].into_iter().collect(),
+                        ..Name::default()
+                    });
+                }
+                for side_record in [None, self.side_record(&scene)] {
+                    scene.work.side_record = side_record;
+                    events.push(scene.event(&Traits::of(table, nr, false), nr, self.born_as.as_ref()));
+                }
+            }
+        }
+        events.sort_by_key(|event| event.work().is_some_and(|work| work.side_record.is_some()));
+        events
+    }
+
+    fn replay_any(&mut self, events: Vec<Event>) -> Bounded<bool> {
+        for event in events {
+            if self.replay(event, Vec::new(), 2)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Where the user or exclude list drops a record.
+    fn dropped(&mut self, side: &Side<'_>, list: List) -> Bounded<Cond> {
+        let mut dropped = Cond::FALSE;
+        for (rule, loaded) in on_list(side, list).collect::<Vec<_>>().into_iter().rev() {
+            let (matches, has_verdict) = self.encoder.on_plain_list(rule)?;
+            let logic = &mut self.encoder.logic;
+            let ends_search = logic.and(matches, loaded)?;
+            let drops = has_verdict && (list == List::Exclude || rule.action == Action::Never);
+            dropped = if drops { logic.or(dropped, ends_search)? } else { logic.and_not(dropped, ends_search)? };
+        }
+        Ok(dropped)
+    }
+
+    pub fn compare_record_filters(&mut self, [a, b]: &[Side<'_>; 2]) -> Bounded<()> {
+        let excluded = [self.dropped(a, List::Exclude)?, self.dropped(b, List::Exclude)?];
+        let unheard = [self.dropped(a, List::User)?, self.dropped(b, List::User)?];
+        let logic = &mut self.encoder.logic;
+        let always_excluded = logic.all(excluded)?;
+        let each_type: Vec<Cond> = SYSCALL_RECORDS.map(|kind| logic.given(always_excluded, MSG_TYPE, kind)).collect();
+        self.silenced = logic.all(each_type)?;
+        let head_excluded = logic.given(always_excluded, MSG_TYPE, record::SYSCALL);
+        self.wishes.insert(0, logic.not(head_excluded)?);
+
+        let user_types =
+            [(1005, 1005), (1100, 1199), (2100, 2999)].map(|(low, high)| logic.between(MSG_TYPE, low, high));
+        let user_types = user_types.into_iter().collect::<Bounded<Vec<_>>>()?;
+        let records = vec![logic.xor(excluded[0], excluded[1])?, logic.between(MSG_TYPE, 1000, 2999)?];
+        let messages = vec![logic.xor(unheard[0], unheard[1])?, logic.any(user_types)?, logic.not(always_excluded)?];
+        for (list, within, act) in
+            [(List::Exclude, records, Act::Record as fn(u32) -> Act), (List::User, messages, Act::UserMessage)]
+        {
+            // Each round leaves out the types seen so far, so that every rule that differs gets its example.
+            let mut seen = Vec::new();
+            while let Some(scene) =
+                self.scene_in(&Region { within: within.clone(), outside: vec![&seen] })?.filter(|_| seen.len() < 16)
+            {
+                if !self.replay(scene.with_act(act(scene.record_type), None), Vec::new(), 0)? {
+                    self.doubt(format!("the {list} lists differ, but no record was found that shows it"));
+                }
+                seen.push(self.encoder.logic.between(MSG_TYPE, scene.record_type, scene.record_type)?);
+            }
+        }
+        Ok(())
+    }
+
+    fn births(&mut self, side: &Side<'_>) -> Bounded<BTreeMap<Birth, Cond>> {
+        let mut births: BTreeMap<Birth, Cond> = BTreeMap::new();
+        let mut unmatched = Cond::TRUE;
+        for (rule, loaded) in on_list(side, List::Task) {
+            let matches = self.encoder.at_fork(rule)?;
+            let logic = &mut self.encoder.logic;
+            let first = logic.all([matches, loaded, unmatched])?;
+            unmatched = logic.and_not(unmatched, first)?;
+            let key = rule.key.clone().filter(|_| rule.action == Action::Always);
+            let known = births.entry(Some((rule.action, key))).or_insert(Cond::FALSE);
+            *known = logic.or(*known, first)?;
+        }
+        births.insert(None, unmatched);
+        Ok(births)
+    }
+
+    pub fn compare_task_lists(&mut self, [a, b]: &[Side<'_>; 2]) -> Bounded<Audited> {
+        let (in_a, in_b) = (self.births(a)?, self.births(b)?);
+        for ((birth_a, cond_a), (birth_b, cond_b)) in in_a.iter().flat_map(|a| in_b.iter().map(move |b| (a, b))) {
+            let region = Region { within: vec![*cond_a, *cond_b], outside: Vec::new() };
+            let Some(scene) = self.scene_in(&region)?.filter(|_| birth_a != birth_b) else { continue };
+            if !self.replay_any(self.telling_events(&scene, "openat write execve mount"))? {
+                self.doubt("the task lists differ, but no event was found that shows it".to_owned());
+            }
+        }
+        let left_to_rules = self.scene_in(&Region { within: vec![in_a[&None], in_b[&None]], outside: Vec::new() })?;
+        let has_task_rules = in_a.len() > 1 || in_b.len() > 1;
+        let audited = if left_to_rules.is_some() { Audited::Some } else { Audited::Nobody };
+        self.born_as = left_to_rules.filter(|_| has_task_rules).map(|scene| scene.process);
+        Ok(audited)
+    }
+
+    fn blinded(&mut self, side: &Side<'_>) -> Bounded<Cond> {
+        let mut parts = Vec::new();
+        for (rule, loaded) in on_list(side, List::Filesystem).filter(|(rule, _)| rule.action == Action::Never) {
+            // Here one field is enough: they are not joined by "and".
+            for field in &rule.fields {
+                let holds = self.encoder.field(field)?;
+                parts.push(self.encoder.logic.and(holds, loaded)?);
+            }
+        }
+        self.encoder.logic.any(parts)
+    }
+
+    /// Where the two sets differ on whether they hold any rule of some kind.
+    fn differ_in_having(&mut self, sides: &[Side<'_>; 2], is_wanted: impl Fn(&Rule) -> bool) -> Bounded<Cond> {
+        let mut has = [Cond::FALSE; 2];
+        for (has, side) in has.iter_mut().zip(sides) {
+            let loaded: BTreeSet<Cond> =
+                side.set.rules().zip(&side.loaded).filter(|(rule, _)| is_wanted(rule)).map(|(_, cond)| *cond).collect();
+            *has = if loaded.contains(&Cond::TRUE) { Cond::TRUE } else { self.encoder.logic.any(loaded)? };
+        }
+        self.encoder.logic.xor(has[0], has[1])
+    }
+
+    /// The filesystem list and `audit_n_rules` decide whether names are collected.
+    pub fn compare_name_collection(&mut self, sides: &[Side<'_>; 2]) -> Bounded<()> {
+        let blinded = [self.blinded(&sides[0])?, self.blinded(&sides[1])?];
+        let one_is_blind = self.encoder.logic.xor(blinded[0], blinded[1])?;
+        let one_is_empty = self.differ_in_having(sides, |rule| rule.list.is_counted())?;
+        for (cond, what) in
+            [(one_is_blind, "the filesystem lists differ"), (one_is_empty, "only one set may have syscall rules")]
+        {
+            let silenced = [self.silenced];
+            if let Some(scene) = self.scene_in(&Region::of(cond).without(&silenced))?
+                && !self.replay_any(self.telling_events(&scene, "openat chmod execve statfs"))?
+            {
+                self.doubt(format!("{what}, but no event was found that shows it"));
+            }
+        }
+        let either_is_blind = self.encoder.logic.any(blinded)?;
+        self.wishes.insert(0, self.encoder.logic.not(either_is_blind)?);
+        Ok(())
+    }
+
+    /// Without a rule that raises `audit_signals`, a logged signal has no OBJ_PID record.
+    pub fn compare_signal_counters(&mut self, sides: &mut [Side<'_>; 2]) -> Bounded<()> {
+        let tables = self.tables;
+        let only_one_raises = self.differ_in_having(sides, |rule| raises_audit_signals(rule, tables))?;
+        let base =
+            Region { within: vec![only_one_raises, self.encoder.logic.not_atom(Atom::HasNames)?], outside: Vec::new() };
+        let mut events = Vec::new();
+        for (table, nr) in tables.iter().flat_map(|table| table.sends_signal.iter().map(move |nr| (table, nr))) {
+            let column = Column::of(
+                sides[0].items(&mut self.encoder, table, nr)?.iter().filter(|item| item.lane == Lane::First),
+            );
+            let logging = column
+                .items
+                .iter()
+                .enumerate()
+                .filter(|(_, item)| item.effect.action == Action::Always)
+                .map(|(position, _)| Some(position));
+            for position in logging.take(4).chain([None]) {
+                let silenced = [self.silenced];
+                // A process that the task list has logged in full pays no heed to the exit rules.
+                let by_rules = self.scene_in(&base.and(&column.first_is(position)).without(&silenced))?;
+                let Some(scene) = by_rules
+                    .map_or_else(|| self.scene_in(&base.clone().without(&silenced)), |scene| Ok(Some(scene)))?
+                else {
+                    return Ok(());
+                };
+                events.extend(self.telling_events(&scene, table.abi.call_name(nr).unwrap_or("kill")));
+            }
+        }
+        events.sort_by_key(|event| event.work().is_some_and(|work| work.side_record.is_some()));
+        if !self.replay_any(events)? {
+            self.doubt(
+                "only one set makes the kernel note the targets of signals, but no event was found that shows it"
+                    .to_owned(),
+            );
+        }
+        Ok(())
+    }
+
+    /// Any watch on a file makes its deletion run the inode filter early, for every other watch too.
+    pub fn compare_watched_paths(&mut self, sides: &[Side<'_>; 2]) {
+        let watched = sides.each_ref().map(|side| {
+            let hashed = side.set.rules().filter(|rule| rule.is_hashed()).flat_map(|rule| &rule.fields);
+            hashed.filter(|field| field.watched_path().is_some()).map(Field::watched_path).collect::<BTreeSet<_>>()
+        });
+        let may_see_deletion = |rule: &Rule| {
+            let reach = crate::reach::Reach::of(rule, self.tables);
+            rule.is_hashed()
+                && self.tables.iter().zip(reach.0).any(|(table, calls)| calls.intersects(&table.may_remove_entry))
+        };
+        if let Some(path) = watched[0].symmetric_difference(&watched[1]).flatten().next()
+            && sides
+                .iter()
+                .flat_map(|side| side.set.rules())
+                .any(|rule| rule.watched_path() != Some(path) && may_see_deletion(rule))
+        {
+            self.doubt(format!(
+                "only one set watches {path}, so deleting it may change which other watch names the event"
+            ));
+        }
+    }
+
+    pub fn compare_settings(&mut self) -> Bounded<()> {
+        let [a, b] = self.sets.map(|set| &set.settings);
+        let limits = [a, b].map(|settings| settings.rate_limit.filter(|limit| *limit > 0));
+        let one_is_off = (a.enabled == Some(0)) != (b.enabled == Some(0));
+        if let Some(mut scene) = self.scene_in(&Region::default())?.filter(|_| one_is_off || limits[0] != limits[1]) {
+            scene.world.records_this_second = limits.into_iter().flatten().min().filter(|_| !one_is_off).unwrap_or(0);
+            let is_shown = [record::LOGIN, record::AVC, record::SYSCALL].into_iter().any(|kind| {
+                let event = scene.with_act(Act::Record(kind), None);
+                let outcomes = self.interpreters().map(|interpreter| interpreter.run_with_settings(&event));
+                self.record(event, outcomes, Vec::new(), 0)
+            });
+            if !is_shown {
+                self.doubt("the sets differ in `-e 0` or in their rate limits".to_owned());
+            }
+        }
+        if a.equivalences != b.equivalences {
+            self.doubt("the sets differ in their `-q` lines, which change what a watched directory holds".to_owned());
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,225 @@
+//! The prover: do two rule sets log the same, for every event on every ABI of the target?
+
+mod calls;
+mod class;
+mod encode;
+mod examples;
+mod lists;
+mod logic;
+mod pieces;
+mod search;
+mod witness;
+
+use std::collections::BTreeSet;
+
+use class::{Class, Item, Numbering, Side, Traits};
+pub use examples::{Aim, Examples, Found};
+use lists::Audited;
+use logic::Bounded;
+use rustc_hash::FxHashMap;
+use search::Search;
+
+use crate::abi::Abi;
+use crate::calls::{CallTable, Kernels};
+use crate::event::Event;
+use crate::guard::Policy;
+use crate::interpret::Outcome;
+use crate::load::load;
+use crate::mask::CALL_LIMIT;
+use crate::rule::{Field, worded};
+use crate::set::RuleSet;
+use crate::source::Source;
+use crate::target::{PathFact, Target, without_trailing_slashes};
+
+/// The comparison ends at this many open questions.
+const MAX_DOUBTS: usize = 10;
+
+worded!(
+    /// What the second set does to an event, against the first.
+    Change { Lost = "lost", Gained = "gained", Rekeyed = "re-keyed" }
+);
+
+worded!(Verdict { Same = "same", Different = "different", Undecided = "undecided" });
+
+impl Change {
+    pub fn between([a, b]: &[Outcome; 2]) -> Option<Change> {
+        let (a, b) = a.written.iter().zip(&b.written).find(|(a, b)| a != b)?;
+        Some(
+            match (a.records.is_subset(&b.records) && a.files <= b.files, a.records == b.records && a.files == b.files)
+            {
+                (false, _) => Change::Lost,
+                (true, false) => Change::Gained,
+                (true, true) => Change::Rekeyed,
+            },
+        )
+    }
+}
+
+/// An event that the interpreter has logged differently under the two sets.
+#[derive(Clone, Debug)]
+pub struct Difference {
+    pub change: Change,
+    pub event: Event,
+    pub outcomes: [Outcome; 2],
+    /// The calls that differ in the same way, by the same lines.
+    pub calls: BTreeSet<(Abi, u32)>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Proof {
+    /// The sets as compared; `Outcome::decided_by` points into them.
+    pub sets: [RuleSet; 2],
+    pub differences: Vec<Difference>,
+    /// Whether there are more differences than are listed.
+    pub truncated: bool,
+    /// What could be neither proved nor refuted.
+    pub doubts: Vec<String>,
+}
+
+impl Proof {
+    pub fn verdict(&self) -> Verdict {
+        match (self.differences.is_empty(), self.doubts.is_empty()) {
+            (false, _) => Verdict::Different,
+            (true, false) => Verdict::Undecided,
+            (true, true) => Verdict::Same,
+        }
+    }
+}
+
+/// For how long the sets must stay the same.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Horizon {
+    /// On the target's kernel, with `-w` reading each path as it is today.
+    Today,
+    /// On every kernel that we know, and whatever an absent path becomes.
+    Lasting,
+}
+
+#[derive(Clone, Copy)]
+pub struct Judge<'a> {
+    pub target: &'a Target,
+    pub policy: &'a Policy,
+    pub horizon: Horizon,
+}
+
+impl Judge<'_> {
+    pub fn call_tables(&self) -> [CallTable; 2] {
+        self.policy
+            .call_tables(self.target, if self.horizon == Horizon::Today { Kernels::Target } else { Kernels::AllKnown })
+    }
+
+    /// Compares what two texts load, under every release of auditctl that the target may have.
+    pub fn compare_sources(&self, sources: [&Source; 2], keep_going: [bool; 2]) -> Proof {
+        let load_both = |target: &Target| [0, 1].map(|side| load(sources[side], target, keep_going[side]).set);
+        let sets = load_both(self.target);
+        if !sets.iter().any(|set| set.depends_on_auditctl) {
+            return self.compare(sets);
+        }
+        let proofs = self.target.auditctl_releases().into_iter().map(|release| {
+            let target = Target { auditctl: Some(release), ..self.target.clone() };
+            (release, Judge { target: &target, ..*self }.compare(load_both(&target)))
+        });
+        let mut proofs: Vec<_> = proofs.collect();
+        let count = |verdict| proofs.iter().filter(|(_, proof)| proof.verdict() == verdict).count();
+        let is_unanimous = count(Verdict::Same) == proofs.len() || count(Verdict::Different) == proofs.len();
+        let (release, mut proof) =
+            proofs.remove(proofs.iter().position(|(_, proof)| proof.verdict() != Verdict::Same).unwrap_or(0));
+        if !is_unanimous && proof.verdict() == Verdict::Different {
+            proof.differences.clear();
+            proof.doubts = vec![format!(
+                "they differ under auditctl {release} but not under every release; name the target's with --auditctl"
+            )];
+        }
+        proof
+    }
+
+    pub fn compare(&self, mut sets: [RuleSet; 2]) -> Proof {
+        if self.horizon == Horizon::Today {
+            sets.iter_mut().for_each(|set| self.settle_paths(set));
+        }
+        let tables = self.call_tables();
+        let mut doubts: Vec<String> = sets.iter().filter_map(|set| set.doubt.clone()).collect();
+        let (mut differences, mut truncated, mut finished) = (Vec::new(), false, false);
+        if let Ok(mut search) = Search::new([&sets[0], &sets[1]], &tables) {
+            finished = self.search(&mut search).is_ok();
+            truncated = search.is_full() || !finished;
+            doubts.append(&mut search.doubts);
+            differences = search.differences.into_values().map(|(difference, _)| difference).collect();
+        }
+        if !finished {
+            doubts.push("the proof outgrew its limits".to_owned());
+        }
+        Proof { sets, differences, truncated, doubts }
+    }
+
+    /// Spells each path as what it is today.
+    fn settle_paths(&self, set: &mut RuleSet) {
+        let facts = &self.target.facts;
+        for entry in &mut set.entries {
+            for field in &mut entry.rule.fields {
+                match field {
+                    Field::Watch(path) if entry.needs.is_empty() && facts.path(path) == PathFact::Absent => {
+                        *field = Field::Path(path.clone())
+                    }
+                    // A final slash matters only on a symbolic link, which it makes the kernel follow.
+                    Field::Dir(path) if facts.path(path) == PathFact::Directory => {
+                        *path = without_trailing_slashes(path).to_owned()
+                    }
+                    _ => {}
+                }
+            }
+        }
+    }
+
+    fn search(&self, search: &mut Search<'_>) -> Bounded<()> {
+        let mut numbering = Numbering::default();
+        let [a, b] = search.sets;
+        let mut sides =
+            [Side::new(a, &mut search.encoder, &mut numbering)?, Side::new(b, &mut search.encoder, &mut numbering)?];
+        search.compare_settings()?;
+        search.compare_record_filters(&sides)?;
+        if let Audited::Some = search.compare_task_lists(&sides)? {
+            for class in self.differing_classes(search, &mut sides)? {
+                if !search.is_full() && search.doubts.len() < MAX_DOUBTS {
+                    calls::compare(search, &class)?;
+                }
+            }
+            search.compare_watched_paths(&sides);
+        }
+        // These show in the same events as the rules that cause them, so they are looked into last.
+        let found = search.differences.len();
+        search.compare_name_collection(&sides)?;
+        if search.differences.len() == found {
+            search.compare_signal_counters(&mut sides)?;
+        }
+        Ok(())
+    }
+
+    /// The classes of calls for which the two sets do not have the very same rules in the same order.
+    fn differing_classes(&self, search: &mut Search<'_>, sides: &mut [Side<'_>; 2]) -> Bounded<Vec<Class>> {
+        let tables = search.tables;
+        let lossless = search
+            .sets
+            .iter()
+            .fold(self.policy.quiet_calls(tables), |calls, set| calls | self.policy.lossy_calls(set.rules(), tables));
+        let are_alike = |[a, b]: &[Vec<Item>; 2]| a.iter().map(Item::meaning).eq(b.iter().map(Item::meaning));
+        let mut calls_by_class: FxHashMap<(Traits, [Vec<Item>; 2]), Vec<u32>> = FxHashMap::default();
+        for (table, lossless) in tables.iter().zip(lossless.0) {
+            for nr in 0..CALL_LIMIT {
+                let items =
+                    [sides[0].items(&mut search.encoder, table, nr)?, sides[1].items(&mut search.encoder, table, nr)?];
+                if !are_alike(&items) {
+                    calls_by_class.entry((Traits::of(table, nr, lossless.contains(nr)), items)).or_default().push(nr);
+                }
+            }
+        }
+        let mut classes: Vec<Class> =
+            calls_by_class.into_iter().map(|((traits, items), calls)| Class { traits, calls, items }).collect();
+        classes.sort_by_key(|class| (class.traits.abi, class.calls[0]));
+        let items = sides.each_ref().map(Side::worker_items);
+        if !are_alike(&items) {
+            classes.push(Class { traits: Traits::WORKER, calls: Vec::new(), items });
+        }
+        Ok(classes)
+    }
+}

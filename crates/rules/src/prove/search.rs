@@ -1,0 +1,185 @@
+//! The state of one comparison: the encoded sets, and the differences and doubts found so far.
+
+use std::collections::BTreeMap;
+
+use super::class::{Class, Scans, Traits};
+use super::encode::Encoder;
+use super::logic::{Atom, Bounded, Cond, Region, Sample, Word};
+use super::witness::{Scene, Staging, Vocabulary};
+use super::{Change, Difference};
+use crate::abi::Abi;
+use crate::calls::{CallTable, PermTest};
+use crate::event::{Act, Event, Process, record};
+use crate::interpret::{Interpreter, Outcome};
+use crate::rule::{Attr, Op, Perm};
+use crate::set::RuleSet;
+
+/// The search for more differences ends at this many.
+pub const MAX_DIFFERENCES: usize = 60;
+
+/// Calls that make a natural example, best first.
+const EXAMPLE_CALLS: &str = "openat open execve chmod unlink rename write connect read";
+const EACCES: u32 = 13u32.wrapping_neg();
+
+pub struct Search<'a> {
+    pub encoder: Encoder,
+    pub sets: [&'a RuleSet; 2],
+    pub tables: &'a [CallTable; 2],
+    pub vocabulary: Vocabulary,
+    /// A process that both task lists leave to the exit rules.
+    pub born_as: Option<Process>,
+    /// Where both exclude lists drop every record of a syscall.
+    pub silenced: Cond,
+    /// What a plain example has if it can, most important first.
+    pub wishes: Vec<Cond>,
+    /// By kind and deciding entries, with how far-fetched the example is.
+    pub differences: BTreeMap<(Change, [Option<usize>; 2]), (Difference, u32)>,
+    pub doubts: Vec<String>,
+}
+
+impl<'a> Search<'a> {
+    pub fn new(sets: [&'a RuleSet; 2], tables: &'a [CallTable; 2]) -> Bounded<Search<'a>> {
+        let mut encoder = Encoder::new(&sets)?;
+        let logic = &mut encoder.logic;
+        let mut wishes = Perm::ALL
+            .letters()
+            .map(|letter| logic.not_atom(Atom::KernelAddsClass(letter)))
+            .collect::<Bounded<Vec<_>>>()?;
+        wishes.extend([logic.not_atom(Atom::NeverReturns)?, logic.not_atom(Atom::WideResult)?]);
+        wishes.extend([
+            logic.compare(Word::Attr(Attr::Exit), Op::Eq, 0)?,
+            logic.compare(Word::Attr(Attr::Exit), Op::Eq, EACCES)?,
+        ]);
+        for family in [&Attr::USER_IDS[..4], &Attr::GROUP_IDS] {
+            for pair in family.windows(2).rev() {
+                wishes.push(logic.equal(pair[0], pair[1])?);
+            }
+        }
+        let (vocabulary, differences) = (Vocabulary::of(&sets), BTreeMap::new());
+        Ok(Search {
+            encoder,
+            sets,
+            tables,
+            vocabulary,
+            born_as: None,
+            silenced: Cond::FALSE,
+            wishes,
+            differences,
+            doubts: Vec::new(),
+        })
+    }
+
+    pub fn is_full(&self) -> bool {
+        self.differences.len() >= MAX_DIFFERENCES
+    }
+
+    /// Valuations in which no difference can show.
+    pub fn ignored(&self, scans: Scans) -> Vec<Cond> {
+        // An io_uring operation can run under credentials that the exclude list lets through.
+        let silenced = (scans != Scans::AllAgain).then_some(self.silenced);
+        self.encoder.impossible.iter().copied().chain(silenced).collect()
+    }
+
+    pub fn plain_sample(&mut self, region: &Region<'_>) -> Bounded<Option<Sample>> {
+        self.encoder.logic.find_preferring(region, &self.wishes)
+    }
+
+    pub fn scene(&mut self, sample: &Sample) -> Bounded<Scene> {
+        Scene::read(&mut self.encoder, &self.vocabulary, sample)
+    }
+
+    pub fn interpreters(&self) -> [Interpreter<'a>; 2] {
+        self.sets.map(|set| Interpreter { set, tables: self.tables })
+    }
+
+    /// A type of side record that neither set excludes for this process.
+    pub fn side_record(&self, scene: &Scene) -> Option<u32> {
+        let is_written = |kind: &u32| {
+            let event = scene.with_act(Act::Record(*kind), None);
+            self.interpreters().iter().all(|interpreter| interpreter.run(&event).decided_by.is_none())
+        };
+        [record::AVC, record::LOGIN].into_iter().find(is_written)
+    }
+
+    /// Whether some event that this valuation stands for is logged differently. If so, it is recorded.
+    pub fn confirm(&mut self, class: &Class, sample: &Sample, earlier: Option<&Sample>) -> Bounded<bool> {
+        let scene = self.scene(sample)?;
+        let earlier = earlier.map(|sample| self.scene(sample)).transpose()?;
+        let traits = &class.traits;
+        let nr = traits.abi.map_or(0, |abi| example_call(abi, &class.calls));
+        if self.is_speculative(traits, nr, scene.world.added_classes) {
+            return Ok(false);
+        }
+        let side_record = self.side_record(&scene).filter(|_| !traits.lossless);
+        let staging = Staging { vocabulary: &self.vocabulary, traits, nr, born_as: self.born_as.as_ref(), side_record };
+        for variant in staging.variants(&scene, earlier.as_ref()) {
+            let calls = traits.abi.map(|abi| class.calls.iter().map(move |nr| (abi, *nr)));
+            let oddness = variant.oddness + traits.abi.map_or(4, |abi| unnaturalness(abi, nr, &variant.event));
+            if self.replay(variant.event, calls.into_iter().flatten().collect(), oddness)? {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+
+    /// Whether the event needs a kernel that classes a call as none that we know does.
+    fn is_speculative(&self, traits: &Traits, nr: u32, added: Perm) -> bool {
+        let table = self.tables.iter().find(|table| Some(table.abi) == traits.abi);
+        matches!(table.map(|table| table.perm_test(nr)), Some(PermTest::Class { later, .. }) if !later.contains(added))
+    }
+
+    /// Runs an event under both sets, and records it if they log it differently.
+    pub fn replay(&mut self, event: Event, calls: Vec<(Abi, u32)>, oddness: u32) -> Bounded<bool> {
+        self.encoder.logic.spend(self.sets.iter().map(|set| 2 * set.entries.len()).sum())?;
+        let outcomes = self.interpreters().map(|interpreter| interpreter.run(&event));
+        Ok(self.record(event, outcomes, calls, oddness))
+    }
+
+    pub fn record(&mut self, event: Event, outcomes: [Outcome; 2], calls: Vec<(Abi, u32)>, oddness: u32) -> bool {
+        let Some(change) = Change::between(&outcomes) else { return false };
+        let group = (change, outcomes.each_ref().map(|outcome| outcome.decided_by));
+        let mut found = (Difference { change, event, outcomes, calls: calls.into_iter().collect() }, oddness);
+        if let Some(mut known) = self.differences.remove(&group) {
+            if known.1 <= oddness {
+                std::mem::swap(&mut known, &mut found);
+            }
+            found.0.calls.extend(known.0.calls);
+        }
+        self.differences.insert(group, found);
+        true
+    }
+
+    pub fn doubt(&mut self, doubt: String) {
+        if !self.doubts.contains(&doubt) {
+            self.doubts.push(doubt);
+        }
+    }
+
+    pub fn doubt_about(&mut self, class: &Class, ranks: [Option<usize>; 2]) {
+        let lines = self.sets.iter().zip(ranks).filter_map(|(set, rank)| set.entries[rank?].lines.first());
+        let places: Vec<String> = lines.map(|line| line.place()).collect();
+        let call = class.traits.abi.map_or("io_uring workers".to_owned(), |abi| {
+            format!("{} on {abi}", abi.show_call(example_call(abi, &class.calls)))
+        });
+        let rules = if places.is_empty() { "the rules".to_owned() } else { places.join(" and ") };
+        if !self.doubts.iter().any(|doubt| doubt.starts_with(&format!("{rules} "))) {
+            self.doubt(format!(
+                "{rules} may act differently for {call}, but no event was found that shows it on a known kernel"
+            ));
+        }
+    }
+}
+
+fn example_call(abi: Abi, calls: &[u32]) -> u32 {
+    let natural = EXAMPLE_CALLS.split(' ').filter_map(|name| abi.call_number(name)).find(|nr| calls.contains(nr));
+    natural.or_else(|| calls.iter().copied().find(|nr| abi.call_name(*nr).is_some())).unwrap_or(calls[0])
+}
+
+/// Among equally plain examples, a familiar call that takes as many paths as the event has reads best.
+fn unnaturalness(abi: Abi, nr: u32, event: &Event) -> u32 {
+    let name = abi.call_name(nr).unwrap_or("?");
+    let has_spare_names = event.work().is_some_and(|work| work.names.len() > 1) && !name.starts_with("rename");
+    2 * u32::from(has_spare_names)
+        + u32::from(abi.is_32_bit())
+        + u32::from(!EXAMPLE_CALLS.split(' ').any(|known| known == name))
+}

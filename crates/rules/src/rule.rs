@@ -1,0 +1,350 @@
+//! One rule, as the kernel holds it.
+
+use std::fmt;
+use std::ops::BitOr;
+
+use crate::mask::Mask;
+
+/// An unset login id or session id.
+pub const UNSET: u32 = u32::MAX;
+
+/// Joins several keys into the one string that the kernel keeps.
+pub const KEY_SEPARATOR: char = '\u{1}';
+
+/// Declares an enum whose variants are spelled by fixed words in a rule.
+macro_rules! worded {
+    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),* $(,)? }) => {
+        $(#[$doc])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        pub enum $name { $($variant),* }
+
+        impl $name {
+            pub const ALL: &[$name] = &[$($name::$variant),*];
+
+            pub fn word(self) -> &'static str {
+                match self { $($name::$variant => $word),* }
+            }
+
+            pub fn from_word(word: &str) -> Option<$name> {
+                Self::ALL.iter().copied().find(|item| item.word() == word)
+            }
+        }
+
+        impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                f.pad(self.word())
+            }
+        }
+    };
+}
+pub(crate) use worded;
+
+worded!(List { Exit = "exit", Uring = "io_uring", Task = "task", User = "user", Exclude = "exclude", Filesystem = "filesystem" });
+
+worded!(Action { Always = "always", Never = "never" });
+
+worded!(
+    /// In the order in which auditctl looks for them in a token.
+    Op { Ne = "!=", Ge = ">=", Le = "<=", AllBits = "&=", Eq = "=", Gt = ">", Lt = "<", AnyBit = "&" }
+);
+
+worded!(
+    /// A field that compares a number.
+    Attr {
+        Uid = "uid", Euid = "euid", Suid = "suid", Fsuid = "fsuid", Auid = "auid",
+        Gid = "gid", Egid = "egid", Sgid = "sgid", Fsgid = "fsgid",
+        Pid = "pid", Ppid = "ppid", Pers = "pers", Session = "sessionid", Arch = "arch",
+        A0 = "a0", A1 = "a1", A2 = "a2", A3 = "a3", Exit = "exit", Success = "success", SaddrFam = "saddr_fam",
+        MsgType = "msgtype", FsType = "fstype",
+        DevMajor = "devmajor", DevMinor = "devminor", Inode = "inode", ObjUid = "obj_uid", ObjGid = "obj_gid",
+        FileType = "filetype",
+    }
+);
+
+worded!(
+    /// A part of a security label.
+    Label {
+        SubjUser = "subj_user", SubjRole = "subj_role", SubjType = "subj_type", SubjSen = "subj_sen", SubjClr = "subj_clr",
+        ObjUser = "obj_user", ObjRole = "obj_role", ObjType = "obj_type", ObjLevLow = "obj_lev_low", ObjLevHigh = "obj_lev_high",
+    }
+);
+
+impl List {
+    /// Whether its rules count in `audit_n_rules`, without which no names are collected.
+    pub fn is_counted(self) -> bool {
+        matches!(self, List::Exit | List::Uring | List::Task)
+    }
+
+    /// Whether its rules take a priority from the shared counters.
+    pub fn is_prioritised(self) -> bool {
+        matches!(self, List::Exit | List::Uring)
+    }
+}
+
+impl Op {
+    /// `audit_comparator`: everything is unsigned and 32 bits wide.
+    pub fn holds(self, left: u32, right: u32) -> bool {
+        match self {
+            Op::Eq => left == right,
+            Op::Ne => left != right,
+            Op::Lt => left < right,
+            Op::Le => left <= right,
+            Op::Gt => left > right,
+            Op::Ge => left >= right,
+            Op::AnyBit => left & right != 0,
+            Op::AllBits => left & right == right,
+        }
+    }
+
+    pub fn is_equality(self) -> bool {
+        matches!(self, Op::Eq | Op::Ne)
+    }
+
+    pub fn is_bitwise(self) -> bool {
+        matches!(self, Op::AnyBit | Op::AllBits)
+    }
+
+    pub fn negated(self) -> Option<Op> {
+        match self {
+            Op::Eq => Some(Op::Ne),
+            Op::Ne => Some(Op::Eq),
+            Op::Lt => Some(Op::Ge),
+            Op::Ge => Some(Op::Lt),
+            Op::Gt => Some(Op::Le),
+            Op::Le => Some(Op::Gt),
+            Op::AnyBit | Op::AllBits => None,
+        }
+    }
+}
+
+impl Attr {
+    pub const USER_IDS: [Attr; 5] = [Attr::Uid, Attr::Euid, Attr::Suid, Attr::Fsuid, Attr::Auid];
+    pub const GROUP_IDS: [Attr; 4] = [Attr::Gid, Attr::Egid, Attr::Sgid, Attr::Fsgid];
+    pub const ARGUMENTS: [Attr; 4] = [Attr::A0, Attr::A1, Attr::A2, Attr::A3];
+
+    pub fn is_user_id(self) -> bool {
+        Attr::USER_IDS.contains(&self) || self == Attr::ObjUid
+    }
+
+    pub fn is_group_id(self) -> bool {
+        Attr::GROUP_IDS.contains(&self) || self == Attr::ObjGid
+    }
+
+    /// Whether it is a property of a collected name, of which a call can have several.
+    pub fn is_of_name(self) -> bool {
+        matches!(self, Attr::DevMajor | Attr::DevMinor | Attr::Inode | Attr::ObjUid | Attr::ObjGid | Attr::FileType)
+    }
+
+    /// Whether this test also looks at the supplementary groups.
+    pub fn consults_groups(self, op: Op) -> bool {
+        matches!(self, Attr::Gid | Attr::Egid) && op.is_equality()
+    }
+}
+
+impl Label {
+    pub fn is_of_subject(self) -> bool {
+        self <= Label::SubjClr
+    }
+
+    pub fn is_level(self) -> bool {
+        matches!(self, Label::SubjSen | Label::SubjClr | Label::ObjLevLow | Label::ObjLevHigh)
+    }
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Perm(u8);
+
+impl Perm {
+    pub const NONE: Perm = Perm(0);
+    pub const READ: Perm = Perm(4);
+    pub const WRITE: Perm = Perm(2);
+    pub const EXEC: Perm = Perm(1);
+    pub const ATTR: Perm = Perm(8);
+    pub const ALL: Perm = Perm(15);
+    pub const LETTERS: [(Perm, char); 4] =
+        [(Perm::READ, 'r'), (Perm::WRITE, 'w'), (Perm::EXEC, 'x'), (Perm::ATTR, 'a')];
+
+    /// `ACC_MODE`: what an open with these flags counts as.
+    pub fn of_open_flags(flags: u32) -> Perm {
+        [Perm::READ, Perm::WRITE, Perm::READ | Perm::WRITE, Perm::READ | Perm::WRITE][flags as usize & 3]
+    }
+
+    pub fn intersects(self, other: Perm) -> bool {
+        self.0 & other.0 != 0
+    }
+
+    pub fn contains(self, other: Perm) -> bool {
+        self.0 & other.0 == other.0
+    }
+
+    pub fn letters(self) -> impl Iterator<Item = Perm> {
+        Perm::LETTERS.into_iter().map(|letter| letter.0).filter(move |letter| self.intersects(*letter))
+    }
+}
+
+impl BitOr for Perm {
+    type Output = Perm;
+    fn bitor(self, other: Perm) -> Perm {
+        Perm(self.0 | other.0)
+    }
+}
+
+impl fmt::Display for Perm {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        Perm::LETTERS.iter().filter(|letter| self.intersects(letter.0)).try_for_each(|letter| write!(f, "{}", letter.1))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct LabelTest {
+    pub label: Label,
+    pub op: Op,
+    pub text: String,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Field {
+    Number {
+        attr: Attr,
+        op: Op,
+        value: u32,
+    },
+    /// An id given by name. `id` is `None` when the target's account files do not list it.
+    Account {
+        attr: Attr,
+        op: Op,
+        name: String,
+        id: Option<u32>,
+    },
+    /// `-C`, with `left < right`, so an object's id is always on the right.
+    Compare {
+        left: Attr,
+        op: Op,
+        right: Attr,
+    },
+    Label(LabelTest),
+    Perm(Perm),
+    Exe {
+        op: Op,
+        path: String,
+    },
+    Path(String),
+    Dir(String),
+    /// `-w` on a path that is absent or unknown: `dir=` if it is a directory at load, else `path=`.
+    Watch(String),
+}
+
+impl Field {
+    /// The comparison with a known number that this field makes, if it makes one.
+    pub fn as_number(&self) -> Option<(Attr, Op, u32)> {
+        match *self {
+            Field::Number { attr, op, value } | Field::Account { attr, op, id: Some(value), .. } => {
+                Some((attr, op, value))
+            }
+            _ => None,
+        }
+    }
+
+    pub fn attr(&self) -> Option<Attr> {
+        match self {
+            Field::Number { attr, .. } | Field::Account { attr, .. } => Some(*attr),
+            _ => None,
+        }
+    }
+
+    /// The field as the kernel receives it, with a known account's name replaced by its id.
+    pub fn resolved(&self) -> Field {
+        self.as_number().map_or_else(|| self.clone(), |(attr, op, value)| Field::Number { attr, op, value })
+    }
+
+    /// Whether it is false for a call that collected no name. Object labels are not: they also try IPC objects.
+    pub fn needs_name(&self) -> bool {
+        match self {
+            Field::Number { attr: Attr::FileType, op, .. } => *op == Op::Eq,
+            Field::Number { attr, .. } | Field::Account { attr, .. } | Field::Compare { right: attr, .. } => {
+                attr.is_of_name()
+            }
+            Field::Path(_) | Field::Dir(_) | Field::Watch(_) => true,
+            Field::Label(_) | Field::Perm(_) | Field::Exe { .. } => false,
+        }
+    }
+
+    /// The path that it watches.
+    pub fn watched_path(&self) -> Option<&str> {
+        match self {
+            Field::Path(path) | Field::Dir(path) | Field::Watch(path) => Some(path),
+            _ => None,
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Rule {
+    pub list: List,
+    pub action: Action,
+    pub mask: Mask,
+    pub fields: Vec<Field>,
+    pub key: Option<String>,
+}
+
+impl Rule {
+    /// Whether the kernel keeps it in the inode hash. A `Watch` is there unless its path is a directory.
+    pub fn is_hashed(&self) -> bool {
+        self.fields.iter().any(|field| {
+            matches!(field, Field::Path(_) | Field::Watch(_) | Field::Number { attr: Attr::Inode, op: Op::Eq, .. })
+        })
+    }
+
+    /// Whether every syscall's exit walks past it.
+    pub fn is_on_exit_list(&self) -> bool {
+        self.list == List::Exit && !self.is_hashed()
+    }
+
+    pub fn arch_tests(&self) -> impl Iterator<Item = (Op, u32)> {
+        self.fields.iter().filter_map(|field| match *field {
+            Field::Number { attr: Attr::Arch, op, value } => Some((op, value)),
+            _ => None,
+        })
+    }
+
+    pub fn admits_arch(&self, arch: u32) -> bool {
+        self.arch_tests().all(|(op, value)| op.holds(arch, value))
+    }
+
+    pub fn perms(&self) -> impl Iterator<Item = Perm> {
+        self.fields.iter().filter_map(|field| match field {
+            Field::Perm(perm) => Some(*perm),
+            _ => None,
+        })
+    }
+
+    pub fn needs_name(&self) -> bool {
+        self.fields.iter().any(Field::needs_name)
+    }
+
+    pub fn watched_path(&self) -> Option<&str> {
+        self.fields.iter().find_map(Field::watched_path)
+    }
+
+    pub fn exe(&self) -> Option<&str> {
+        self.fields.iter().find_map(|field| match field {
+            Field::Exe { path, .. } => Some(path.as_str()),
+            _ => None,
+        })
+    }
+
+    /// Whether the two do the same to an event that they match.
+    pub fn has_effect_of(&self, other: &Rule) -> bool {
+        self.action == other.action && self.key == other.key
+    }
+
+    /// The rule as the kernel compares it when it looks for a duplicate.
+    pub fn resolved(&self) -> Rule {
+        Rule { fields: self.fields.iter().map(Field::resolved).collect(), key: self.key.clone(), ..*self }
+    }
+}
+
+/// A key for people to read: several are joined by commas.
+pub fn show_key(key: &str) -> String {
+    key.replace(KEY_SEPARATOR, ",")
+}

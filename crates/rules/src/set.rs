@@ -1,0 +1,105 @@
+//! A loaded rule set: what the kernel would hold, and where each part came from.
+
+use std::fmt;
+use std::sync::Arc;
+
+use crate::rule::{List, Rule};
+use crate::source::Line;
+
+/// Something that a line needs in order to load, and that the target lacks or may lack.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub enum Need {
+    Path(String),
+    User(String),
+    Group(String),
+    /// Anything else, in words, such as a kernel or an auditctl that has some feature.
+    Other(String),
+}
+
+impl fmt::Display for Need {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Need::Path(text) | Need::Other(text) => f.write_str(text),
+            Need::User(name) => write!(f, "the user {name}"),
+            Need::Group(name) => write!(f, "the group {name}"),
+        }
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Entry {
+    pub rule: Rule,
+    /// The lines that it stands for; none for a guard.
+    pub lines: Vec<Arc<Line>>,
+    /// Its place in the order of loading, which `-A` makes different from its priority.
+    pub order: usize,
+    /// It loads only where all of these exist.
+    pub needs: Vec<Need>,
+    /// It loads only where the first `hurdles` of the set's hurdles exist.
+    pub hurdles: usize,
+    /// Why it must stay as written, if it must.
+    pub pinned: Option<String>,
+    /// Whether it was a `-w`, so that writing it with `dir=` or `path=` relies on what its path is today.
+    pub from_watch: bool,
+}
+
+impl Entry {
+    /// Whether the passes may change it. Two `perm` fields have no spelling that all releases of auditctl read alike.
+    pub fn can_be_rewritten(&self) -> bool {
+        self.pinned.is_none()
+            && self.rule.list == List::Exit
+            && self.rule.perms().count() < 2
+            && !self.rule.mask.is_empty()
+    }
+
+    /// Whether it loads, and stays loaded as far as the kernel's counters go, whatever the target has.
+    pub fn is_certain(&self) -> bool {
+        self.needs.is_empty() && self.hurdles == 0 && self.rule.exe().is_none()
+    }
+}
+
+/// A line that is no rule, such as `-b 8192`.
+#[derive(Clone, Debug)]
+pub struct Control {
+    pub text: String,
+    pub order: usize,
+}
+
+/// What the control lines leave set. `None` means that the file does not say.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Settings {
+    pub enabled: Option<u32>,
+    pub failure: Option<u32>,
+    pub rate_limit: Option<u32>,
+    pub backlog_limit: Option<u32>,
+    pub backlog_wait_time: Option<u32>,
+    pub loginuid_immutable: bool,
+    pub clears_first: bool,
+    /// The arguments of each `-q`, which puts a mount under a watched tree.
+    pub equivalences: Vec<String>,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct RuleSet {
+    /// Highest priority first.
+    pub entries: Vec<Entry>,
+    pub controls: Vec<Control>,
+    pub settings: Settings,
+    /// Needs of lines that no `-i` covers, in the order of loading: the load stops at the first that is missing.
+    pub hurdles: Vec<Need>,
+    /// Why the entries may not be all that the kernel holds, so that nothing can be proved.
+    pub doubt: Option<String>,
+    /// Whether releases of auditctl read some line differently, and the target's is unknown.
+    pub depends_on_auditctl: bool,
+}
+
+impl RuleSet {
+    pub fn rules(&self) -> impl Iterator<Item = &Rule> {
+        self.entries.iter().map(|entry| &entry.rule)
+    }
+
+    /// Everything that must exist for an entry to load.
+    pub fn all_needs<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Need> {
+        entry.needs.iter().chain(&self.hurdles[..entry.hurdles])
+    }
+}

@@ -1,0 +1,305 @@
+//! Rule text: from the bytes of files to the numbered lines that auditctl will read.
+
+use std::cmp::Ordering;
+use std::fmt;
+use std::sync::Arc;
+
+use serde::Serialize;
+
+use crate::version::Version;
+
+/// The most text that one rule set may have.
+pub const MAX_BYTES: usize = 16 << 20;
+/// The most lines that one rule set may have, comments and blank lines aside.
+pub const MAX_LINES: usize = 20_000;
+/// auditctl's line buffer, less its terminator: text beyond it is read as another line.
+pub const MAX_LINE_BYTES: usize = 6143;
+
+/// The first augenrules that strips carriage returns.
+const STRIPS_CR_SINCE: Version = Version(3, 1, 2);
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+pub struct Line {
+    pub file: String,
+    #[serde(rename = "line")]
+    pub number: usize,
+    pub text: String,
+}
+
+impl Line {
+    pub fn place(&self) -> String {
+        format!("{}:{}", printable(&self.file), self.number)
+    }
+}
+
+/// Something to tell the user about one line.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+pub struct Diagnostic {
+    #[serde(flatten)]
+    pub line: Line,
+    pub cause: String,
+    pub fix: Option<String>,
+}
+
+impl Diagnostic {
+    fn new(line: Line, cause: impl Into<String>, fix: &str) -> Diagnostic {
+        Diagnostic { line, cause: cause.into(), fix: Some(fix.to_owned()) }
+    }
+}
+
+impl fmt::Display for Diagnostic {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.line.place(), printable(&self.cause))?;
+        if !self.line.text.is_empty() {
+            write!(f, "\n    {}", abridged(&printable(&self.line.text), 200))?;
+        }
+        self.fix.iter().try_for_each(|fix| write!(f, "\n    fix: {}", printable(fix)))
+    }
+}
+
+/// Users' text with everything escaped that a terminal would act on, or that cannot be seen.
+pub fn printable(text: &str) -> String {
+    text.chars().map(|c| if is_invisible(c) { c.escape_default().to_string() } else { c.to_string() }).collect()
+}
+
+pub fn is_invisible(c: char) -> bool {
+    c.is_control()
+        || (c.is_whitespace() && c != ' ')
+        || matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+}
+
+pub fn abridged(text: &str, limit: usize) -> String {
+    text.char_indices().nth(limit).map_or_else(|| text.to_owned(), |(end, _)| format!("{}…", &text[..end]))
+}
+
+pub struct File {
+    pub name: String,
+    pub bytes: Vec<u8>,
+}
+
+/// The lines that auditctl will act on, in the order in which it meets them.
+#[derive(Clone, Debug, Default)]
+pub struct Source {
+    pub lines: Vec<Arc<Line>>,
+    pub warnings: Vec<Diagnostic>,
+}
+
+/// A line before it is known to be text.
+struct RawLine<'a> {
+    file: &'a str,
+    number: usize,
+    bytes: Vec<u8>,
+}
+
+impl RawLine<'_> {
+    fn to_line(&self) -> Line {
+        Line {
+            file: self.file.to_owned(),
+            number: self.number,
+            text: String::from_utf8_lossy(&self.bytes).into_owned(),
+        }
+    }
+}
+
+impl Source {
+    /// A file as `auditctl -R` reads it.
+    pub fn from_file(file: &File) -> Result<Source, Vec<Diagnostic>> {
+        check_is_text(file).map_err(|error| vec![error])?;
+        Source::finish(&file.name, raw_lines(file).collect(), Vec::new())
+    }
+
+    pub fn from_text(name: &str, text: &str) -> Result<Source, Vec<Diagnostic>> {
+        Source::from_file(&File { name: name.to_owned(), bytes: text.into() })
+    }
+
+    /// A folder's `*.rules` files as augenrules merges them.
+    pub fn from_folder(folder: &str, files: &[File], auditctl: Option<Version>) -> Result<Source, Vec<Diagnostic>> {
+        let errors: Vec<Diagnostic> = files.iter().filter_map(|file| check_is_text(file).err()).collect();
+        if !errors.is_empty() {
+            return Err(errors);
+        }
+        let mut files: Vec<&File> = files.iter().collect();
+        files.sort_by(|a, b| version_order(&a.name, &b.name));
+        let (mut lines, warnings) = concatenate(&files);
+        if auditctl >= Some(STRIPS_CR_SINCE) {
+            for line in &mut lines {
+                line.bytes.pop_if(|last| *last == b'\r');
+            }
+        }
+        lines.retain(|line| !line.bytes.is_empty() && !line.bytes.trim_ascii_start().starts_with(b"#"));
+
+        let mut last_of =
+            |is_wanted: fn(&[u8]) -> bool| lines.extract_if(.., |line| is_wanted(line.bytes.trim_ascii())).last();
+        let first = [
+            last_of(|text| text == b"-D"),
+            last_of(|text| text.starts_with(b"-b")),
+            last_of(|text| text.starts_with(b"-f")),
+        ];
+        let last = last_of(|text| text.starts_with(b"-e"));
+        Source::finish(folder, first.into_iter().flatten().chain(lines).chain(last).collect(), warnings)
+    }
+
+    fn finish(name: &str, raw: Vec<RawLine<'_>>, warnings: Vec<Diagnostic>) -> Result<Source, Vec<Diagnostic>> {
+        let mut lines = Vec::new();
+        let mut errors: Vec<Diagnostic> = Vec::new();
+        for whole in &raw {
+            for piece in whole.bytes.chunks(MAX_LINE_BYTES) {
+                if piece.iter().find(|byte| **byte != b' ').is_none_or(|first| *first == b'#') {
+                    continue;
+                }
+                let line = RawLine { bytes: piece.to_vec(), ..*whole }.to_line();
+                if lines.len() + errors.len() == MAX_LINES {
+                    let cause = format!("the set has more than {MAX_LINES} lines of rules, which is systoll's limit");
+                    return Err(vec![Diagnostic::new(line, cause, "split the set, or shorten it")]);
+                }
+                match unreadable(piece) {
+                    // One such message a file is enough: every line of it will have the same fault.
+                    Some((cause, _)) if errors.last().is_some_and(|e| e.line.file == line.file && e.cause == cause) => {
+                    }
+                    Some((cause, fix)) => errors.push(Diagnostic::new(line, cause, fix)),
+                    None => lines.push(Arc::new(line)),
+                }
+            }
+        }
+        if lines.is_empty() && errors.is_empty() {
+            let line = Line { file: name.to_owned(), number: 1, text: String::new() };
+            errors.push(Diagnostic::new(
+                line,
+                "no rules here: it is empty, or holds only comments",
+                "name a file or folder of audit rules",
+            ));
+        }
+        if errors.is_empty() { Ok(Source { lines, warnings }) } else { Err(errors) }
+    }
+
+    /// The text that auditctl would be given: one line of it for each of `lines`.
+    pub fn text(&self) -> String {
+        self.lines.iter().flat_map(|line| [line.text.as_str(), "\n"]).collect()
+    }
+}
+
+fn raw_lines(file: &File) -> impl Iterator<Item = RawLine<'_>> {
+    let lines = file.bytes.split_inclusive(|byte| *byte == b'\n').zip(1..);
+    lines.map(|(bytes, number)| RawLine {
+        file: &file.name,
+        number,
+        bytes: bytes.strip_suffix(b"\n").unwrap_or(bytes).to_vec(),
+    })
+}
+
+/// As `cat` does: a file without a final newline runs into the next.
+fn concatenate<'a>(files: &[&'a File]) -> (Vec<RawLine<'a>>, Vec<Diagnostic>) {
+    let mut lines: Vec<RawLine<'a>> = Vec::new();
+    let mut warnings = Vec::new();
+    let mut unterminated = false;
+    for file in files.iter().filter(|file| !file.bytes.is_empty()) {
+        let mut own = raw_lines(file);
+        if let Some(last) = lines.last_mut().filter(|_| unterminated)
+            && let Some(first) = own.next().filter(|first| !first.bytes.is_empty())
+        {
+            last.bytes.extend(first.bytes);
+            let cause = format!(
+                "this file has no final newline, so augenrules joins its last line to the first of {}",
+                file.name
+            );
+            warnings.push(Diagnostic::new(last.to_line(), cause, "end the file with a newline"));
+        }
+        lines.extend(own);
+        unterminated = !file.bytes.ends_with(b"\n");
+    }
+    (lines, warnings)
+}
+
+fn check_is_text(file: &File) -> Result<(), Diagnostic> {
+    let bytes = &file.bytes;
+    let at = |offset: usize| {
+        let number = 1 + bytes[..offset].iter().filter(|byte| **byte == b'\n').count();
+        Line { file: file.name.clone(), number, text: String::new() }
+    };
+    if bytes.len() > MAX_BYTES {
+        let cause = format!("the file is larger than {} MiB, which is systoll's limit", MAX_BYTES >> 20);
+        Err(Diagnostic::new(at(0), cause, "name a file of audit rules"))
+    } else if bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff") {
+        Err(Diagnostic::new(
+            at(0),
+            "the file is UTF-16, which auditctl cannot read",
+            "convert it: iconv -f UTF-16 -t UTF-8",
+        ))
+    } else if bytes.starts_with(b"\xef\xbb\xbf") {
+        Err(Diagnostic::new(
+            at(0),
+            "the file starts with a byte order mark, which auditctl takes for text",
+            "save it as UTF-8 without a BOM",
+        ))
+    } else if let Some(offset) = bytes.iter().position(|byte| *byte == 0) {
+        Err(Diagnostic::new(
+            at(offset),
+            "this is a binary file (it holds a NUL byte)",
+            "name a text file of audit rules, in UTF-8",
+        ))
+    } else if let Some(offset) =
+        bytes.windows(2).position(|pair| pair[0] == b'\r' && pair[1] != b'\n' && pair[1] != b'\r')
+    {
+        Err(Diagnostic::new(
+            at(offset),
+            "a carriage return alone does not end a line for auditctl",
+            "convert the line ends: tr '\\r' '\\n'",
+        ))
+    } else {
+        Ok(())
+    }
+}
+
+/// Why a line would not mean to auditctl what it shows, and the remedy.
+fn unreadable(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
+    if bytes.ends_with(b"\r") {
+        let cause = "the lines end in CRLF; this auditctl would keep each carriage return as part of a key or path, or refuse the line";
+        Some((cause, "convert the file: sed -i 's/\\r$//' FILE"))
+    } else if str::from_utf8(bytes).is_err() {
+        Some(("this line is not UTF-8 text", "save the file as UTF-8"))
+    } else {
+        None
+    }
+}
+
+/// The order of `ls -v` and `sort -V` for names that share the suffix `.rules`.
+fn version_order(a: &str, b: &str) -> Ordering {
+    compare_versions(without_suffixes(a), without_suffixes(b))
+        .then_with(|| compare_versions(a, b))
+        .then_with(|| a.cmp(b))
+}
+
+/// Drops every final `.word`, where a word starts with a letter or `~`.
+fn without_suffixes(mut name: &str) -> &str {
+    let is_word = |word: &str| {
+        word.starts_with(|c: char| c.is_ascii_alphabetic() || c == '~')
+            && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '~')
+    };
+    while let Some((stem, _)) = name.rsplit_once('.').filter(|(_, word)| is_word(word)) {
+        name = stem;
+    }
+    name
+}
+
+/// Runs of digits compare as numbers; elsewhere `~` sorts first, then the end of a run, letters, and the rest.
+fn compare_versions(a: &str, b: &str) -> Ordering {
+    fn runs(name: &str) -> Vec<(Vec<i32>, usize, &str)> {
+        let weight = |byte: u8| match byte {
+            b'~' => -1,
+            _ if byte.is_ascii_alphabetic() => i32::from(byte),
+            _ => i32::from(byte) + 256,
+        };
+        let mut rest = name;
+        let mut runs = Vec::new();
+        while !rest.is_empty() {
+            let (text, tail) = rest.split_at(rest.find(|c: char| c.is_ascii_digit()).unwrap_or(rest.len()));
+            let (digits, tail) = tail.split_at(tail.find(|c: char| !c.is_ascii_digit()).unwrap_or(tail.len()));
+            let digits = digits.trim_start_matches('0');
+            runs.push((text.bytes().map(weight).chain([0]).collect(), digits.len(), digits));
+            rest = tail;
+        }
+        runs.push((vec![0], 0, ""));
+        runs
+    }
+    runs(a).cmp(&runs(b))
+}

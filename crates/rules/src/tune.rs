@@ -1,0 +1,236 @@
+//! The main job: rewrite, write out, read back, prove.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use crate::calls::{CallTable, SPARE_NUMBERS};
+use crate::cost::{Caller, Cost, HOT_CALLS, Model};
+use crate::describe::listed;
+use crate::emit::{self, comment};
+use crate::guard::{Level, Policy};
+use crate::load::{Load, When, load};
+use crate::mask::Mask;
+use crate::passes::{self, Dropped, DroppedFor, Pass, Rewritten};
+use crate::prove::{Horizon, Judge, Verdict};
+use crate::set::RuleSet;
+use crate::source::Source;
+use crate::target::Target;
+
+pub struct Job<'a> {
+    pub source: &'a Source,
+    /// The source as loaded for the target; it must not stop part-way.
+    pub load: &'a Load,
+    pub keep_going: bool,
+    pub target: &'a Target,
+    pub policy: &'a Policy,
+    pub passes: &'a [Pass],
+}
+
+#[derive(Clone, Debug)]
+pub struct Summary {
+    /// Of the rules that load today.
+    pub rules: usize,
+    pub exit_list_entries: usize,
+    pub costs: [Cost; HOT_CALLS.len()],
+}
+
+impl Summary {
+    pub fn of(set: &RuleSet, model: &Model<'_>) -> Summary {
+        let (rules, exit_list_entries) = model.sizes(set);
+        Summary { rules, exit_list_entries, costs: model.of_hot_calls(set, Caller::Service) }
+    }
+}
+
+/// A rule file that is proved to log what its source does.
+pub struct Tuned {
+    pub text: String,
+    pub set: RuleSet,
+    pub changes: BTreeMap<Pass, usize>,
+    pub dropped: Vec<Dropped>,
+    /// Passes that were taken back because their work could not be proved.
+    pub withdrawn: Vec<Pass>,
+    pub before: Summary,
+    pub after: Summary,
+    /// What `--guard wide` would give; modelled, and not proved.
+    pub if_wide: Option<Summary>,
+    /// Native calls that a new guard takes.
+    pub guarded: Mask,
+    /// Those of them whose side records lose their companions.
+    pub lossy: Mask,
+    /// What the user must know before loading it.
+    pub cautions: Vec<String>,
+    pub assumptions: Vec<String>,
+    pub facts_relied_on: BTreeSet<String>,
+}
+
+/// What the passes and the prover share, so that a proof cannot vouch for it.
+pub fn assumptions(target: &Target, policy: &Policy, horizon: Horizon) -> Vec<String> {
+    let releases =
+        target.auditctl.map_or("every auditctl from 2.8 to 4.2".to_owned(), |version| format!("auditctl {version}"));
+    let kernels = match horizon {
+        Horizon::Today if target.kernel_is_checked() => "this kernel".to_owned(),
+        _ => format!("every known kernel, and the next {SPARE_NUMBERS} syscall numbers"),
+    };
+    let mut all =
+        vec![format!("the loader reads rules as {releases} does"), format!("the perm classes are those of {kernels}")];
+    all.extend(
+        (policy.level != Level::None).then(|| "the listed guardable calls write no record of their own".to_owned()),
+    );
+    all.push("the listed nameless calls collect no name".to_owned());
+    all.extend(
+        (!policy.assume_nameless.is_empty())
+            .then(|| format!("by your word, no name is collected by {}", listed(&policy.assume_nameless))),
+    );
+    all.push("the set is loaded alone".to_owned());
+    all
+}
+
+pub fn unchecked_kernel_caution(target: &Target) -> Option<String> {
+    let kernel = target
+        .kernel
+        .map_or("a kernel of unknown version".to_owned(), |version| format!("Linux {version} on {}", target.machine));
+    (!target.kernel_is_checked()).then(|| {
+        format!(
+            "The model has not been checked against {kernel}, so more calls are taken to be possible members of the perm \
+             classes. Confirm the result on that kernel with `systoll audit verify`."
+        )
+    })
+}
+
+impl Job<'_> {
+    fn judge(&self) -> Judge<'_> {
+        Judge { target: self.target, policy: self.policy, horizon: Horizon::Lasting }
+    }
+
+    /// The error is what kept even an unchanged copy from being proved.
+    pub fn run(&self) -> Result<Tuned, Vec<String>> {
+        let tables = self.judge().call_tables();
+        let original = &self.load.set;
+        let model = Model::new(original, self.target, &tables);
+        let attempt = |withdrawn: &[Pass]| {
+            let passes: Vec<Pass> = self.passes.iter().copied().filter(|pass| !withdrawn.contains(pass)).collect();
+            passes::run(original, &passes, self.policy, &tables, &model)
+        };
+        let finish = |rewritten: Rewritten, withdrawn: &[Pass], body: String| {
+            let tuned = self.present(rewritten, withdrawn, &body, &tables, &model);
+            self.prove(&tuned.text).map(|()| tuned)
+        };
+
+        // If the proof fails, a pass has gone wrong or gone beyond the prover. Find one to do without, or do without all.
+        let full = attempt(&[]);
+        let active: Vec<Pass> = full.changes.iter().filter(|(_, count)| **count > 0).map(|(pass, _)| *pass).collect();
+        let fallbacks = active.chunks(1).chain([self.passes]).map(|withdrawn| (attempt(withdrawn), withdrawn));
+        for (rewritten, withdrawn) in
+            [(full, &[][..])].into_iter().chain(fallbacks).filter(|_| original.doubt.is_none())
+        {
+            let body = emit::body(&rewritten.set, self.target);
+            if let Ok(mut tuned) = finish(rewritten, withdrawn, body) {
+                tuned.if_wide = self.if_wide(&tuned.set, &tables, &model);
+                return Ok(tuned);
+            }
+        }
+        finish(attempt(self.passes), self.passes, self.source.text())
+    }
+
+    /// Nothing of the passes is trusted here: the text is loaded afresh.
+    fn prove(&self, text: &str) -> Result<(), Vec<String>> {
+        let output = Source::from_text("the tuned rules", text)
+            .map_err(|errors| errors.iter().map(ToString::to_string).collect::<Vec<_>>())?;
+        let reloaded = load(&output, self.target, false);
+        if let Some(refusal) = reloaded.stop() {
+            return Err(vec![refusal.diagnostic.to_string()]);
+        }
+        if reloaded.set.settings != self.load.set.settings {
+            return Err(vec!["the control lines did not survive".to_owned()]);
+        }
+        let proof = self.judge().compare_sources([self.source, &output], [self.keep_going, false]);
+        if proof.verdict() == Verdict::Same { Ok(()) } else { Err(proof.doubts) }
+    }
+
+    fn if_wide(&self, tuned: &RuleSet, tables: &[CallTable; 2], model: &Model<'_>) -> Option<Summary> {
+        let wide = Policy { level: Level::Wide, ..self.policy.clone() };
+        (self.policy.level != Level::Wide).then(|| {
+            Summary::of(&passes::run(tuned, &[Pass::Guard, Pass::MergeMasks], &wide, tables, model).set, model)
+        })
+    }
+
+    fn present(
+        &self,
+        rewritten: Rewritten,
+        withdrawn: &[Pass],
+        body: &str,
+        tables: &[CallTable; 2],
+        model: &Model<'_>,
+    ) -> Tuned {
+        let Rewritten { set, changes, dropped, guarded } = rewritten;
+        let lossy = guarded - self.policy.quiet_calls(tables).native();
+        let mut tuned = Tuned {
+            text: String::new(),
+            changes,
+            dropped,
+            withdrawn: withdrawn.to_vec(),
+            before: Summary::of(&self.load.set, model),
+            after: Summary::of(&set, model),
+            if_wide: None,
+            guarded,
+            lossy,
+            cautions: self.cautions(guarded, lossy),
+            assumptions: assumptions(self.target, self.policy, Horizon::Lasting),
+            facts_relied_on: set.entries.iter().filter_map(|entry| emit::facts_relied_on(entry, self.target)).collect(),
+            set,
+        };
+        tuned.text = self.header(&tuned) + body;
+        tuned
+    }
+
+    fn cautions(&self, guarded: Mask, lossy: Mask) -> Vec<String> {
+        let abi = self.target.machine.native();
+        let mut cautions = Vec::new();
+        if !lossy.is_empty() {
+            let calls = crate::describe::calls(&lossy.iter().map(|nr| (abi, nr)).collect(), 6);
+            cautions.push(format!(
+                "Side records (AVC, LOGIN and the like) of {calls} lose their SYSCALL and PATH companions. No event that a rule asks for is lost."
+            ));
+        }
+        if !guarded.is_empty() {
+            cautions.push(
+                "A rule appended later, by hand or by a security agent, cannot fire on a guarded call.".to_owned(),
+            );
+        }
+        cautions.extend(unchecked_kernel_caution(self.target));
+        cautions
+    }
+
+    fn header(&self, tuned: &Tuned) -> String {
+        let mut notes = vec![
+            format!(
+                "Written by systoll {}, and proved to log the same as its source. Edit the source and tune again.",
+                env!("CARGO_PKG_VERSION")
+            ),
+            format!("Target: {}. Guard level: {}.", self.target, self.policy.level),
+            format!("The proof assumes that {}.", tuned.assumptions.join("; ")),
+        ];
+        notes.extend(tuned.cautions.iter().cloned());
+        for refusal in self.load.refusals.iter().filter(|refusal| refusal.when == When::Always) {
+            notes.push(format!(
+                "Left out, since it does not load: {} ({}).",
+                refusal.diagnostic.line.place(),
+                refusal.diagnostic.cause
+            ));
+        }
+        for dropped in &tuned.dropped {
+            let places = emit::places(dropped.lines.iter().map(|line| &**line));
+            notes.push(match &dropped.reason {
+                DroppedFor::Dead => format!("Dropped, since it can never match: {places}."),
+                DroppedFor::Shadowed(by) => format!("Dropped, since it is shadowed by {}: {places}.", listed(by)),
+            });
+        }
+        let mut header: String = notes.iter().map(|note| comment(note)).collect();
+        // Lines that may not load are still in the output, so it must go on past them as the source was read to.
+        let relies_on_keep_going =
+            self.keep_going && load(self.source, self.target, false).refusals.iter().any(|refusal| !refusal.skipped);
+        if relies_on_keep_going {
+            header += "-i\n";
+        }
+        header
+    }
+}

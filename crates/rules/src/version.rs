@@ -1,0 +1,49 @@
+//! Versions of the kernel and of auditctl.
+
+use std::fmt;
+use std::str::FromStr;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct Version(pub u16, pub u16, pub u16);
+
+#[derive(Debug, thiserror::Error)]
+#[error("`{0}` is not a version; write it like 6.12 or 3.0.9")]
+pub struct BadVersion(String);
+
+impl FromStr for Version {
+    type Err = BadVersion;
+
+    /// Reads the leading `X.Y[.Z]`, so a whole kernel release such as `6.1.0-59-amd64` will do.
+    fn from_str(text: &str) -> Result<Self, BadVersion> {
+        let end = text.find(|c: char| !c.is_ascii_digit() && c != '.').unwrap_or(text.len());
+        let mut parts = text[..end].split('.').map(|part| part.parse::<u16>().ok());
+        match (parts.next().flatten(), parts.next().flatten()) {
+            (Some(major), Some(minor)) => Ok(Version(major, minor, parts.next().flatten().unwrap_or(0))),
+            _ => Err(BadVersion(text.to_owned())),
+        }
+    }
+}
+
+impl fmt::Display for Version {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Version(major, minor, 0) => write!(f, "{major}.{minor}"),
+            Version(major, minor, patch) => write!(f, "{major}.{minor}.{patch}"),
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn reads_releases_as_distributions_spell_them() {
+        assert_eq!("6.12.122+deb12-cloud-amd64".parse::<Version>().unwrap(), Version(6, 12, 122));
+        assert_eq!("4.18.0-553.el8_10.x86_64".parse::<Version>().unwrap(), Version(4, 18, 0));
+        assert_eq!("2.8".parse::<Version>().unwrap().to_string(), "2.8");
+        for bad in ["", "6", "v6.1", "6.", "99999.1"] {
+            assert!(bad.parse::<Version>().is_err(), "{bad}");
+        }
+    }
+}

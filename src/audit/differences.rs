@@ -1,0 +1,79 @@
+//! Showing the events that tell two sets apart, for `diff` and `verify` alike.
+
+use serde_json::{Value, json};
+use systoll_rules::describe;
+use systoll_rules::interpret::Outcome;
+use systoll_rules::prove::{Change, Difference};
+use systoll_rules::rule::{Rule, show_key};
+use systoll_rules::set::{Entry, RuleSet};
+use systoll_rules::source::{abridged, printable};
+
+pub const SIDES: [&str; 2] = ["A", "B"];
+
+fn deciding<'a>(set: &'a RuleSet, outcome: &Outcome) -> Option<&'a Entry> {
+    outcome.decided_by.map(|index| &set.entries[index])
+}
+
+fn event_text(difference: &Difference, sets: &[RuleSet; 2]) -> String {
+    let rules: Vec<&Rule> = sets
+        .iter()
+        .zip(&difference.outcomes)
+        .filter_map(|(set, outcome)| deciding(set, outcome))
+        .map(|entry| &entry.rule)
+        .collect();
+    describe::event(&difference.event, &rules)
+}
+
+pub fn text(differences: &[Difference], sets: &[RuleSet; 2]) -> String {
+    let mut text = String::new();
+    for change in Change::ALL {
+        let of_kind: Vec<&Difference> = differences.iter().filter(|difference| difference.change == *change).collect();
+        let heading = match change {
+            Change::Lost => "Lost: A logs what B does not",
+            Change::Gained => "Gained: B logs what A does not",
+            Change::Rekeyed => "Re-keyed: both log it, under different keys",
+        };
+        text.extend(of_kind.first().map(|_| format!("\n{heading}\n")));
+        for difference in of_kind {
+            text += &format!("\n  Event: {}\n", printable(&event_text(difference, sets)));
+            for side in 0..2 {
+                let outcome = printable(&describe::outcome(&difference.outcomes[side], &difference.outcomes[1 - side]));
+                text += &match deciding(&sets[side], &difference.outcomes[side]).and_then(|entry| entry.lines.first()) {
+                    Some(line) => format!(
+                        "  {}: {outcome}, by {}\n       {}\n",
+                        SIDES[side],
+                        line.place(),
+                        abridged(&printable(&line.text), 160)
+                    ),
+                    None => format!("  {}: {outcome}; no rule matches\n", SIDES[side]),
+                };
+            }
+            if difference.calls.len() > 1 {
+                text += &format!("  Calls: {}\n", describe::calls(&difference.calls, 8));
+            }
+        }
+    }
+    text
+}
+
+pub fn json(differences: &[Difference], sets: &[RuleSet; 2]) -> Value {
+    let one = |difference: &Difference| {
+        let [a, b] = [0, 1].map(|side| {
+            let outcome = &difference.outcomes[side];
+            let written = outcome.written.iter().rfind(|step| !step.records.is_empty());
+            json!({
+                "logged": written.is_some(),
+                "key": written.and_then(|step| step.key.as_deref()).map(show_key),
+                "outcome": describe::outcome(outcome, &difference.outcomes[1 - side]),
+                "decided_by": deciding(&sets[side], outcome).and_then(|entry| entry.lines.first()).map(|line| &**line),
+            })
+        });
+        let calls: Value = difference
+            .calls
+            .iter()
+            .map(|(abi, nr)| json!({ "abi": abi.to_string(), "number": nr, "name": abi.call_name(*nr) }))
+            .collect();
+        json!({ "change": difference.change.word(), "event": event_text(difference, sets), "a": a, "b": b, "calls": calls })
+    };
+    differences.iter().map(one).collect()
+}

@@ -1,0 +1,80 @@
+//! Flags that several commands share.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use anyhow::Context;
+use clap::builder::{PossibleValuesParser, TypedValueParser};
+use systoll_guest::Guest;
+use systoll_rules::abi::Machine;
+use systoll_rules::guard::{Level, Policy};
+use systoll_rules::version::Version;
+
+/// Parses one of an enum's fixed words.
+pub fn one_of<T: Copy + Send + Sync + 'static>(
+    all: &'static [T],
+    word: fn(T) -> &'static str,
+) -> impl TypedValueParser<Value = T> {
+    PossibleValuesParser::new(all.iter().map(|item| word(*item)))
+        .try_map(move |text| all.iter().copied().find(|item| word(*item) == text).ok_or("unknown word"))
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "What counts as the same")]
+pub struct GuardFlags {
+    /// none: no change at all. safe: calls that write no record of their own may be guarded. wide: so may every call
+    /// that no rule logs, whose side records (AVC, LOGIN…) then lose their SYSCALL and PATH companions.
+    #[arg(long, value_name = "LEVEL", default_value = "safe", value_parser = one_of(Level::ALL, Level::word))]
+    guard: Level,
+    /// Accept wide's loss for these calls only, such as read,write.
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    guard_calls: Vec<String>,
+    /// Take it on trust that these calls, such as read,close, never make the kernel look up a path.
+    #[arg(long, value_name = "LIST", value_delimiter = ',')]
+    assume_nameless: Vec<String>,
+}
+
+impl GuardFlags {
+    pub fn policy(&self, machine: Machine) -> anyhow::Result<Policy> {
+        let policy = Policy {
+            level: self.guard,
+            calls: self.guard_calls.clone(),
+            assume_nameless: self.assume_nameless.clone(),
+        };
+        policy.check(machine).map_err(anyhow::Error::msg)?;
+        Ok(policy)
+    }
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The guest")]
+pub struct GuestFlags {
+    /// The kernel to boot [default: this machine's, else one that scripts/setup-guest unpacked]
+    #[arg(long, value_name = "FILE")]
+    kernel_image: Option<PathBuf>,
+    /// The auditctl to load the rules with [default: this machine's, else one that scripts/setup-guest unpacked]
+    #[arg(long, value_name = "FILE")]
+    auditctl_binary: Option<PathBuf>,
+    /// Give up on a guest that shows no sign of life for this long.
+    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
+    timeout: u64,
+}
+
+impl GuestFlags {
+    /// Among the kernels at hand, one of the series that `--kernel` names comes first.
+    pub fn guest(&self, kernel: Option<Version>) -> anyhow::Result<Guest> {
+        let series = kernel.map(|Version(major, minor, _)| format!("{major}.{minor}"));
+        Ok(Guest {
+            kernel_image: self
+                .kernel_image
+                .clone()
+                .map_or_else(|| systoll_guest::find_kernel(series.as_deref()), Ok)?,
+            init: std::env::current_exe().context("cannot find this program's own file")?,
+            tools: vec![(
+                systoll_referee::AUDITCTL.to_owned(),
+                self.auditctl_binary.clone().map_or_else(systoll_guest::find_auditctl, Ok)?,
+            )],
+            patience: Duration::from_secs(self.timeout),
+        })
+    }
+}

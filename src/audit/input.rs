@@ -1,0 +1,178 @@
+//! Reading `RULES` arguments, and deciding whether what loads is fit to work on.
+
+use std::fs;
+use std::io::{self, Read};
+use std::os::unix::ffi::OsStrExt;
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+use systoll_rules::describe::counted;
+use systoll_rules::emit::places;
+use systoll_rules::load::{Load, When, load};
+use systoll_rules::source::{Diagnostic, File, Line, MAX_BYTES, MAX_LINES, Source, abridged, printable};
+use systoll_rules::target::Target;
+
+use super::target::TargetFlags;
+use crate::output::{BadInput, Output};
+
+const DEFAULT_RULES: &str = "etc/audit/rules.d";
+const MAX_LOST_SHOWN: usize = 10;
+
+pub fn or_default(rules: &[PathBuf], flags: &TargetFlags) -> Vec<PathBuf> {
+    if rules.is_empty() { vec![flags.root.join(DEFAULT_RULES)] } else { rules.to_vec() }
+}
+
+pub fn name_of(path: &Path) -> String {
+    if path == Path::new("-") { "<stdin>".to_owned() } else { path.to_string_lossy().into_owned() }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Vec<Diagnostic> {
+    let fix = match error.kind() {
+        io::ErrorKind::PermissionDenied => "run as root, or on a copy of the rules",
+        _ => "name a file of audit rules, a folder of *.rules files, or - for standard input",
+    };
+    let line = Line { file: name_of(path), number: 1, text: String::new() };
+    vec![Diagnostic { line, cause: format!("cannot read it: {error}"), fix: Some(fix.to_owned()) }]
+}
+
+fn read_file(path: &Path) -> Result<File, Vec<Diagnostic>> {
+    let mut bytes = Vec::new();
+    let mut read = |from: &mut dyn Read| from.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
+    let result = if path == Path::new("-") {
+        read(&mut io::stdin())
+    } else {
+        fs::File::open(path).and_then(|mut file| read(&mut file))
+    };
+    result.map_err(|error| unreadable(path, &error))?;
+    Ok(File { name: name_of(path), bytes })
+}
+
+/// Whether augenrules would read a file of this name.
+pub fn is_rules_file(path: &Path) -> bool {
+    path.file_name().map(OsStrExt::as_bytes).is_some_and(|name| name.ends_with(b".rules") && !name.starts_with(b"."))
+}
+
+fn read_one(path: &Path, target: &Target) -> Result<Source, Vec<Diagnostic>> {
+    if !path.is_dir() {
+        return Source::from_file(&read_file(path)?);
+    }
+    let entries = fs::read_dir(path)
+        .and_then(Iterator::collect::<io::Result<Vec<_>>>)
+        .map_err(|error| unreadable(path, &error))?;
+    let paths = entries.iter().map(fs::DirEntry::path).filter(|path| is_rules_file(path) && !path.is_dir());
+    Source::from_folder(&name_of(path), &all_or_errors(paths.map(|path| read_file(&path)))?, target.auditctl)
+}
+
+fn all_or_errors<T>(results: impl Iterator<Item = Result<T, Vec<Diagnostic>>>) -> Result<Vec<T>, Vec<Diagnostic>> {
+    let mut errors = Vec::new();
+    let values = results.filter_map(|result| result.map_err(|more| errors.extend(more)).ok()).collect();
+    if errors.is_empty() { Ok(values) } else { Err(errors) }
+}
+
+/// Reads each argument as a set of its own, and learns what the target has of the paths that they name.
+pub fn read_sets(paths: &[PathBuf], flags: &TargetFlags) -> anyhow::Result<(Vec<Source>, Target)> {
+    ensure!(paths.iter().filter(|path| *path == Path::new("-")).count() < 2, "standard input can be read only once");
+    let mut target = flags.target()?;
+    let sources = all_or_errors(paths.iter().map(|path| read_one(path, &target))).map_err(BadInput::from)?;
+    sources.iter().for_each(|source| flags.learn_paths(&mut target, source));
+    Ok((sources, target))
+}
+
+/// Several arguments as one set, one after the other.
+pub fn join(sources: Vec<Source>) -> anyhow::Result<Source> {
+    let mut joined = Source::default();
+    for source in sources {
+        joined.lines.extend(source.lines);
+        joined.warnings.extend(source.warnings);
+    }
+    ensure!(
+        joined.lines.len() <= MAX_LINES,
+        "together the sets have more than {MAX_LINES} lines of rules, which is systoll's limit"
+    );
+    Ok(joined)
+}
+
+/// Which stops of the load a command can live with.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Tolerate {
+    NoStop,
+    /// Those for what the target lacks today.
+    Absence,
+}
+
+/// Loads each set, and fails with every mistake of all of them if one would stop part-way.
+pub fn load_whole(
+    sources: &[Source],
+    target: &Target,
+    keep_going: bool,
+    tolerate: Tolerate,
+) -> anyhow::Result<Vec<Load>> {
+    let loads: Vec<Load> = sources.iter().map(|source| load(source, target, keep_going)).collect();
+    let mut failure = BadInput::from(Vec::new());
+    let mut consequences = Vec::new();
+    for (source, load) in
+        sources.iter().zip(&loads).filter(|(_, load)| tolerate == Tolerate::NoStop || load.always_stops())
+    {
+        let Some(stop) = load.stop() else { continue };
+        let refused = load.refusals.iter().filter(|refusal| refusal.when != When::Perhaps && !refusal.skipped);
+        failure.diagnostics.extend(refused.map(|refusal| refusal.diagnostic.clone()));
+        let lost: Vec<&Line> = source.lines[stop.order + 1..].iter().map(|line| &**line).collect();
+        consequences.push(consequence(&stop.diagnostic.line, &lost));
+        failure.lost.extend(lost.into_iter().cloned());
+    }
+    if consequences.is_empty() {
+        return Ok(loads);
+    }
+    failure.consequence = Some(
+        consequences.join("\nerror: ")
+            + "\n    fix: mend the lines above, or pass --keep-going to read the set as `-i` would",
+    );
+    Err(failure.into())
+}
+
+fn consequence(stop: &Line, lost: &[&Line]) -> String {
+    let mut text = format!("auditctl would stop at {}", stop.place());
+    if lost.is_empty() {
+        return text + ", the last line";
+    }
+    text += &format!(", and the {} after it would be lost:", counted(lost.len(), "line"));
+    let (shown, rest) = lost.split_at(lost.len().min(MAX_LOST_SHOWN));
+    text.extend(shown.iter().map(|line| format!("\n    {}: {}", line.place(), abridged(&printable(&line.text), 100))));
+    if !rest.is_empty() {
+        text += &format!("\n    and {}", abridged(&places(rest.iter().copied()), 600));
+    }
+    text
+}
+
+/// Tells of every line that does not load, or may not.
+pub fn warn_of_refusals(load: &Load, output: &Output) {
+    load.warnings.iter().for_each(|warning| output.warn(warning));
+    for refusal in &load.refusals {
+        let Diagnostic { line, cause, .. } = &refusal.diagnostic;
+        let fate = match (refusal.when, refusal.skipped) {
+            (When::Always, _) => {
+                output.warn(&Diagnostic { cause: format!("skipped: {cause}"), ..refusal.diagnostic.clone() });
+                continue;
+            }
+            (When::Today, true) => "skipped for now",
+            (When::Today, false) => "stops the load today",
+            (When::Perhaps, true) => "may be skipped",
+            (When::Perhaps, false) => "may stop the load",
+        };
+        output.warn(&format!("{}: {fate}: {}", line.place(), printable(cause)));
+    }
+}
+
+pub fn refusals_json(load: &Load) -> Value {
+    let entries = load.refusals.iter().map(|refusal| {
+        let Diagnostic { line, cause, fix } = &refusal.diagnostic;
+        let when = match refusal.when {
+            When::Always => "always",
+            When::Today => "today",
+            When::Perhaps => "perhaps",
+        };
+        json!({ "file": line.file, "line": line.number, "text": line.text, "cause": cause, "fix": fix, "when": when, "skipped": refusal.skipped })
+    });
+    entries.collect()
+}

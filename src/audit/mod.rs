@@ -1,0 +1,31 @@
+//! The `audit` commands.
+
+mod cost;
+mod diff;
+mod differences;
+mod flags;
+mod input;
+mod target;
+mod tune;
+mod verify;
+
+use crate::output::{Exit, Output};
+
+#[derive(clap::Subcommand)]
+pub enum Command {
+    Tune(tune::Args),
+    Diff(diff::Args),
+    Verify(verify::Args),
+    Cost(cost::Args),
+}
+
+impl Command {
+    pub fn run(self, output: &Output) -> anyhow::Result<Exit> {
+        match self {
+            Command::Tune(args) => tune::run(&args, output),
+            Command::Diff(args) => diff::run(&args, output),
+            Command::Verify(args) => verify::run(&args, output),
+            Command::Cost(args) => cost::run(&args, output),
+        }
+    }
+}

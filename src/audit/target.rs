@@ -1,0 +1,126 @@
+//! Learning about the target. It only reads, and what it cannot read stays unknown.
+
+use std::collections::BTreeMap;
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::ensure;
+use serde_json::{Value, json};
+use systoll_linux::files::Root;
+use systoll_rules::abi::Machine;
+use systoll_rules::load::paths_consulted;
+use systoll_rules::source::Source;
+use systoll_rules::target::{Facts, PathFact, Target};
+use systoll_rules::version::Version;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The target (this machine unless told)")]
+pub struct TargetFlags {
+    /// Take the target's files, users, /proc and /boot from this folder.
+    #[arg(long, value_name = "DIR", default_value = "/", hide_default_value = true)]
+    pub root: PathBuf,
+    /// x86_64, aarch64, ppc64le or s390x.
+    #[arg(long, value_name = "ARCH")]
+    arch: Option<Machine>,
+    /// The kernel's version.
+    #[arg(long, value_name = "X.Y")]
+    pub kernel: Option<Version>,
+    /// auditctl's version, such as 3.0.9 or 4.0.
+    #[arg(long, value_name = "X.Y")]
+    auditctl: Option<Version>,
+}
+
+impl TargetFlags {
+    fn root(&self) -> Root {
+        Root(self.root.clone())
+    }
+
+    /// All but the facts about paths, which depend on the rules.
+    pub fn target(&self) -> anyhow::Result<Target> {
+        ensure!(self.root.is_dir(), "--root {}: no such folder", self.root.display());
+        let root = self.root();
+        let text = |path: &str| root.read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let (own_release, own_machine) = systoll_linux::uname();
+        let machine =
+            self.arch.map_or_else(|| text("/proc/sys/kernel/arch").unwrap_or(own_machine).trim().parse(), Ok)?;
+        let running = if self.root == Path::new("/") { Some(own_release) } else { text("/proc/sys/kernel/osrelease") };
+        let kernel = self.kernel.or_else(|| running?.parse().ok()).or_else(|| newest_installed_kernel(&root));
+        let in_program = || {
+            ["/usr/sbin/auditctl", "/sbin/auditctl"].iter().find_map(|path| version_in_program(&root.read(path).ok()?))
+        };
+        let auditctl =
+            self.auditctl.or_else(in_program).or_else(|| version_in_dpkg_status(&text("/var/lib/dpkg/status")?));
+        let ids = |path| text(path).map_or_else(BTreeMap::new, |text| account_ids(&text));
+        Ok(Target {
+            machine,
+            kernel,
+            auditctl,
+            facts: Facts { paths: BTreeMap::new(), users: ids("/etc/passwd"), groups: ids("/etc/group") },
+        })
+    }
+
+    pub fn learn_paths(&self, target: &mut Target, source: &Source) {
+        let root = self.root();
+        let facts = paths_consulted(source, target).into_iter().map(|path| (path_fact(&root, &path), path));
+        target.facts.paths.extend(facts.map(|(fact, path)| (path, fact)).collect::<Vec<_>>());
+    }
+}
+
+pub fn to_json(target: &Target) -> Value {
+    json!({
+        "arch": target.machine.to_string(),
+        "kernel": target.kernel.map(|version| version.to_string()),
+        "kernel_checked": target.kernel_is_checked(),
+        "auditctl": target.auditctl.map(|version| version.to_string()),
+    })
+}
+
+fn path_fact(root: &Root, path: &str) -> PathFact {
+    let is_absence = |error: &std::io::Error| {
+        matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename)
+    };
+    match root.look_up(path, false) {
+        Ok((_, found)) if found.is_dir() => PathFact::Directory,
+        Ok((_, found)) if found.is_symlink() => match root.look_up(path, true) {
+            Ok((_, end)) if end.is_dir() => PathFact::DirectoryLink,
+            Ok(_) => PathFact::File,
+            // What a dangling link will lead to is anyone's guess.
+            Err(_) => PathFact::Unknown,
+        },
+        Ok(_) => PathFact::File,
+        Err(error) if is_absence(&error) => PathFact::Absent,
+        Err(_) => PathFact::Unknown,
+    }
+}
+
+/// The first entry of a name wins, as it does for the C library.
+fn account_ids(text: &str) -> BTreeMap<String, u32> {
+    let entry = |line: &str| {
+        let mut parts = line.split(':');
+        Some((parts.next()?.to_owned(), parts.nth(1)?.parse().ok()?))
+    };
+    text.lines().rev().filter_map(entry).collect()
+}
+
+fn newest_installed_kernel(root: &Root) -> Option<Version> {
+    let files = std::fs::read_dir(root.look_up("/boot", true).ok()?.0).ok()?.flatten();
+    files.filter_map(|file| file.file_name().to_str()?.strip_prefix("vmlinuz-")?.parse().ok()).max()
+}
+
+/// `auditctl -v` needs root and could be another machine's code, so the version is read out of the file.
+fn version_in_program(program: &[u8]) -> Option<Version> {
+    let strings = program.split(|byte| *byte == 0).filter_map(|bytes| str::from_utf8(bytes).ok());
+    let is_version =
+        |text: &&str| text.starts_with(['2', '3', '4']) && text.chars().all(|c| c.is_ascii_digit() || c == '.');
+    let versions: Vec<Version> = strings.filter(is_version).filter_map(|text| text.parse().ok()).collect();
+    versions.first().copied().filter(|first| versions.iter().all(|version| version == first))
+}
+
+/// libaudit does the parsing, and always comes in the same version as auditctl.
+fn version_in_dpkg_status(status: &str) -> Option<Version> {
+    let package = status
+        .split("\n\n")
+        .find(|package| package.starts_with("Package: libaudit1\n") && package.contains(" ok installed\n"))?;
+    let version = package.lines().find_map(|line| line.strip_prefix("Version: "))?;
+    version.split_once(':').map_or(version, |(_, after_epoch)| after_epoch).parse().ok()
+}

@@ -1,0 +1,170 @@
+//! `audit verify`.
+
+use std::path::PathBuf;
+
+use serde_json::{Value, json};
+use systoll_referee::stage::Stage;
+use systoll_referee::verify::{Disagreement, Excuse, LoadMismatch, Request, Unfired, Verification};
+use systoll_rules::describe::{self, counted};
+use systoll_rules::prove::Verdict;
+use systoll_rules::source::{Line, printable};
+
+use super::differences::{self, SIDES};
+use super::flags::{GuardFlags, GuestFlags};
+use super::input::{self, Tolerate};
+use super::target::TargetFlags;
+use crate::output::{Exit, Output};
+
+const MAX_DISAGREEMENTS_SHOWN: usize = 10;
+
+/// Ask a real kernel and the real auditctl, in a throwaway guest, whether two rule sets log the same.
+#[derive(clap::Args)]
+#[command(
+    after_help = "Exits 0 if they are the same, 1 if different, 3 if undecided.\n\nExample:\n  systoll audit verify /etc/audit/rules.d audit.rules"
+)]
+pub struct Args {
+    /// A file, a folder, or - for standard input.
+    a: PathBuf,
+    /// The set to compare it with.
+    b: PathBuf,
+    /// Go on past lines that auditctl refuses, as its -i does.
+    #[arg(long)]
+    keep_going: bool,
+    #[command(flatten)]
+    guest: GuestFlags,
+    #[command(flatten)]
+    guard: GuardFlags,
+    #[command(flatten)]
+    target: TargetFlags,
+}
+
+pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
+    let (sources, target) = input::read_sets(&[args.a.clone(), args.b.clone()], &args.target)?;
+    let policy = args.guard.policy(target.machine)?;
+    let both = [&sources[0], &sources[1]];
+    // The guest has everything that the rules name. Its auditctl is not known yet, so only what none would take counts.
+    let staged = systoll_rules::target::Target {
+        auditctl: None,
+        ..Stage::for_sources(&both, &target).as_target(&both, &target)
+    };
+    input::load_whole(&sources, &staged, args.keep_going, Tolerate::Absence)?;
+
+    let guest = args.guest.guest(args.target.kernel)?;
+    let request =
+        Request { sources: both, keep_going: args.keep_going, target: &target, policy: &policy, guest: &guest };
+    let found = request.run(&|done, total| output.progress("probing", done, total))?;
+    output.result(|| to_json(&found), || to_text(&found))?;
+    Ok(found.verdict().into())
+}
+
+fn disagreement_text(found: &Verification, disagreement: &Disagreement) -> String {
+    let Disagreement { side, event, kernel, interpreter } = disagreement;
+    let entry = interpreter.decided_by.map(|index| &found.sets[*side].entries[index]);
+    format!(
+        "under {}, {}: the kernel has it {}, the model {}{}",
+        SIDES[*side],
+        describe::event(event, &entry.iter().map(|entry| &entry.rule).collect::<Vec<_>>()),
+        describe::outcome(kernel, interpreter),
+        describe::outcome(interpreter, kernel),
+        entry.map_or(String::new(), |entry| format!(" by {}", entry.lines[0].place())),
+    )
+}
+
+fn mismatch_text(mismatch: &LoadMismatch) -> String {
+    let (real, model) = if mismatch.really_refused { ("refused", "load") } else { ("loaded", "be refused") };
+    format!("auditctl {real} {}, which the model expected to {model}", mismatch.line.place())
+}
+
+fn disagreements(found: &Verification) -> Vec<String> {
+    let of_events = found.disagreements.iter().map(|disagreement| disagreement_text(found, disagreement));
+    found.load_mismatches.iter().map(mismatch_text).chain(of_events).collect()
+}
+
+fn reason(unfired: &Unfired) -> (&'static str, &'static str) {
+    match unfired.excuse {
+        Excuse::Dead => ("dead", "proved dead: no event can get to it"),
+        Excuse::Unfireable(reason) => ("unfireable", reason),
+        Excuse::None if unfired.differs => ("not-fired", "no probe fired it, and the other set lacks it"),
+        Excuse::None => ("not-fired", "no probe fired it, but both sets have it alike"),
+    }
+}
+
+fn to_text(found: &Verification) -> String {
+    let verdict = match found.verdict() {
+        Verdict::Same => "Same: the kernel logged no difference",
+        Verdict::Different => "Different",
+        Verdict::Undecided => "Undecided: the kernel logged no difference, but the test is incomplete",
+    };
+    let mut text = format!(
+        "{verdict}, on Linux {} with auditctl {}.\n",
+        printable(&found.versions.kernel),
+        printable(&found.versions.auditctl)
+    );
+    for side in 0..2 {
+        let rules = found.sets[side].entries.len();
+        let fired = rules - found.unfired.iter().filter(|unfired| unfired.side == side).count();
+        text += &format!(
+            "{}: {fired} of {} fired; {} of {} logged",
+            SIDES[side],
+            counted(rules, "rule"),
+            found.logged[side],
+            counted(found.events, "event")
+        );
+        text += &match found.refused[side].as_slice() {
+            [] => ".\n".to_owned(),
+            lines => format!("; auditctl refused {}.\n", systoll_rules::emit::places(lines.iter().map(|line| &**line))),
+        };
+    }
+    if found.allowed_losses > 0 {
+        text += &format!(
+            "{} lost their companions, as the guard flags allow.\n",
+            counted(found.allowed_losses, "side record")
+        );
+    }
+    if found.has_unshown_difference {
+        text += "The prover knows of a difference that no probe showed: see `systoll audit diff`.\n";
+    }
+    text += &differences::text(&found.differences, &found.sets);
+
+    let disagreements = disagreements(found);
+    text.extend(disagreements.first().map(|_| {
+        format!(
+            "\nThe model is wrong for this kernel in {}, so do not rely on its proofs here:\n",
+            counted(disagreements.len(), "case")
+        )
+    }));
+    text.extend(disagreements.iter().take(MAX_DISAGREEMENTS_SHOWN).map(|line| format!("  {}\n", printable(line))));
+
+    let mut reasons: Vec<&str> = found.unfired.iter().map(|unfired| reason(unfired).1).collect();
+    reasons.sort_unstable();
+    reasons.dedup();
+    text.extend(reasons.first().map(|_| "\nNot fired\n"));
+    for why in reasons {
+        let lines = found.unfired.iter().filter(|unfired| reason(unfired).1 == why).map(|unfired| &*unfired.line);
+        text += &format!("  {why}:\n    {}\n", systoll_rules::emit::places(lines));
+    }
+    text
+}
+
+fn to_json(found: &Verification) -> Value {
+    let [a, b] = [0, 1].map(|side| {
+        let refused: Vec<&Line> = found.refused[side].iter().map(|line| &**line).collect();
+        let unfired = found.unfired.iter().filter(|unfired| unfired.side == side).map(|unfired| {
+            let (status, reason) = reason(unfired);
+            json!({ "line": &*unfired.line, "differs": unfired.differs, "status": status, "reason": reason })
+        });
+        json!({ "rules": found.sets[side].entries.len(), "events_logged": found.logged[side], "refused": refused, "unfired": unfired.collect::<Value>() })
+    });
+    json!({
+        "verdict": found.verdict().word(),
+        "guest": found.versions,
+        "probes": found.probes,
+        "events": found.events,
+        "a": a,
+        "b": b,
+        "differences": differences::json(&found.differences, &found.sets),
+        "allowed_losses": found.allowed_losses,
+        "unshown_difference": found.has_unshown_difference,
+        "model_disagreements": disagreements(found),
+    })
+}

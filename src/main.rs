@@ -1,0 +1,40 @@
+//! systoll: finds what every system call pays on Linux, says why, and removes the toll.
+
+mod audit;
+mod output;
+
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+use output::{Exit, Output};
+
+/// Finds what every system call pays on Linux, says why, and removes the toll.
+#[derive(Parser)]
+#[command(version, after_help = "Exit codes: 0 fine or same; 1 different; 2 bad input or failure; 3 could not decide.")]
+struct Cli {
+    /// Print one JSON object in place of the text.
+    #[arg(long, global = true)]
+    json: bool,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Make audit rules cheaper, compare them, and price them.
+    #[command(subcommand)]
+    Audit(audit::Command),
+}
+
+fn main() -> ExitCode {
+    systoll_referee::agent::serve_if_guest();
+    let cli = Cli::parse();
+    let output = Output { json: cli.json };
+    let result = match cli.command {
+        Command::Audit(command) => command.run(&output),
+    };
+    ExitCode::from(result.unwrap_or_else(|error| {
+        output.failure(&error);
+        Exit::Failure
+    }) as u8)
+}

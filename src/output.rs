@@ -1,0 +1,135 @@
+//! The conventions of every command: results on standard output, everything else on standard error.
+
+use std::fmt;
+use std::io::{self, IsTerminal, Write};
+
+use anyhow::Context;
+use serde_json::{Value, json};
+use systoll_rules::prove::Verdict;
+use systoll_rules::source::{Diagnostic, printable};
+
+/// The version of the JSON that every command prints.
+const SCHEMA: u32 = 1;
+/// A run reports every mistake, but a file that is not rules at all would fill the screen.
+const MAX_DIAGNOSTICS_SHOWN: usize = 100;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Exit {
+    Fine = 0,
+    Different = 1,
+    Failure = 2,
+    Undecided = 3,
+}
+
+impl From<Verdict> for Exit {
+    fn from(verdict: Verdict) -> Exit {
+        match verdict {
+            Verdict::Same => Exit::Fine,
+            Verdict::Different => Exit::Different,
+            Verdict::Undecided => Exit::Undecided,
+        }
+    }
+}
+
+/// Input that cannot be used, line by line.
+#[derive(Debug)]
+pub struct BadInput {
+    pub diagnostics: Vec<Diagnostic>,
+    /// What follows from them, already fit to print.
+    pub consequence: Option<String>,
+    /// The rules that a real load would never get to.
+    pub lost: Vec<systoll_rules::source::Line>,
+}
+
+impl From<Vec<Diagnostic>> for BadInput {
+    fn from(diagnostics: Vec<Diagnostic>) -> BadInput {
+        BadInput { diagnostics, consequence: None, lost: Vec::new() }
+    }
+}
+
+impl fmt::Display for BadInput {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let shown = self.diagnostics.iter().take(MAX_DIAGNOSTICS_SHOWN).map(ToString::to_string);
+        let more = self.diagnostics.len().checked_sub(MAX_DIAGNOSTICS_SHOWN).filter(|more| *more > 0);
+        let more = more.map(|more| format!("{more} more lines are refused; --json lists them all"));
+        f.write_str(&shown.chain(more).chain(self.consequence.clone()).collect::<Vec<_>>().join("\nerror: "))
+    }
+}
+
+impl std::error::Error for BadInput {}
+
+pub struct Output {
+    pub json: bool,
+}
+
+impl Output {
+    /// Prints the JSON or the text, whichever was asked for.
+    pub fn result(&self, json: impl FnOnce() -> Value, text: impl FnOnce() -> String) -> anyhow::Result<()> {
+        if !self.json {
+            return self.print(&text());
+        }
+        let mut object = serde_json::Map::from_iter([("schema".to_owned(), json!(SCHEMA))]);
+        if let Value::Object(fields) = json() {
+            object.extend(fields);
+        }
+        self.print(&format!("{:#}\n", Value::Object(object)))
+    }
+
+    pub fn print(&self, text: &str) -> anyhow::Result<()> {
+        let mut stdout = io::stdout().lock();
+        match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
+            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+            result => result.context("cannot write to standard output"),
+        }
+    }
+
+    /// To standard error, where a failure to write has nowhere to be told.
+    pub fn note(&self, text: &str) {
+        let _ = io::stderr().write_all(text.as_bytes());
+    }
+
+    pub fn warn(&self, warning: &impl fmt::Display) {
+        self.note(&format!("warning: {warning}\n"));
+    }
+
+    /// Only on a terminal. The line is wiped when the work is done.
+    pub fn progress(&self, what: &str, done: usize, total: usize) {
+        if io::stderr().is_terminal() {
+            let line = if done < total { format!("{what}: {}%", 100 * done / total) } else { String::new() };
+            self.note(&format!("\r{line:40}\r"));
+        }
+    }
+
+    pub fn failure(&self, error: &anyhow::Error) {
+        let bad_input = error.downcast_ref::<BadInput>();
+        let message = bad_input.map_or_else(
+            || format!("{error:#}").lines().map(printable).collect::<Vec<_>>().join("\n"),
+            ToString::to_string,
+        );
+        self.note(&format!("error: {message}\n"));
+        let details = || {
+            json!({ "error": {
+                "message": message,
+                "guest_stage": error.downcast_ref::<systoll_guest::Error>().map(systoll_guest::Error::stage),
+                "diagnostics": bad_input.map_or(&[][..], |input| &input.diagnostics),
+                "lost": bad_input.map_or(&[][..], |input| &input.lost),
+            }})
+        };
+        let _ = self.result(details, String::new);
+    }
+}
+
+/// Rows in columns: the first to the left, the others to the right.
+pub fn table(rows: &[Vec<String>]) -> String {
+    let width = |column: usize| {
+        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
+    };
+    let line = |row: &Vec<String>| {
+        let cell = |(column, cell): (usize, &String)| match (column, width(column)) {
+            (0, width) => format!("{cell:width$}"),
+            (_, width) => format!("{cell:>width$}"),
+        };
+        row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
+    };
+    rows.iter().map(line).collect()
+}
