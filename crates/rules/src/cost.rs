@@ -12,13 +12,13 @@ use crate::target::{PathFact, Target};
 /// Instructions, counted under emulation on Debian's 6.12 kernel with synthetic sets.
 mod instructions {
     /// An entry whose mask does not hold the call.
-    pub const WALK: f64 = 11.0;
+    pub const WALK: f64 = 8.0;
     /// Entering `audit_filter_rules` and leaving it, beside the fields.
-    pub const ENTER: f64 = 36.0;
+    pub const ENTER: f64 = 46.0;
     /// Taking the verdict of a rule that matched.
-    pub const MATCH: f64 = 20.0;
+    pub const MATCH: f64 = 18.0;
     /// Copying its key.
-    pub const KEY: f64 = 200.0;
+    pub const KEY: f64 = 311.0;
 }
 
 /// Nanoseconds above the floor for a walk of so many entries, timed on an Ice Lake VM.
@@ -26,7 +26,7 @@ mod instructions {
 const WALK_NS: [(f64, f64); 7] =
     [(1.0, 0.0), (16.0, 14.0), (32.0, 40.0), (64.0, 114.0), (96.0, 524.0), (128.0, 783.0), (256.0, 1764.0)];
 /// For the work in rules that are entered, from the same machine.
-const NS_PER_INSTRUCTION: f64 = 0.04;
+const NS_PER_INSTRUCTION: f64 = 0.03;
 const HASH_BUCKETS: f64 = 32.0;
 
 /// A call, or a pair of them, that busy programs make all the time.
@@ -40,12 +40,12 @@ pub struct HotCall {
 }
 
 pub const HOT_CALLS: [HotCall; 6] = [
-    HotCall { name: "getpid", calls: &["getpid"], floor: 900.0 },
-    HotCall { name: "futex", calls: &["futex"], floor: 1000.0 },
-    HotCall { name: "read", calls: &["read"], floor: 1100.0 },
-    HotCall { name: "write", calls: &["write"], floor: 1100.0 },
-    HotCall { name: "stat", calls: &["newfstatat"], floor: 3000.0 },
-    HotCall { name: "open+close", calls: &["openat", "close"], floor: 6000.0 },
+    HotCall { name: "getpid", calls: &["getpid"], floor: 917.0 },
+    HotCall { name: "futex", calls: &["futex"], floor: 1101.0 },
+    HotCall { name: "read", calls: &["read"], floor: 1255.0 },
+    HotCall { name: "write", calls: &["write"], floor: 1194.0 },
+    HotCall { name: "stat", calls: &["newfstatat"], floor: 5363.0 },
+    HotCall { name: "open+close", calls: &["openat", "close"], floor: 8019.0 },
 ];
 
 /// Who makes the call.
@@ -164,13 +164,14 @@ impl<'a> Model<'a> {
 /// One turn of the loop over a rule's fields.
 pub fn field_instructions(field: &Field) -> f64 {
     match (field, field.attr()) {
-        (Field::Dir(_), _) => 20.0,
-        (Field::Path(_) | Field::Watch(_), _) => 30.0,
-        (Field::Perm(_), _) => 50.0,
-        (Field::Exe { .. }, _) => 80.0,
-        (Field::Label(_), _) => 60.0,
-        (_, Some(Attr::Gid | Attr::Egid | Attr::Pid | Attr::Ppid)) => 50.0,
-        _ => 35.0,
+        (Field::Label(_), _) => 21.0,
+        (Field::Dir(_), _) => 37.0,
+        (Field::Path(_) | Field::Watch(_), _) => 40.0,
+        (Field::Perm(_), _) => 62.0,
+        (Field::Exe { .. }, _) => 109.0,
+        (_, Some(Attr::Arch)) => 49.0,
+        (_, Some(Attr::Gid | Attr::Egid)) => 68.0,
+        _ => 51.0,
     }
 }
 

@@ -86,6 +86,8 @@ impl Agent {
                 }
             }
         });
+        // Probes inherit this. Records then queue up and are read in bulk, which saves costly switches under emulation.
+        let _ = rustix::process::setpriority_process(None, -20);
         // Without it connect fails, and rules that want it to succeed are reported as not fired.
         let _ = systoll_linux::netlink::bring_loopback_up();
         let device = |path| context(File::options().read(true).write(true).open(path), path);

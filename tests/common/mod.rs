@@ -1,0 +1,150 @@
+//! What the tests and the benchmark share: running the real binary, and scratch targets.
+#![allow(dead_code)]
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde_json::Value;
+use systoll_referee::stage::Stage;
+use systoll_rules::source::{File, Source};
+use systoll_rules::target::Target;
+
+pub const SYSTOLL: &str = env!("CARGO_BIN_EXE_systoll");
+pub const EXAMPLE: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/examples/hardened");
+
+#[derive(Debug)]
+pub struct Run {
+    pub code: i32,
+    pub stdout: String,
+    pub stderr: String,
+}
+
+impl Run {
+    pub fn json(&self) -> Value {
+        serde_json::from_str(&self.stdout).unwrap_or_else(|error| panic!("{error}: {self:#?}"))
+    }
+
+    #[track_caller]
+    pub fn exits(self, code: i32) -> Run {
+        assert_eq!(self.code, code, "\n{}\n{}", self.stdout, self.stderr);
+        self
+    }
+}
+
+/// A scratch folder to work in, with a target's root in `root`.
+pub struct Scratch(tempfile::TempDir);
+
+impl Scratch {
+    pub fn new() -> Scratch {
+        let scratch = Scratch(tempfile::tempdir().unwrap());
+        fs::create_dir(scratch.path("root")).unwrap();
+        scratch
+    }
+
+    /// With these paths in the root; one that ends in `/` is a directory.
+    pub fn with(paths: &[&str]) -> Scratch {
+        let scratch = Scratch::new();
+        for path in paths {
+            match path.ends_with('/') {
+                true => fs::create_dir_all(scratch.path(&format!("root{path}"))).unwrap(),
+                false => scratch.write(&format!("root{path}"), ""),
+            }
+        }
+        scratch
+    }
+
+    /// With the rule file as `source.rules`, and everything that it names in the root.
+    pub fn staged_for(rules: &Path) -> Scratch {
+        let scratch = Scratch::new();
+        let bytes = fs::read(rules).unwrap();
+        scratch.write("source.rules", &bytes);
+        let source = Source::from_file(&File { name: String::new(), bytes }).unwrap();
+        Stage::for_sources(&[&source], &Target::default()).build_in(&scratch.path("root"), b"").unwrap();
+        scratch
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    pub fn write(&self, name: &str, contents: impl AsRef<[u8]>) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), contents).unwrap();
+    }
+
+    pub fn read(&self, name: &str) -> String {
+        fs::read_to_string(self.path(name)).unwrap()
+    }
+
+    /// `systoll audit WORDS`, for Linux 6.12 and auditctl 3.0.9 on the scratch root unless the words say otherwise.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(SYSTOLL);
+        command.current_dir(self.0.path()).arg("audit").args(words.split_whitespace());
+        let defaults = [["--root", "root"], ["--arch", "x86_64"], ["--kernel", "6.12"], ["--auditctl", "3.0.9"]];
+        command.args(defaults.iter().filter(|flag| !words.split_whitespace().any(|word| word == flag[0])).flatten());
+        command
+    }
+
+    pub fn audit(&self, words: &str) -> Run {
+        run(&mut self.command(words), b"")
+    }
+}
+
+pub fn run(command: &mut Command, input: &[u8]) -> Run {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
+    child.stdin.take().unwrap().write_all(input).unwrap();
+    let output = child.wait_with_output().unwrap();
+    let text = |bytes| String::from_utf8(bytes).unwrap();
+    Run { code: output.status.code().expect("it was killed"), stdout: text(output.stdout), stderr: text(output.stderr) }
+}
+
+/// A rule file without its comments and blank lines.
+pub fn rules_of(text: &str) -> Vec<&str> {
+    text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect()
+}
+
+/// The guest kernels that `scripts/setup-guest` unpacked. A test that needs them fails without them.
+pub fn kernels() -> Vec<PathBuf> {
+    let kernels = systoll_guest::unpacked_kernels();
+    assert!(!kernels.is_empty(), "no guest kernel: run scripts/setup-guest, or scripts/test, which does");
+    kernels
+}
+
+/// The `*.rules` files of a folder, by name.
+pub fn rule_files(folder: &Path) -> Vec<PathBuf> {
+    let entries = fs::read_dir(folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
+    let mut files: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("rules".as_ref())).collect();
+    files.sort();
+    assert!(!files.is_empty(), "{} has no rule files", folder.display());
+    files
+}
+
+/// A large set in the proportions of real ones: watches, directory rules in twins, and syscall rules.
+pub fn synthetic_set(rules: usize, seed: u64) -> String {
+    const CALLS: &str = "chmod fchmod chown lchown unlink unlinkat rename mkdir rmdir mount ptrace connect bind execve open openat truncate kill setuid";
+    let calls: Vec<&str> = CALLS.split(' ').collect();
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut lines = std::collections::BTreeSet::new();
+    let mut text = String::from("-D\n-b 8192\n");
+    while lines.len() < rules {
+        let (place, key) = (random.usize(..rules), random.usize(..rules / 20));
+        let (call, perm) = (calls[random.usize(..calls.len())], ["wa", "wa", "x", "rwa"][random.usize(..4)]);
+        let ids = ["", " -F auid>=1000 -F auid!=-1", &format!(" -F uid={}", random.u32(..300)), " -F exit=-EACCES", " -F exit=-EPERM"][random.usize(..5)].to_owned();
+        let twins = |rest: String| ["b64", "b32"].map(|arch| format!("-a always,exit -F arch={arch} {rest} -k k{key}")).to_vec();
+        let new = match random.usize(..20) {
+            0..7 => vec![format!("-w /srv/d{}/f{place} -p {perm} -k k{key}", place % 97)],
+            7..10 => vec![format!("-w /srv/tree{place}/ -p {perm} -k k{key}")],
+            10..12 => twins(format!("-F dir=/srv/tree{place} -F perm={perm}")),
+            12 => vec![format!("-a never,exit -F arch=b64 -S {call} -F exe=/srv/bin/p{place}")],
+            _ => twins(format!("-S {call}{ids} -F euid!={}", random.u32(..40))),
+        };
+        for line in new.into_iter().take(rules - lines.len()).collect::<Vec<_>>() {
+            if lines.insert(line.clone()) {
+                text += &(line + "\n");
+            }
+        }
+    }
+    text
+}
