@@ -12,7 +12,13 @@ use std::process::{Command, ExitCode};
 use common::Scratch;
 
 const CALLS: [&str; 5] = ["getpid", "futex", "read", "stat", "open+close"];
-const LEVELS: [(&str, &str); 3] = [("safe", "--guard safe"), ("wide", "--guard wide"), ("trusting", "--guard wide --assume-nameless read,close")];
+/// The defaults, then the same with the flags that give up some of the proof's reach.
+const LEVELS: [(&str, &str); 4] = [
+    ("safe", "--guard safe"),
+    ("wide", "--guard wide"),
+    ("safe+", "--guard safe --only-this-kernel"),
+    ("wide+", "--guard wide --only-this-kernel --assume-nameless read,close"),
+];
 const MOST_DEARER: f64 = 1.02;
 
 #[derive(Clone, Copy)]
@@ -26,7 +32,13 @@ enum Goal {
 /// For each call, at `safe` and at `wide`.
 const GOALS: [[Goal; 2]; 5] = {
     use Goal::{Instructions, Share};
-    [[Instructions(120.0); 2], [Instructions(120.0); 2], [Share(0.30), Instructions(120.0)], [Share(0.28), Share(0.20)], [Share(0.58), Share(0.50)]]
+    [
+        [Instructions(120.0); 2],
+        [Instructions(120.0); 2],
+        [Share(0.30), Instructions(120.0)],
+        [Share(0.28), Share(0.20)],
+        [Share(0.58), Share(0.50)],
+    ]
 };
 
 /// Instructions above the floor and in all, for each call: before, then at each level.
@@ -37,9 +49,15 @@ fn count(file: &Path) -> Counts {
     for (name, flags) in LEVELS {
         scratch.audit(&format!("tune source.rules --keep-going {flags} -o {name}")).exits(0);
     }
-    let kernel = common::kernels().into_iter().find(|path| path.to_string_lossy().contains("vmlinuz-6.12.")).expect("no 6.12 kernel");
+    let kernel = common::kernels()
+        .into_iter()
+        .find(|path| path.to_string_lossy().contains("vmlinuz-6.12."))
+        .expect("no 6.12 kernel");
     let sets = LEVELS.map(|level| level.0).join(" ");
-    let result = scratch.audit(&format!("cost --guest --json --keep-going --kernel-image {} source.rules {sets}", kernel.display())).exits(0).json();
+    let result = scratch
+        .audit(&format!("cost --guest --json --keep-going --kernel-image {} source.rules {sets}", kernel.display()))
+        .exits(0)
+        .json();
     let of_set = |set: &serde_json::Value| {
         CALLS.map(|name| {
             let call = set["calls"].as_array().unwrap().iter().find(|call| call["call"] == name).unwrap();
@@ -56,13 +74,17 @@ fn verdict(is_met: bool) -> &'static str {
 fn report_counts(files: &[PathBuf]) -> bool {
     // Counts do not depend on the load, so two guests can run at once.
     let counts: Vec<Counts> = std::thread::scope(|scope| {
-        let halves: Vec<_> = files.chunks(files.len().div_ceil(2)).map(|half| scope.spawn(|| half.iter().map(|file| count(file)).collect::<Vec<_>>())).collect();
+        let halves: Vec<_> = files
+            .chunks(files.len().div_ceil(2))
+            .map(|half| scope.spawn(|| half.iter().map(|file| count(file)).collect::<Vec<_>>()))
+            .collect();
         halves.into_iter().flat_map(|half| half.join().unwrap()).collect()
     });
-    println!("Instructions above the one-rule floor, counted under emulation: before, safe, wide, wide trusting read and close\n");
-    println!("{:28}{}", "", CALLS.map(|call| format!("{call:>26}")).concat());
+    println!("Instructions above the one-rule floor, counted under emulation: before, safe, wide, safe+, wide+\n");
+    println!("{:28}{}", "", CALLS.map(|call| format!("{call:>32}")).concat());
     for (file, counts) in files.iter().zip(&counts) {
-        let cells = (0..CALLS.len()).map(|call| format!("  {}", counts.iter().map(|set| format!("{:6}", set[call].0)).collect::<String>()));
+        let cells = (0..CALLS.len())
+            .map(|call| format!("  {}", counts.iter().map(|set| format!("{:6}", set[call].0)).collect::<String>()));
         println!("{:28}{}", file.file_stem().unwrap().to_string_lossy(), cells.collect::<String>());
     }
     println!();
@@ -71,15 +93,20 @@ fn report_counts(files: &[PathBuf]) -> bool {
     for (call, name) in CALLS.iter().enumerate() {
         for (level, (level_name, _)) in LEVELS.iter().enumerate() {
             let pairs = || counts.iter().map(|counts| (counts[0][call], counts[level + 1][call]));
-            let share = (pairs().map(|(before, after)| (after.0 / before.0).ln()).sum::<f64>() / counts.len() as f64).exp();
+            let share =
+                (pairs().map(|(before, after)| (after.0 / before.0).ln()).sum::<f64>() / counts.len() as f64).exp();
             let most = pairs().map(|(_, after)| after.0).fold(0.0, f64::max);
             let dearest = pairs().map(|(before, after)| after.1 / before.1).fold(0.0, f64::max);
-            let (goal, is_met) = match GOALS[call][level.min(1)] {
+            let (goal, is_met) = match GOALS[call][level % 2] {
                 Goal::Instructions(limit) => (format!("at most {limit}"), most <= limit),
                 Goal::Share(limit) => (format!("at most {:.0}%", limit * 100.0), share <= limit),
             };
             let is_met = is_met && dearest <= MOST_DEARER;
-            println!("{name:11}{level_name:9} {:5.1}% left, at most {most:5}, whole call at worst {dearest:.3}×; {goal}: {}", share * 100.0, verdict(is_met));
+            println!(
+                "{name:11}{level_name:6} {:5.1}% left, at most {most:5}, whole call at worst {dearest:.3}×; {goal}: {}",
+                share * 100.0,
+                verdict(is_met)
+            );
             all_met &= is_met;
         }
     }
@@ -100,20 +127,33 @@ fn report_time(name: &str, file: &Path, most_seconds: f64, most_megabytes: f64) 
     });
     let (seconds, megabytes) = runs.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
     let is_met = seconds <= most_seconds && megabytes <= most_megabytes;
-    println!("tune {name}: {seconds:.2} s and {megabytes:.0} MB, timed; at most {most_seconds} s and {most_megabytes} MB: {}", verdict(is_met));
+    println!(
+        "tune {name}: {seconds:.2} s and {megabytes:.0} MB, timed; at most {most_seconds} s and {most_megabytes} MB: {}",
+        verdict(is_met)
+    );
     is_met
 }
 
 fn main() -> ExitCode {
     let scratch = Scratch::new();
-    let size = |file: &PathBuf| std::fs::read_to_string(file).unwrap().lines().filter(|line| ["-a", "-A", "-w"].iter().any(|verb| line.starts_with(verb))).count();
+    let size = |file: &PathBuf| {
+        std::fs::read_to_string(file)
+            .unwrap()
+            .lines()
+            .filter(|line| ["-a", "-A", "-w"].iter().any(|verb| line.starts_with(verb)))
+            .count()
+    };
     let files: Vec<PathBuf> = match std::env::args().skip(1).find(|arg| !arg.starts_with("--")) {
         Some(folder) => {
-            let is_wanted = |file: &PathBuf| (size(file) >= 50 && !file.to_string_lossy().contains("arm64")) || file.ends_with("shape-37.rules");
+            let is_wanted = |file: &PathBuf| {
+                (size(file) >= 50 && !file.to_string_lossy().contains("arm64")) || file.ends_with("shape-37.rules")
+            };
             common::rule_files(folder.as_ref()).into_iter().filter(is_wanted).collect()
         }
         None => {
-            let parts = common::rule_files(common::EXAMPLE.as_ref()).into_iter().map(|file| std::fs::read_to_string(file).unwrap());
+            let parts = common::rule_files(common::EXAMPLE.as_ref())
+                .into_iter()
+                .map(|file| std::fs::read_to_string(file).unwrap());
             scratch.write("hardened.rules", parts.collect::<String>());
             vec![scratch.path("hardened.rules")]
         }

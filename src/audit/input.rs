@@ -61,7 +61,7 @@ fn read_one(path: &Path, target: &Target) -> Result<Source, Vec<Diagnostic>> {
         .and_then(Iterator::collect::<io::Result<Vec<_>>>)
         .map_err(|error| unreadable(path, &error))?;
     let paths = entries.iter().map(fs::DirEntry::path).filter(|path| is_rules_file(path) && !path.is_dir());
-    Source::from_folder(&name_of(path), &all_or_errors(paths.map(|path| read_file(&path)))?, target.auditctl)
+    Source::from_folder(&name_of(path), &all_or_errors(paths.map(|path| read_file(&path)))?, target)
 }
 
 fn all_or_errors<T>(results: impl Iterator<Item = Result<T, Vec<Diagnostic>>>) -> Result<Vec<T>, Vec<Diagnostic>> {

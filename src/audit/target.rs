@@ -51,10 +51,14 @@ impl TargetFlags {
         let auditctl =
             self.auditctl.or_else(in_program).or_else(|| version_in_dpkg_status(&text("/var/lib/dpkg/status")?));
         let ids = |path| text(path).map_or_else(BTreeMap::new, |text| account_ids(&text));
+        let has_gawk = root
+            .look_up("/usr/bin/awk", true)
+            .is_ok_and(|(found, _)| found.file_name().is_some_and(|name| name.to_string_lossy().starts_with("gawk")));
         Ok(Target {
             machine,
             kernel,
             auditctl,
+            has_gawk,
             facts: Facts { paths: BTreeMap::new(), users: ids("/etc/passwd"), groups: ids("/etc/group") },
         })
     }

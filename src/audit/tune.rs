@@ -10,6 +10,7 @@ use systoll_rules::guard::Policy;
 use systoll_rules::load::{Load, When};
 use systoll_rules::mask::Mask;
 use systoll_rules::passes::{DroppedFor, Pass};
+use systoll_rules::prove::Horizon;
 use systoll_rules::source::printable;
 use systoll_rules::target::Target;
 use systoll_rules::tune::{Job, Summary, Tuned};
@@ -34,6 +35,9 @@ pub struct Args {
     /// Go on past lines that auditctl refuses, as its -i does.
     #[arg(long)]
     keep_going: bool,
+    /// Use the perm classes of the target's kernel alone. Cheaper for stat, but to be tuned again for a newer kernel.
+    #[arg(long)]
+    only_this_kernel: bool,
     /// Switch these passes off.
     #[arg(long, value_name = "PASSES", value_delimiter = ',', value_parser = one_of(Pass::ALL, Pass::word))]
     skip: Vec<Pass>,
@@ -49,6 +53,11 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let file = args.output.as_deref().filter(|path| *path != Path::new("-"));
     file.iter().try_for_each(|file| check_spares_sources(file, &paths))?;
     let policy = args.guard.policy(target.machine)?;
+    ensure!(
+        !args.only_this_kernel || target.kernel_is_checked(),
+        "--only-this-kernel needs a kernel that the model has been checked against: 6.1 to 6.12 on x86_64"
+    );
+    let horizon = if args.only_this_kernel { Horizon::ThisKernel } else { Horizon::Lasting };
     let sources = [input::join(sources)?];
     let load = &input::load_whole(&sources, &target, args.keep_going, Tolerate::NoStop)?[0];
     input::warn_of_refusals(load, output);
@@ -61,6 +70,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         target: &target,
         policy: &policy,
         passes: &passes,
+        horizon,
     };
     let tuned = match job.run() {
         Ok(tuned) => tuned,

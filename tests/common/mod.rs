@@ -115,7 +115,8 @@ pub fn kernels() -> Vec<PathBuf> {
 /// The `*.rules` files of a folder, by name.
 pub fn rule_files(folder: &Path) -> Vec<PathBuf> {
     let entries = fs::read_dir(folder).unwrap_or_else(|error| panic!("{}: {error}", folder.display()));
-    let mut files: Vec<PathBuf> = entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("rules".as_ref())).collect();
+    let mut files: Vec<PathBuf> =
+        entries.map(|entry| entry.unwrap().path()).filter(|path| path.extension() == Some("rules".as_ref())).collect();
     files.sort();
     assert!(!files.is_empty(), "{} has no rule files", folder.display());
     files
@@ -131,8 +132,17 @@ pub fn synthetic_set(rules: usize, seed: u64) -> String {
     while lines.len() < rules {
         let (place, key) = (random.usize(..rules), random.usize(..rules / 20));
         let (call, perm) = (calls[random.usize(..calls.len())], ["wa", "wa", "x", "rwa"][random.usize(..4)]);
-        let ids = ["", " -F auid>=1000 -F auid!=-1", &format!(" -F uid={}", random.u32(..300)), " -F exit=-EACCES", " -F exit=-EPERM"][random.usize(..5)].to_owned();
-        let twins = |rest: String| ["b64", "b32"].map(|arch| format!("-a always,exit -F arch={arch} {rest} -k k{key}")).to_vec();
+        let ids = [
+            "",
+            " -F auid>=1000 -F auid!=-1",
+            &format!(" -F uid={}", random.u32(..300)),
+            " -F exit=-EACCES",
+            " -F exit=-EPERM",
+        ][random.usize(..5)]
+        .to_owned();
+        let twins = |rest: String| {
+            ["b64", "b32"].map(|arch| format!("-a always,exit -F arch={arch} {rest} -k k{key}")).to_vec()
+        };
         let new = match random.usize(..20) {
             0..7 => vec![format!("-w /srv/d{}/f{place} -p {perm} -k k{key}", place % 97)],
             7..10 => vec![format!("-w /srv/tree{place}/ -p {perm} -k k{key}")],

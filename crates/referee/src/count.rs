@@ -38,7 +38,7 @@ pub struct Counted {
     pub sets: Vec<Vec<Count>>,
 }
 
-fn probe(hot: &HotCall, laps: u64) -> Probe {
+fn probe(hot: &HotCall, laps: u64, run: usize) -> Probe {
     const CLOCK_MONOTONIC_RAW: u64 = 4;
     const FUTEX_WAKE_PRIVATE: u64 = 129;
     let at_cwd = 100u64.wrapping_neg();
@@ -68,8 +68,8 @@ fn probe(hot: &HotCall, laps: u64) -> Probe {
     let body = (FILES * hot.calls.len()) as u64;
     script.steps.push(Step::Repeat { steps: body, times: laps });
     prepare(&mut script, "clock_gettime", &[CLOCK_MONOTONIC_RAW, end]);
-    // The first time round warms the caches of the kernel, and its times are overwritten.
-    script.steps.push(Step::Repeat { steps: body + 3, times: 2 });
+    // Only the last time round counts. The others warm the kernel's caches, and keep the runs out of step with its tick.
+    script.steps.push(Step::Repeat { steps: body + 3, times: 2 + run as u64 });
     let fixtures =
         paths.iter().filter(|_| hot.calls[0].ends_with("at")).map(|path| Fixture::new(path, Kind::Program)).collect();
     Probe { fixtures, script, read_back: 32, ..Probe::default() }
@@ -83,8 +83,11 @@ fn elapsed(seen: &Seen) -> Option<i64> {
 
 /// Counts every hot call under each set, in one guest. Each set gets its own stage, and is read as with `-i`.
 pub fn count(guest: &Guest, sets: &[(&Source, &Stage)], progress: &dyn Fn(usize, usize)) -> Result<Counted, Error> {
-    let probes: Vec<Probe> =
-        HOT_CALLS.iter().flat_map(|hot| LAPS.map(|laps| vec![probe(hot, laps); RUNS])).flatten().collect();
+    let probes: Vec<Probe> = HOT_CALLS
+        .iter()
+        .flat_map(|hot| LAPS.map(|laps| (0..RUNS).map(move |run| probe(hot, laps, run))))
+        .flatten()
+        .collect();
     let texts = sets.iter().map(|(source, stage)| {
         // A lock would keep the next set out; what comes after it never loads.
         let text = job::rules_text(source, true);

@@ -117,6 +117,7 @@ pub struct CallTable {
     later: [Mask; 4],
     plausible: [Mask; 4],
     by_argument: Vec<(u32, PermTest)>,
+    is_checked: bool,
 }
 
 impl CallTable {
@@ -167,6 +168,7 @@ impl CallTable {
             later,
             plausible,
             by_argument,
+            is_checked: checked,
         }
     }
 
@@ -194,6 +196,13 @@ impl CallTable {
             }
         }
         mask
+    }
+
+    /// The calls on which `perm` holds whatever their arguments. On an unchecked kernel, none is relied on to.
+    pub fn sure_perm_calls(&self, perm: Perm) -> Mask {
+        let classes = Perm::LETTERS.iter().zip(self.sure).filter(|(letter, _)| perm.intersects(letter.0));
+        let opens = if perm.contains(Perm::READ | Perm::WRITE) { self.abi.mask_of("open openat") } else { Mask::EMPTY };
+        if self.is_checked { classes.fold(opens, |calls, (_, class)| calls | class) } else { Mask::EMPTY }
     }
 
     /// What the kernel adds to a mask for one of the bits 2032 to 2047 (`audit_to_entry_common`).

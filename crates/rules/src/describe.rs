@@ -240,6 +240,11 @@ impl Teller<'_> {
                 .then(|| format!("on a kernel that counts this call as perm={}", world.added_classes)),
         );
         told.extend(
+            world
+                .forked_before_load
+                .then(|| "the process is older than the rules, so their task list never saw it".to_owned()),
+        );
+        told.extend(
             (world.records_this_second > 0)
                 .then(|| format!("after {} records in the same second", world.records_this_second)),
         );

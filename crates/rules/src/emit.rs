@@ -33,7 +33,13 @@ pub fn comment(text: &str) -> String {
 pub fn body(set: &RuleSet, target: &Target) -> String {
     let mut text = String::new();
     let mut controls = set.controls.iter().peekable();
-    for entry in &set.entries {
+    let (mut prepended, appended): (Vec<&Entry>, Vec<&Entry>) = set.entries.iter().partition(|entry| entry.prepended);
+    let mut in_order_of_loading = Vec::new();
+    for entry in appended {
+        in_order_of_loading.extend(std::iter::from_fn(|| prepended.pop_if(|earlier| earlier.order < entry.order)));
+        in_order_of_loading.push(entry);
+    }
+    for entry in in_order_of_loading.into_iter().chain(prepended.into_iter().rev()) {
         while let Some(control) = controls.next_if(|control| control.order <= entry.order) {
             text += &format!("{}\n", control.text);
         }
@@ -83,7 +89,8 @@ pub fn facts_relied_on(entry: &Entry, target: &Target) -> Option<String> {
 
 fn entry_text(entry: &Entry, machine: Machine) -> String {
     match entry.lines.first().filter(|_| !entry.can_be_rewritten()) {
-        // The entries are in order of priority, so nothing needs to be prepended any more.
+        Some(line) if entry.prepended => line.text.trim_start().to_owned(),
+        // The others are written in order of priority, so none of them needs `-A` any more.
         Some(line) => line
             .text
             .trim_start()

@@ -173,6 +173,8 @@ pub struct World {
     pub watches_reversed: bool,
     /// The classes that this kernel has added the call to.
     pub added_classes: Perm,
+    /// Whether the process is older than the rules, so that their task list never saw it.
+    pub forked_before_load: bool,
     /// How many records were written in the same second.
     pub records_this_second: u32,
 }

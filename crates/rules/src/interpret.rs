@@ -108,8 +108,8 @@ impl Interpreter<'_> {
         let inline_ops = call.map_or(&[][..], |call| &call.inline_ops);
         let mut verdict = Verdict::default();
         let at_fork = View { world, process: &event.born_as, context: None };
-        if let Some((index, rule)) = self.on_list(List::Task, world).find(|(_, rule)| self.matches(rule, at_fork, None))
-        {
+        let mut task_rules = self.on_list(List::Task, world).filter(|_| !world.forked_before_load);
+        if let Some((index, rule)) = task_rules.find(|(_, rule)| self.matches(rule, at_fork, None)) {
             if rule.action == Action::Never {
                 return Outcome { written: vec![Written::default(); inline_ops.len() + 1], decided_by: Some(index) };
             }

@@ -1,5 +1,6 @@
 //! A loaded rule set: what the kernel would hold, and where each part came from.
 
+use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
@@ -41,6 +42,8 @@ pub struct Entry {
     pub pinned: Option<String>,
     /// Whether it was a `-w`, so that writing it with `dir=` or `path=` relies on what its path is today.
     pub from_watch: bool,
+    /// Whether it must be loaded with `-A`. Such entries come first.
+    pub prepended: bool,
 }
 
 impl Entry {
@@ -75,8 +78,17 @@ pub struct Settings {
     pub backlog_wait_time: Option<u32>,
     pub loginuid_immutable: bool,
     pub clears_first: bool,
-    /// The arguments of each `-q`, which puts a mount under a watched tree.
-    pub equivalences: Vec<String>,
+    /// Each `-e` and `-r`, with what must exist for the load to get to it.
+    pub throttles: Vec<(String, BTreeSet<Need>)>,
+    pub equivalences: Vec<Equivalence>,
+}
+
+/// A `-q` line, which puts a mount under the watched directories that are loaded by then.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Equivalence {
+    pub mounts: String,
+    pub trees: BTreeSet<String>,
+    pub hurdles: BTreeSet<Need>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -96,6 +108,17 @@ pub struct RuleSet {
 impl RuleSet {
     pub fn rules(&self) -> impl Iterator<Item = &Rule> {
         self.entries.iter().map(|entry| &entry.rule)
+    }
+
+    /// The watches that may be on one directory entry, highest priority first. When the file is replaced, the kernel
+    /// rebuilds them in the order of loading, and only for the spelling of the path that was loaded last.
+    pub fn watches_by_file_name(&self) -> BTreeMap<&str, Vec<&Entry>> {
+        let mut watches: BTreeMap<&str, Vec<&Entry>> = BTreeMap::new();
+        for entry in self.entries.iter().filter(|entry| entry.rule.is_hashed()) {
+            let name = entry.rule.watched_path().and_then(|path| path.rsplit('/').next());
+            name.into_iter().for_each(|name| watches.entry(name).or_default().push(entry));
+        }
+        watches
     }
 
     /// Everything that must exist for an entry to load.

@@ -48,12 +48,14 @@ pub struct Target {
     pub machine: Machine,
     pub kernel: Option<Version>,
     pub auditctl: Option<Version>,
+    /// Whether its awk is known to be GNU's, which changes how augenrules reads stray spaces.
+    pub has_gawk: bool,
     pub facts: Facts,
 }
 
 impl Default for Target {
     fn default() -> Target {
-        Target { machine: Machine::X86_64, kernel: None, auditctl: None, facts: Facts::default() }
+        Target { machine: Machine::X86_64, kernel: None, auditctl: None, has_gawk: false, facts: Facts::default() }
     }
 }
 
@@ -71,6 +73,7 @@ impl Target {
         let spread = [
             Version(4, 2, 1),
             Version(4, 1, 2),
+            Version(4, 0, 5),
             Version(4, 0, 2),
             Version(3, 1, 5),
             Version(3, 0, 9),

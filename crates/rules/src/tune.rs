@@ -23,6 +23,8 @@ pub struct Job<'a> {
     pub target: &'a Target,
     pub policy: &'a Policy,
     pub passes: &'a [Pass],
+    /// `Lasting` or `ThisKernel`.
+    pub horizon: Horizon,
 }
 
 #[derive(Clone, Debug)]
@@ -67,7 +69,7 @@ pub fn assumptions(target: &Target, policy: &Policy, horizon: Horizon) -> Vec<St
     let releases =
         target.auditctl.map_or("every auditctl from 2.8 to 4.2".to_owned(), |version| format!("auditctl {version}"));
     let kernels = match horizon {
-        Horizon::Today if target.kernel_is_checked() => "this kernel".to_owned(),
+        Horizon::Today | Horizon::ThisKernel if target.kernel_is_checked() => "this kernel".to_owned(),
         _ => format!("every known kernel, and the next {SPARE_NUMBERS} syscall numbers"),
     };
     let mut all =
@@ -98,7 +100,7 @@ pub fn unchecked_kernel_caution(target: &Target) -> Option<String> {
 
 impl Job<'_> {
     fn judge(&self) -> Judge<'_> {
-        Judge { target: self.target, policy: self.policy, horizon: Horizon::Lasting }
+        Judge { target: self.target, policy: self.policy, horizon: self.horizon }
     }
 
     /// The error is what kept even an unchanged copy from being proved.
@@ -174,7 +176,7 @@ impl Job<'_> {
             guarded,
             lossy,
             cautions: self.cautions(guarded, lossy),
-            assumptions: assumptions(self.target, self.policy, Horizon::Lasting),
+            assumptions: assumptions(self.target, self.policy, self.horizon),
             facts_relied_on: set.entries.iter().filter_map(|entry| emit::facts_relied_on(entry, self.target)).collect(),
             set,
         };
@@ -195,6 +197,9 @@ impl Job<'_> {
             cautions.push(
                 "A rule appended later, by hand or by a security agent, cannot fire on a guarded call.".to_owned(),
             );
+        }
+        if self.horizon == Horizon::ThisKernel {
+            cautions.push("These rules hold for the target's kernel only, and can lose records on a newer one: tune again before you change it.".to_owned());
         }
         cautions.extend(unchecked_kernel_caution(self.target));
         cautions

@@ -6,6 +6,7 @@ use crate::version::Version;
 const OLDEST: Version = Version(2, 8, 0);
 const V2_8_5: Version = Version(2, 8, 5);
 const V3_0: Version = Version(3, 0, 0);
+const V4_0_3: Version = Version(4, 0, 3);
 
 /// The last of the numbers that all ABIs share (424 and up) which each release knows.
 const SHARED_NUMBERS: [(u32, Version); 13] = [
@@ -51,17 +52,20 @@ fn table_abi(abi: Abi) -> Abi {
 
 /// The first release that has today's name for this number.
 fn known_since(abi: Abi, nr: u32) -> Version {
-    if nr >= 424 {
-        return SHARED_NUMBERS.iter().find(|(last, _)| nr <= *last).map_or(Version(u16::MAX, 0, 0), |entry| entry.1);
-    }
+    let shared = SHARED_NUMBERS.iter().find(|(last, _)| nr <= *last).map_or(Version(u16::MAX, 0, 0), |entry| entry.1);
     match (table_abi(abi), nr) {
-        (Abi::X86_64, 333..) | (Abi::I386, 384..=386) | (Abi::Aarch64, 291..=293) | (Abi::Arm, 397..=399) => V2_8_5,
-        (Abi::X86_64, 283) | (Abi::I386, 322 | 387..) | (Abi::Aarch64, 294..) | (Abi::Arm, 400..) => V3_0,
-        (Abi::Ppc, 384..) | (Abi::S390 | Abi::S390x, 378 | 380..=386) | (Abi::S390, 387..) => V3_0,
-        (Abi::Arm, 335 | 336 | 346)
-        | (Abi::Ppc, 0 | 256 | 258..=261)
-        | (Abi::S390 | Abi::S390x, 7 | 110 | 268..=270 | 287 | 310)
-        | (Abi::S390x, 220 | 387..) => Version(3, 1, 0),
+        (Abi::Aarch64, 447) => Version(3, 0, 7),
+        (Abi::S390 | Abi::S390x, 447) => V4_0_3,
+        (Abi::Ppc, 388..=442) => Version(3, 0, 2),
+        (_, 424..) => shared,
+        (Abi::Arm, 397) => Version(2, 8, 2),
+        (Abi::X86_64, 333..) | (Abi::I386, 384..=386) | (Abi::Aarch64, 291 | 292) | (Abi::Arm, 398) => V2_8_5,
+        (Abi::Ppc, 384..) | (Abi::S390 | Abi::S390x, 380 | 381) => V2_8_5,
+        (Abi::Arm, 403..) => Version(3, 0, 1),
+        (Abi::X86_64, 283) | (Abi::I386, 322 | 387..) | (Abi::Aarch64, 293..) | (Abi::Arm, 399..) => V3_0,
+        (Abi::S390 | Abi::S390x, 382..=386) => V3_0,
+        (Abi::Arm, 335 | 336 | 346) | (Abi::Ppc, 0 | 256 | 258..=261) | (Abi::S390x, 220) => V4_0_3,
+        (Abi::S390 | Abi::S390x, 7 | 110 | 268..=270 | 287 | 310 | 378 | 387..) => V4_0_3,
         _ => OLDEST,
     }
 }

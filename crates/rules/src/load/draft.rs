@@ -127,8 +127,11 @@ impl<'a> Draft<'a> {
         let abi = self.abi.unwrap_or(self.target.machine.native());
         let mut mask = self.mask.unwrap_or_default();
         for name in text.split(',').filter(|name| !name.is_empty()) {
-            let named =
-                if list == List::Uring { names::uring_op(name) } else { spelling::number(abi, name, self.auditctl) };
+            let named = if list == List::Uring {
+                names::uring_op(name, self.auditctl)
+            } else {
+                spelling::number(abi, name, self.auditctl)
+            };
             match named.or_else(|| starts_with_digit(name).then(|| c_number(name))) {
                 None if name == "all" => mask = Mask::ALL,
                 Some(nr @ ..CALL_LIMIT) => mask.insert(nr),

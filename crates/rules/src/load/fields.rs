@@ -128,7 +128,7 @@ impl FieldReader<'_> {
             Attr::Session => (signed.or(unset).or(Some(0)), "a number"),
             Attr::SaddrFam if self.auditctl < Version(3, 0, 0) => return Err(unknown_field(attr.word())),
             Attr::SaddrFam => (Some(c_number(text)).filter(|family| *family < AF_MAX), "an address family's number"),
-            Attr::MsgType => (unsigned.or_else(|| names::record_type(text)), "a record type"),
+            Attr::MsgType => (unsigned.or_else(|| names::record_type(text, self.auditctl)), "a record type"),
             Attr::FileType => (names::file_type(text), "one of file, dir, link, fifo, socket, character and block"),
             Attr::FsType => {
                 let magic = unsigned.or_else(|| names::fs_type(text, self.auditctl));

@@ -21,7 +21,7 @@ use table::Table;
 pub use tokens::escape;
 
 use crate::rule::Field;
-use crate::set::{Control, Entry, Need, RuleSet};
+use crate::set::{Control, Entry, Equivalence, Need, RuleSet};
 use crate::source::{Diagnostic, Line, Source};
 use crate::target::{PathFact, Target};
 
@@ -103,6 +103,7 @@ fn parse_for_target(text: &str, target: &Target) -> (Parsed, Releases) {
     for other in readings {
         match (&mut chosen.request, other.request) {
             (Ok(_), Err(_)) => releases = Releases::SomeRefuse,
+            (Ok(Some(request)), Ok(Some(other))) if request.verb != other.verb => releases = Releases::SomeRefuse,
             (Ok(Some(request)), Ok(Some(other))) if *request != other => {
                 request.rule.mask |= other.rule.mask;
                 releases = releases.max(Releases::DifferInMeaning);
@@ -124,7 +125,21 @@ struct Loader<'a> {
 
 impl Loader<'_> {
     fn current_set(&self) -> RuleSet {
-        RuleSet { entries: self.table.entries().cloned().collect(), ..self.load.set.clone() }
+        let mut set = RuleSet { entries: self.table.entries().cloned().collect(), ..self.load.set.clone() };
+        // Mostly `-A` only sets a priority, which the order of the lines can say as well.
+        let order_of_loading_matters = !set.hurdles.is_empty()
+            || !set.settings.equivalences.is_empty()
+            || set.depends_on_auditctl
+            || set.watches_by_file_name().values().any(|watches| !watches.is_sorted_by_key(|entry| entry.order));
+        for entry in set.entries.iter_mut().filter(|entry| entry.prepended) {
+            entry.prepended = order_of_loading_matters;
+            if entry.prepended {
+                entry
+                    .pinned
+                    .get_or_insert_with(|| "it is an `-A`, and in this set the order of loading matters".to_owned());
+            }
+        }
+        set
     }
 
     fn read(&mut self, order: usize, line: &Arc<Line>) {
@@ -168,7 +183,10 @@ impl Loader<'_> {
         ) {
             self.check_unlocked()?;
         }
-        let settings = &mut self.load.set.settings;
+        let RuleSet { settings, hurdles, .. } = &mut self.load.set;
+        if matches!(effect, Effect::Enabled(_) | Effect::RateLimit(_)) {
+            settings.throttles.push((effect.text(), hurdles.iter().cloned().collect()));
+        }
         match effect {
             Effect::GoOnAfterErrors(_) => self.goes_on = true,
             Effect::Enabled(value) => settings.enabled = Some(*value),
@@ -177,7 +195,19 @@ impl Loader<'_> {
             Effect::BacklogLimit(value) => settings.backlog_limit = Some(*value),
             Effect::BacklogWaitTime(value) => settings.backlog_wait_time = Some(*value),
             Effect::LoginuidImmutable => settings.loginuid_immutable = true,
-            Effect::Equivalence(mounts) => settings.equivalences.push(mounts.clone()),
+            Effect::Equivalence(mounts) => {
+                let trees = self
+                    .table
+                    .entries()
+                    .flat_map(|entry| &entry.rule.fields)
+                    .filter(|field| matches!(field, Field::Dir(_) | Field::Watch(_)));
+                let trees = trees.filter_map(Field::watched_path).map(str::to_owned).collect();
+                settings.equivalences.push(Equivalence {
+                    mounts: mounts.clone(),
+                    trees,
+                    hurdles: hurdles.iter().cloned().collect(),
+                });
+            }
             Effect::Errand(_) => {}
             Effect::DeleteAll { key } => {
                 settings.clears_first |= key.is_none();
@@ -246,10 +276,16 @@ impl Loader<'_> {
         };
         let needs = wants.into_iter().map(|want| want.0).collect();
         let hurdles = self.load.set.hurdles.len();
-        self.table.add(
-            Entry { rule, lines: vec![line.clone()], order, needs, hurdles, pinned, from_watch },
-            verb == Verb::Prepend,
-        );
+        self.table.add(Entry {
+            rule,
+            lines: vec![line.clone()],
+            order,
+            needs,
+            hurdles,
+            pinned,
+            from_watch,
+            prepended: verb == Verb::Prepend,
+        });
         Ok(())
     }
 

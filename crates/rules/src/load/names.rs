@@ -58,6 +58,21 @@ const RECORD_TYPES: &[(u32, &str)] = &[
         VIRT_MIGRATE_OUT"),
 ];
 
+/// The record types whose names auditctl 2.8 lacks, by the release that brought them.
+const LATER_RECORD_TYPES: [(Version, &str); 8] = [
+    (Version(2, 8, 2), "SOFTWARE_UPDATE"),
+    (Version(2, 8, 3), "ANOM_LOGIN_SERVICE RESP_ORIGIN_BLOCK RESP_ORIGIN_BLOCK_TIMED"),
+    (Version(2, 8, 5), "MAC_CALIPSO_ADD MAC_CALIPSO_DEL"),
+    (
+        Version(3, 0, 0),
+        "ANOM_CREAT BPF EVENT_LISTENER INTEGRITY_EVM_XATTR TIME_ADJNTPVAL TIME_INJOFFSET USER_MAC_STATUS",
+    ),
+    (Version(3, 0, 2), "APPARMOR_KILL INTEGRITY_POLICY_RULE"),
+    (Version(3, 0, 3), "ANOM_LOGIN_ROOT ANOM_ORIGIN_FAILURES ANOM_SESSION RESP_ORIGIN_UNBLOCK_TIMED"),
+    (Version(3, 0, 7), "OPENAT2 URINGOP"),
+    (Version(3, 1, 0), "DM_CTRL DM_EVENT"),
+];
+
 #[rustfmt::skip]
 const URING_OPS: &[(u32, &str)] = &[
     (9, "sendmsg recvmsg"), (13, "accept"), (16, "connect fallocate openat close"), (28, "openat2"),
@@ -99,18 +114,26 @@ pub fn errno_name(number: u32) -> Option<&'static str> {
     name_in(numbered(&[(1, ERRORS)]), number)
 }
 
-pub fn record_type(name: &str) -> Option<u32> {
+pub fn record_type(name: &str, auditctl: Version) -> Option<u32> {
+    let mut too_new = LATER_RECORD_TYPES.iter().filter(|row| auditctl < row.0).flat_map(|row| row.1.split(' '));
+    let is_known = !too_new.any(|later| later.eq_ignore_ascii_case(name));
     let spelled_unknown =
         || name.strip_prefix("UNKNOWN[")?.split_once(']')?.0.parse().ok().filter(|number| *number > 0);
-    number_in(numbered(RECORD_TYPES), name).or_else(spelled_unknown)
+    number_in(numbered(RECORD_TYPES), name).filter(|_| is_known).or_else(spelled_unknown)
 }
 
 pub fn show_record_type(number: u32) -> String {
     name_in(numbered(RECORD_TYPES), number).map_or_else(|| format!("type {number}"), str::to_owned)
 }
 
-pub fn uring_op(name: &str) -> Option<u32> {
-    number_in(numbered(URING_OPS), name)
+pub fn uring_op(name: &str, auditctl: Version) -> Option<u32> {
+    number_in(numbered(URING_OPS), name).filter(|op| match op {
+        47 => (Version(3, 1, 2)..Version(4, 0, 0)).contains(&auditctl),
+        50..=53 => auditctl >= Version(4, 0, 0),
+        54..=57 => auditctl >= Version(4, 0, 4),
+        64 => auditctl >= Version(4, 1, 3),
+        _ => true,
+    })
 }
 
 pub fn show_uring_op(number: u32) -> String {

@@ -29,9 +29,9 @@ impl Table {
         self.entries.values()
     }
 
-    pub fn add(&mut self, entry: Entry, prepend: bool) {
+    pub fn add(&mut self, entry: Entry) {
         self.added += 1;
-        let rank = if prepend { -self.added } else { self.added };
+        let rank = if entry.prepended { -self.added } else { self.added };
         self.ranks.entry(as_sent(&entry.rule)).or_default().insert(rank);
         self.entries.insert(rank, entry);
     }

@@ -55,9 +55,10 @@ pub fn shadowed(list: &mut RuleList<'_>, dropped: &mut Vec<Dropped>) -> usize {
 
 fn can_go(list: &RuleList<'_>, index: usize) -> bool {
     let slot = &list[index];
-    // Its line may be the one that stops the load.
-    let is_hurdle = slot.entry.hurdles > 0 && !slot.entry.needs.is_empty();
-    slot.can_change() && !is_hurdle && (slot.is_listed || watch_can_go(list, index)) && list.can_replace(&[index], None)
+    slot.can_change()
+        && !slot.may_stop_load()
+        && (slot.is_listed || watch_can_go(list, index))
+        && list.can_replace(&[index], None)
 }
 
 /// Deleting a watched file runs the inode filter early, before the exit list. That can pick this watch

@@ -52,15 +52,23 @@ impl Guards<'_, '_> {
     fn guard(&self, mask: Mask, mut fields: Vec<Field>) -> Entry {
         fields.push(self.native_arch());
         let rule = Rule { list: List::Exit, action: Action::Never, mask, fields, key: None };
-        Entry { rule, lines: Vec::new(), order: 0, needs: Vec::new(), hurdles: 0, pinned: None, from_watch: false }
+        Entry {
+            rule,
+            lines: Vec::new(),
+            order: 0,
+            needs: Vec::new(),
+            hurdles: 0,
+            pinned: None,
+            from_watch: false,
+            prepended: false,
+        }
     }
 
     /// Just past the rules at the head that already end the walk for hot calls.
     fn end_of_guards(&self) -> usize {
-        self.list
-            .slots()
-            .take_while(|slot| slot.is_listed && slot.entry.hurdles == 0 && self.costs.takes_hot_call(slot.rule()))
-            .count()
+        let is_guard =
+            |slot: &Slot| slot.is_listed && slot.entry.hurdles == 0 && self.costs.takes_hot_call(slot.rule());
+        self.list.slots().take_while(|slot| slot.entry.prepended || is_guard(slot)).count()
     }
 
     /// Puts the entries at `place`, if they can go there and `pays` finds the list the better for it.
@@ -94,7 +102,8 @@ impl Guards<'_, '_> {
             guard.rule.mask = guard.rule.mask - self.list.tables[0].signal_class;
         }
         if !guard.rule.mask.is_empty() {
-            self.offer(0, vec![guard], |costs, before, after| costs.helps_some_call(before, after));
+            let head = self.list.slots().take_while(|slot| slot.entry.prepended).count();
+            self.offer(head, vec![guard], |costs, before, after| costs.helps_some_call(before, after));
         }
     }
 

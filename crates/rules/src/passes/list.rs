@@ -33,6 +33,10 @@ impl Slot {
         &self.entry.rule
     }
 
+    pub fn may_stop_load(&self) -> bool {
+        self.entry.hurdles > 0 && !self.entry.needs.is_empty()
+    }
+
     pub fn can_change(&self) -> bool {
         self.entry.can_be_rewritten()
     }
@@ -45,6 +49,8 @@ pub struct RuleList<'a> {
     slots: Vec<Box<Slot>>,
     /// How many entries the kernel could take for each rule.
     loaded_as: FxHashMap<Rule, usize>,
+    /// The rules with an account of unknown id, which no pass changes.
+    with_unknown_ids: Vec<Rule>,
 }
 
 /// The rules that the kernel may get for this one: a `-w` on an absent path can become either kind.
@@ -57,7 +63,13 @@ fn as_loaded(rule: &Rule) -> Vec<Rule> {
 
 impl<'a> RuleList<'a> {
     pub fn new(entries: &[Entry], tables: &'a [CallTable; 2]) -> RuleList<'a> {
-        let mut list = RuleList { tables, slots: Vec::new(), loaded_as: FxHashMap::default() };
+        let is_unknown = |field: &Field| matches!(field, Field::Account { id: None, .. });
+        let with_unknown_ids = entries
+            .iter()
+            .filter(|entry| entry.rule.fields.iter().any(is_unknown))
+            .flat_map(|entry| as_loaded(&entry.rule))
+            .collect();
+        let mut list = RuleList { tables, slots: Vec::new(), loaded_as: FxHashMap::default(), with_unknown_ids };
         entries.iter().for_each(|entry| list.insert(list.len(), entry.clone()));
         list
     }
@@ -100,6 +112,18 @@ impl<'a> RuleList<'a> {
         as_loaded(rule).iter().any(|rule| self.loaded_as.get(rule).is_some_and(|count| *count > 0))
     }
 
+    /// Whether it is a duplicate for some id of an unknown account.
+    fn may_repeat(&self, rule: &Rule) -> bool {
+        let may_be = |(theirs, own): (&Field, &Field)| match (theirs, own.as_number()) {
+            (Field::Account { attr, op, id: None, .. }, Some(test)) => (*attr, *op) == (test.0, test.1),
+            _ => *theirs == own.resolved(),
+        };
+        let is_alike = |other: &&Rule| {
+            other.mask == rule.mask && other.has_effect_of(rule) && other.fields.len() == rule.fields.len()
+        };
+        self.with_unknown_ids.iter().filter(is_alike).any(|other| other.fields.iter().zip(&rule.fields).all(may_be))
+    }
+
     /// Whether `new` can stand in for the entries at `old` as far as the load and the kernel's two counters go.
     pub fn can_replace(&self, old: &[usize], new: Option<&Rule>) -> bool {
         let keeps = |is_kind: &dyn Fn(&Rule) -> bool| {
@@ -110,7 +134,11 @@ impl<'a> RuleList<'a> {
                 || self.slots().enumerate().any(stays_anyway)
         };
         let is_duplicate = new.is_some_and(|new| self.has(new) && !old.iter().any(|index| self[*index].rule() == new));
-        !is_duplicate && keeps(&|rule| rule.list.is_counted()) && keeps(&|rule| raises_audit_signals(rule, self.tables))
+        let may_be_duplicate = old.iter().map(|index| self[*index].rule()).chain(new).any(|rule| self.may_repeat(rule));
+        !is_duplicate
+            && !may_be_duplicate
+            && keeps(&|rule| rule.list.is_counted())
+            && keeps(&|rule| raises_audit_signals(rule, self.tables))
     }
 
     /// Puts a changed rule in an entry's place if that is allowed, and says whether it did.
@@ -125,7 +153,12 @@ impl<'a> RuleList<'a> {
 
     /// Whether two neighbours can change places.
     pub fn commute(&self, a: &Slot, b: &Slot) -> bool {
-        if a.entry.hurdles != b.entry.hurdles {
+        if a.entry.hurdles != b.entry.hurdles
+            || a.entry.prepended
+            || b.entry.prepended
+            || a.may_stop_load()
+            || b.may_stop_load()
+        {
             return false;
         }
         if !a.reach.intersects(&b.reach) {

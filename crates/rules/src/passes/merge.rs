@@ -1,4 +1,4 @@
-//! Four ways to make one rule of two that have the same effect.
+//! Ways to make one rule of two that have the same effect.
 
 use rustc_hash::FxHashMap;
 
@@ -6,7 +6,7 @@ use super::list::{RuleList, Slot};
 use crate::calls::CallTable;
 use crate::mask::Mask;
 use crate::reach::Reach;
-use crate::rule::{Attr, Field, Op, Rule};
+use crate::rule::{Action, Attr, Field, Op, Perm, Rule};
 use crate::set::Entry;
 use crate::values::{self, Values};
 
@@ -30,6 +30,30 @@ pub fn twins(list: &mut RuleList<'_>) -> usize {
         let meets_workers = fused.is_hashed() && fused.perms().next().is_none() && fused.mask.contains(0);
         let has_arch = a.rule().fields.iter().chain(&b.rule().fields).any(is_arch);
         (has_arch && !meets_workers && Reach::of(&fused, tables) == a.reach | b.reach).then_some(fused)
+    })
+}
+
+/// Twins whose numbers do mean other calls on the other ABI are fused with a `perm` that tells those apart:
+/// 11 is execve on i386 and munmap on x86_64, and only the first is `perm=x`.
+pub fn twins_by_perm(list: &mut RuleList<'_>) -> usize {
+    let is_arch = |field: &Field| field.attr() == Some(Attr::Arch);
+    let candidates =
+        [Perm::EXEC, Perm::ATTR, Perm::WRITE, Perm::READ, Perm::WRITE | Perm::ATTR, Perm::READ | Perm::WRITE];
+    join(list, is_arch, |a, b, tables| {
+        let calls = a.reach | b.reach;
+        let is_pair = a.is_listed
+            && a.rule().perms().next().is_none()
+            && a.rule().fields.iter().any(is_arch)
+            && calls.0.iter().all(|calls| !calls.is_empty());
+        let holding = candidates
+            .into_iter()
+            .filter(|perm| is_pair && (calls - Reach::by(tables, |table| table.sure_perm_calls(*perm))).is_empty());
+        let mut fused = holding.map(|perm| {
+            let fields =
+                a.rule().fields.iter().filter(|field| !is_arch(field)).cloned().chain([Field::Perm(perm)]).collect();
+            Rule { mask: calls.numbers(), fields, ..a.rule().clone() }
+        });
+        fused.find(|rule| Reach::of(rule, tables) == calls)
     })
 }
 
@@ -134,6 +158,10 @@ fn join(
 fn meeting_place(list: &RuleList<'_>, earlier: usize, later: usize) -> Option<usize> {
     let highest = list.highest_place(later, earlier + 1);
     // A watch does not move down: of two paths to one file, the kernel updates only the one loaded last.
-    let can_descend = |other: usize| list[earlier].is_listed && list.commute(&list[earlier], &list[other]);
+    // Nor does a rule that ends the walk for every call in its mask, which would only make it end later.
+    let own = &list[earlier];
+    let ends_walks =
+        own.rule().action == Action::Never && own.conditions.numbers.is_empty() && own.conditions.opaque.is_empty();
+    let can_descend = |other: usize| own.is_listed && !ends_walks && list.commute(own, &list[other]);
     (earlier + 1..highest).all(can_descend).then_some(highest - 1)
 }

@@ -5,6 +5,7 @@ use super::list::RuleList;
 use crate::abi::Abi;
 use crate::cost::{Caller, field_instructions};
 use crate::rule::{Action, Attr, Field, Op, Perm, Rule};
+use crate::set::Entry;
 
 /// The kernel stops at the first field that fails, so the cheapest likely refusal goes first.
 pub fn fields(list: &mut RuleList<'_>) -> usize {
@@ -70,9 +71,8 @@ pub fn rules(list: &mut RuleList<'_>, costs: &Costs<'_>) -> usize {
             passed.clone().rfind(|other| costs.takes_hot_call(list[*other].rule())).map_or(place, |other| other + 1);
         if passed.clone().any(|other| other >= place) {
             let order = list[place].entry.order;
-            let mut entry = list.remove(index);
-            entry.order = if entry.needs.is_empty() { order } else { entry.order };
-            list.insert(place, entry);
+            let entry = list.remove(index);
+            list.insert(place, Entry { order: if entry.needs.is_empty() { order } else { entry.order }, ..entry });
             moved += 1;
         }
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use super::class::{Class, Effect, Lane, Scans};
+use super::class::{Class, Effect, Item, Lane, Scans};
 use super::logic::{Bounded, Cond, Region, Sample};
 use super::pieces::{Column, Piece, any_matches, first_matches, hash_groups};
 use super::search::Search;
@@ -77,16 +77,15 @@ struct Check<'s, 'a, 'r> {
 }
 
 pub fn compare(search: &mut Search<'_>, class: &Class) -> Bounded<()> {
-    let no_always = class.items.iter().flatten().all(|item| item.effect.action == Action::Never);
-    if class.traits.lossless && no_always {
-        return Ok(());
-    }
     let columns = |lane| class.items.each_ref().map(|items| Column::of(items.iter().filter(|item| item.lane == lane)));
     let (first, inline, groups) = (columns(Lane::First), columns(Lane::Inline), hash_groups(&class.items));
     let ignored = search.ignored(class.traits.scans);
     let base = class.traits.region(&mut search.encoder)?.without(&ignored);
     let mut check = Check { search, class, base, confirmed: false, leads: 0, doubt: None };
 
+    if class.traits.lossless && !check.anything_logs(&first)? {
+        return Ok(());
+    }
     check.try_lone_rules(&first, &groups)?;
     if check.confirmed {
         return Ok(());
@@ -160,6 +159,18 @@ impl<'r> Check<'_, '_, 'r> {
             self.note_doubt(piece);
         }
         Ok(confirmed.is_some())
+    }
+
+    /// Whether an `always` rule of either set can have the last word.
+    fn anything_logs(&mut self, first: &'r [Column; 2]) -> Bounded<bool> {
+        let is_always = |item: &Item| item.effect.action == Action::Always;
+        let mut logs = self.class.items.iter().flatten().any(|item| item.lane != Lane::First && is_always(item));
+        for column in first {
+            for position in (0..column.items.len()).filter(|position| is_always(&column.items[*position])) {
+                logs = logs || self.find(&column.first_is(Some(position)))?.is_some();
+            }
+        }
+        Ok(logs)
     }
 
     /// The plainest differences come from a rule that only one set has, in an event that meets nothing else.

@@ -9,20 +9,17 @@ use super::search::Search;
 use super::witness::Scene;
 use crate::event::{Act, Event, Name, record};
 use crate::interpret::raises_audit_signals;
-use crate::rule::{Action, Attr, Field, List, Rule};
+use crate::rule::{Action, Attr, List, Rule};
+use crate::set::{Need, Settings};
+use crate::version::Version;
 
+/// Before this, unless the change was ported back, `exe` on the task list tested the parent's program.
+const EXE_IGNORED_AT_FORK_SINCE: Version = Version(6, 7, 0);
 const MSG_TYPE: Word = Word::Attr(Attr::MsgType);
 const SYSCALL_RECORDS: std::ops::RangeInclusive<u32> = 1300..=1339;
 
 /// What the task list makes of a new process; `None` leaves it to the exit rules.
 type Birth = Option<(Action, Option<String>)>;
-
-/// Who is left to the exit rules.
-pub enum Audited {
-    Some,
-    /// Every process is either fully logged or not at all.
-    Nobody,
-}
 
 fn on_list<'a>(side: &'a Side<'_>, list: List) -> impl Iterator<Item = (&'a Rule, Cond)> {
     side.set.rules().zip(side.loaded.iter().copied()).filter(move |(rule, _)| rule.list == list)
@@ -128,7 +125,16 @@ impl Search<'_> {
         Ok(births)
     }
 
-    pub fn compare_task_lists(&mut self, [a, b]: &[Side<'_>; 2]) -> Bounded<Audited> {
+    pub fn compare_task_lists(&mut self, [a, b]: &[Side<'_>; 2], kernel: Option<Version>) -> Bounded<()> {
+        let rules = [a, b].map(|side| on_list(side, List::Task).collect::<Vec<_>>());
+        if kernel < Some(EXE_IGNORED_AT_FORK_SINCE)
+            && rules[0] != rules[1]
+            && rules.iter().flatten().any(|(rule, _)| rule.exe().is_some())
+        {
+            self.doubt(
+                "the task lists differ and test `exe`, which kernels of this age judge in more than one way".to_owned(),
+            );
+        }
         let (in_a, in_b) = (self.births(a)?, self.births(b)?);
         for ((birth_a, cond_a), (birth_b, cond_b)) in in_a.iter().flat_map(|a| in_b.iter().map(move |b| (a, b))) {
             let region = Region { within: vec![*cond_a, *cond_b], outside: Vec::new() };
@@ -139,9 +145,9 @@ impl Search<'_> {
         }
         let left_to_rules = self.scene_in(&Region { within: vec![in_a[&None], in_b[&None]], outside: Vec::new() })?;
         let has_task_rules = in_a.len() > 1 || in_b.len() > 1;
-        let audited = if left_to_rules.is_some() { Audited::Some } else { Audited::Nobody };
+        self.forked_before_load = left_to_rules.is_none();
         self.born_as = left_to_rules.filter(|_| has_task_rules).map(|scene| scene.process);
-        Ok(audited)
+        Ok(())
     }
 
     fn blinded(&mut self, side: &Side<'_>) -> Bounded<Cond> {
@@ -226,29 +232,6 @@ impl Search<'_> {
         Ok(())
     }
 
-    /// Any watch on a file makes its deletion run the inode filter early, for every other watch too.
-    pub fn compare_watched_paths(&mut self, sides: &[Side<'_>; 2]) {
-        let watched = sides.each_ref().map(|side| {
-            let hashed = side.set.rules().filter(|rule| rule.is_hashed()).flat_map(|rule| &rule.fields);
-            hashed.filter(|field| field.watched_path().is_some()).map(Field::watched_path).collect::<BTreeSet<_>>()
-        });
-        let may_see_deletion = |rule: &Rule| {
-            let reach = crate::reach::Reach::of(rule, self.tables);
-            rule.is_hashed()
-                && self.tables.iter().zip(reach.0).any(|(table, calls)| calls.intersects(&table.may_remove_entry))
-        };
-        if let Some(path) = watched[0].symmetric_difference(&watched[1]).flatten().next()
-            && sides
-                .iter()
-                .flat_map(|side| side.set.rules())
-                .any(|rule| rule.watched_path() != Some(path) && may_see_deletion(rule))
-        {
-            self.doubt(format!(
-                "only one set watches {path}, so deleting it may change which other watch names the event"
-            ));
-        }
-    }
-
     pub fn compare_settings(&mut self) -> Bounded<()> {
         let [a, b] = self.sets.map(|set| &set.settings);
         let limits = [a, b].map(|settings| settings.rate_limit.filter(|limit| *limit > 0));
@@ -264,8 +247,15 @@ impl Search<'_> {
                 self.doubt("the sets differ in `-e 0` or in their rate limits".to_owned());
             }
         }
+        let any_throttle = |is_wanted: fn(&(String, BTreeSet<Need>)) -> bool| {
+            [a, b].iter().any(|settings: &&Settings| settings.throttles.iter().any(is_wanted))
+        };
+        let limits_log = any_throttle(|(line, _)| !["-e 1", "-e 2", "-r 0"].contains(&line.as_str()));
+        if a.throttles != b.throttles && limits_log && any_throttle(|(_, hurdles)| !hurdles.is_empty()) {
+            self.doubt("the load may stop before an `-e` or `-r` line in one set and not in the other".to_owned());
+        }
         if a.equivalences != b.equivalences {
-            self.doubt("the sets differ in their `-q` lines, which change what a watched directory holds".to_owned());
+            self.doubt("the sets differ in their `-q` lines, or in the watches loaded before them".to_owned());
         }
         Ok(())
     }

@@ -8,13 +8,13 @@ mod lists;
 mod logic;
 mod pieces;
 mod search;
+mod watches;
 mod witness;
 
 use std::collections::BTreeSet;
 
 use class::{Class, Item, Numbering, Side, Traits};
 pub use examples::{Aim, Examples, Found};
-use lists::Audited;
 use logic::Bounded;
 use rustc_hash::FxHashMap;
 use search::Search;
@@ -91,6 +91,8 @@ impl Proof {
 pub enum Horizon {
     /// On the target's kernel, with `-w` reading each path as it is today.
     Today,
+    /// On the target's kernel, whatever an absent path becomes.
+    ThisKernel,
     /// On every kernel that we know, and whatever an absent path becomes.
     Lasting,
 }
@@ -104,8 +106,10 @@ pub struct Judge<'a> {
 
 impl Judge<'_> {
     pub fn call_tables(&self) -> [CallTable; 2] {
-        self.policy
-            .call_tables(self.target, if self.horizon == Horizon::Today { Kernels::Target } else { Kernels::AllKnown })
+        self.policy.call_tables(
+            self.target,
+            if self.horizon == Horizon::Lasting { Kernels::AllKnown } else { Kernels::Target },
+        )
     }
 
     /// Compares what two texts load, under every release of auditctl that the target may have.
@@ -178,14 +182,14 @@ impl Judge<'_> {
             [Side::new(a, &mut search.encoder, &mut numbering)?, Side::new(b, &mut search.encoder, &mut numbering)?];
         search.compare_settings()?;
         search.compare_record_filters(&sides)?;
-        if let Audited::Some = search.compare_task_lists(&sides)? {
-            for class in self.differing_classes(search, &mut sides)? {
-                if !search.is_full() && search.doubts.len() < MAX_DOUBTS {
-                    calls::compare(search, &class)?;
-                }
+        search.compare_task_lists(&sides, self.target.kernel)?;
+        for class in self.differing_classes(search, &mut sides)? {
+            if !search.is_full() && search.doubts.len() < MAX_DOUBTS {
+                calls::compare(search, &class)?;
             }
-            search.compare_watched_paths(&sides);
         }
+        search.compare_watched_paths();
+        search.compare_order_of_loading();
         // These show in the same events as the rules that cause them, so they are looked into last.
         let found = search.differences.len();
         search.compare_name_collection(&sides)?;

@@ -28,6 +28,8 @@ pub struct Search<'a> {
     pub vocabulary: Vocabulary,
     /// A process that both task lists leave to the exit rules.
     pub born_as: Option<Process>,
+    /// Set where they leave none, and only processes older than the rules get that far.
+    pub forked_before_load: bool,
     /// Where both exclude lists drop every record of a syscall.
     pub silenced: Cond,
     /// What a plain example has if it can, most important first.
@@ -62,6 +64,7 @@ impl<'a> Search<'a> {
             tables,
             vocabulary,
             born_as: None,
+            forked_before_load: false,
             silenced: Cond::FALSE,
             wishes,
             differences,
@@ -85,7 +88,9 @@ impl<'a> Search<'a> {
     }
 
     pub fn scene(&mut self, sample: &Sample) -> Bounded<Scene> {
-        Scene::read(&mut self.encoder, &self.vocabulary, sample)
+        let mut scene = Scene::read(&mut self.encoder, &self.vocabulary, sample)?;
+        scene.world.forked_before_load = self.forked_before_load;
+        Ok(scene)
     }
 
     pub fn interpreters(&self) -> [Interpreter<'a>; 2] {

@@ -1,12 +1,11 @@
 //! Rule text: from the bytes of files to the numbered lines that auditctl will read.
 
-use std::cmp::Ordering;
+mod folder;
+
 use std::fmt;
 use std::sync::Arc;
 
 use serde::Serialize;
-
-use crate::version::Version;
 
 /// The most text that one rule set may have.
 pub const MAX_BYTES: usize = 16 << 20;
@@ -14,9 +13,6 @@ pub const MAX_BYTES: usize = 16 << 20;
 pub const MAX_LINES: usize = 20_000;
 /// auditctl's line buffer, less its terminator: text beyond it is read as another line.
 pub const MAX_LINE_BYTES: usize = 6143;
-
-/// The first augenrules that strips carriage returns.
-const STRIPS_CR_SINCE: Version = Version(3, 1, 2);
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
 pub struct Line {
@@ -85,6 +81,7 @@ pub struct Source {
 }
 
 /// A line before it is known to be text.
+#[derive(Clone, PartialEq)]
 struct RawLine<'a> {
     file: &'a str,
     number: usize,
@@ -110,33 +107,6 @@ impl Source {
 
     pub fn from_text(name: &str, text: &str) -> Result<Source, Vec<Diagnostic>> {
         Source::from_file(&File { name: name.to_owned(), bytes: text.into() })
-    }
-
-    /// A folder's `*.rules` files as augenrules merges them.
-    pub fn from_folder(folder: &str, files: &[File], auditctl: Option<Version>) -> Result<Source, Vec<Diagnostic>> {
-        let errors: Vec<Diagnostic> = files.iter().filter_map(|file| check_is_text(file).err()).collect();
-        if !errors.is_empty() {
-            return Err(errors);
-        }
-        let mut files: Vec<&File> = files.iter().collect();
-        files.sort_by(|a, b| version_order(&a.name, &b.name));
-        let (mut lines, warnings) = concatenate(&files);
-        if auditctl >= Some(STRIPS_CR_SINCE) {
-            for line in &mut lines {
-                line.bytes.pop_if(|last| *last == b'\r');
-            }
-        }
-        lines.retain(|line| !line.bytes.is_empty() && !line.bytes.trim_ascii_start().starts_with(b"#"));
-
-        let mut last_of =
-            |is_wanted: fn(&[u8]) -> bool| lines.extract_if(.., |line| is_wanted(line.bytes.trim_ascii())).last();
-        let first = [
-            last_of(|text| text == b"-D"),
-            last_of(|text| text.starts_with(b"-b")),
-            last_of(|text| text.starts_with(b"-f")),
-        ];
-        let last = last_of(|text| text.starts_with(b"-e"));
-        Source::finish(folder, first.into_iter().flatten().chain(lines).chain(last).collect(), warnings)
     }
 
     fn finish(name: &str, raw: Vec<RawLine<'_>>, warnings: Vec<Diagnostic>) -> Result<Source, Vec<Diagnostic>> {
@@ -185,29 +155,6 @@ fn raw_lines(file: &File) -> impl Iterator<Item = RawLine<'_>> {
         number,
         bytes: bytes.strip_suffix(b"\n").unwrap_or(bytes).to_vec(),
     })
-}
-
-/// As `cat` does: a file without a final newline runs into the next.
-fn concatenate<'a>(files: &[&'a File]) -> (Vec<RawLine<'a>>, Vec<Diagnostic>) {
-    let mut lines: Vec<RawLine<'a>> = Vec::new();
-    let mut warnings = Vec::new();
-    let mut unterminated = false;
-    for file in files.iter().filter(|file| !file.bytes.is_empty()) {
-        let mut own = raw_lines(file);
-        if let Some(last) = lines.last_mut().filter(|_| unterminated)
-            && let Some(first) = own.next().filter(|first| !first.bytes.is_empty())
-        {
-            last.bytes.extend(first.bytes);
-            let cause = format!(
-                "this file has no final newline, so augenrules joins its last line to the first of {}",
-                file.name
-            );
-            warnings.push(Diagnostic::new(last.to_line(), cause, "end the file with a newline"));
-        }
-        lines.extend(own);
-        unterminated = !file.bytes.ends_with(b"\n");
-    }
-    (lines, warnings)
 }
 
 fn check_is_text(file: &File) -> Result<(), Diagnostic> {
@@ -260,46 +207,4 @@ fn unreadable(bytes: &[u8]) -> Option<(&'static str, &'static str)> {
     } else {
         None
     }
-}
-
-/// The order of `ls -v` and `sort -V` for names that share the suffix `.rules`.
-fn version_order(a: &str, b: &str) -> Ordering {
-    compare_versions(without_suffixes(a), without_suffixes(b))
-        .then_with(|| compare_versions(a, b))
-        .then_with(|| a.cmp(b))
-}
-
-/// Drops every final `.word`, where a word starts with a letter or `~`.
-fn without_suffixes(mut name: &str) -> &str {
-    let is_word = |word: &str| {
-        word.starts_with(|c: char| c.is_ascii_alphabetic() || c == '~')
-            && word.chars().all(|c| c.is_ascii_alphanumeric() || c == '~')
-    };
-    while let Some((stem, _)) = name.rsplit_once('.').filter(|(_, word)| is_word(word)) {
-        name = stem;
-    }
-    name
-}
-
-/// Runs of digits compare as numbers; elsewhere `~` sorts first, then the end of a run, letters, and the rest.
-fn compare_versions(a: &str, b: &str) -> Ordering {
-    fn runs(name: &str) -> Vec<(Vec<i32>, usize, &str)> {
-        let weight = |byte: u8| match byte {
-            b'~' => -1,
-            _ if byte.is_ascii_alphabetic() => i32::from(byte),
-            _ => i32::from(byte) + 256,
-        };
-        let mut rest = name;
-        let mut runs = Vec::new();
-        while !rest.is_empty() {
-            let (text, tail) = rest.split_at(rest.find(|c: char| c.is_ascii_digit()).unwrap_or(rest.len()));
-            let (digits, tail) = tail.split_at(tail.find(|c: char| !c.is_ascii_digit()).unwrap_or(tail.len()));
-            let digits = digits.trim_start_matches('0');
-            runs.push((text.bytes().map(weight).chain([0]).collect(), digits.len(), digits));
-            rest = tail;
-        }
-        runs.push((vec![0], 0, ""));
-        runs
-    }
-    runs(a).cmp(&runs(b))
 }

@@ -1,0 +1,110 @@
+//! Public rule sets and pairs with a real kernel's verdict. They are not ours to ship, so these tests are
+//! run only by `scripts/test-corpus FOLDER`, where the folder holds `corpus/*.rules` and `pairs.txt`.
+
+mod common;
+
+use std::path::{Path, PathBuf};
+
+use common::{Scratch, kernels, rule_files, rules_of};
+
+fn folder() -> PathBuf {
+    std::env::var_os("SYSTOLL_CORPUS").expect("SYSTOLL_CORPUS is not set: run scripts/test-corpus FOLDER").into()
+}
+
+fn corpus() -> Vec<PathBuf> {
+    rule_files(&folder().join("corpus"))
+}
+
+/// Each pair's title, exit code and scratch folder, with the sets as `a` and `b`.
+fn pairs() -> Vec<(String, i32, Scratch)> {
+    let text = std::fs::read_to_string(folder().join("pairs.txt")).unwrap();
+    let pair = |block: &str| {
+        let (title, sets) = block.split_once('\n').unwrap();
+        let (a, b) = sets.split_once("\n--\n").unwrap();
+        let scratch = Scratch::with(&["/srv/a/", "/etc/hosts"]);
+        scratch.write("a", format!("{a}\n"));
+        scratch.write("b", b);
+        (title.to_owned(), i32::from(title.starts_with("different")), scratch)
+    };
+    let pairs: Vec<_> = text.split("\n== ").skip(1).map(pair).collect();
+    assert!(pairs.len() >= 10);
+    pairs
+}
+
+#[test]
+#[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
+fn diff_gets_every_pair_right() {
+    for (title, code, scratch) in pairs() {
+        for words in ["diff a b", "diff b a", "diff a b --kernel 7.3"] {
+            assert_eq!(scratch.audit(words).code, code, "{words}: {title}");
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
+fn every_file_is_tuned_proved_and_stable() {
+    let targets = [
+        "",
+        "--auditctl 2.8",
+        "--auditctl 4.0.2",
+        "--auditctl 4.2 --kernel 7.3",
+        "--kernel 4.18",
+        "--arch aarch64",
+        "--arch s390x",
+        "--arch ppc64le",
+    ];
+    for file in corpus() {
+        let bare = Scratch::new();
+        bare.write("source.rules", std::fs::read(&file).unwrap());
+        for (scratch, targets) in [(Scratch::staged_for(&file), &targets[..]), (bare, &targets[..1])] {
+            for flags in targets.iter().flat_map(|target| {
+                ["none", "safe", "wide"].map(|level| format!("{target} --guard {level} --keep-going"))
+            }) {
+                let context = format!("{} {flags}", file.display());
+                let report = scratch.audit(&format!("tune source.rules -o once {flags}"));
+                assert!(report.code == 0 && !report.stdout.contains("taken back"), "{context}: {report:#?}");
+                let diff = scratch.audit(&format!("diff source.rules once {flags}"));
+                assert_eq!(diff.code, 0, "{context}\n{}", diff.stdout);
+                scratch.audit(&format!("tune once -o twice {flags}")).exits(0);
+                assert_eq!(rules_of(&scratch.read("once")), rules_of(&scratch.read("twice")), "{context}");
+            }
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
+fn the_kernel_agrees_on_every_pair() {
+    for (title, code, scratch) in pairs() {
+        let run = scratch.audit("verify a b --json");
+        assert_eq!(run.code, code, "{title}\n{}{}", run.stdout, run.stderr);
+        assert_eq!(run.json()["model_disagreements"], serde_json::json!([]), "{title}");
+    }
+}
+
+/// A verdict of "same" includes that the loader's refusals were auditctl's, and that the interpreter was right.
+fn is_verified(file: &Path, kernel: &Path, level: &str) -> bool {
+    let scratch = Scratch::staged_for(file);
+    scratch.audit(&format!("tune source.rules -o tuned --keep-going --guard {level}")).exits(0);
+    let run = scratch
+        .audit(&format!("verify source.rules tuned --keep-going --guard {level} --kernel-image {}", kernel.display()));
+    println!("== {} ({level})\n{}{}", file.file_name().unwrap().display(), run.stdout, run.stderr);
+    run.code == 0
+}
+
+/// Every file on every kernel. The levels take turns, so that each file gets both.
+#[test]
+#[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
+fn the_kernel_finds_no_difference_after_tuning() {
+    let mut failed = Vec::new();
+    for (turn, kernel) in kernels().iter().enumerate() {
+        for (index, file) in corpus().iter().enumerate() {
+            let level = ["safe", "wide"][(turn + index) % 2];
+            if !is_verified(file, kernel, level) {
+                failed.push(format!("{} at {level} on {}", file.display(), kernel.display()));
+            }
+        }
+    }
+    assert!(failed.is_empty(), "{failed:#?}");
+}
