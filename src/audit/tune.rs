@@ -85,6 +85,12 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
             return Ok(Exit::Undecided);
         }
     };
+    for obstacle in tuned.withdrawn_for.iter().take(1) {
+        output.warn(&format!(
+            "some passes were taken back, which costs only speed; the prover objected: {}",
+            printable(obstacle)
+        ));
+    }
     for nr in (policy.named_calls(target.machine.native()) - tuned.guarded).iter() {
         output.warn(&format!(
             "{} gets no new guard: a rule can log it, or a guard would not pay",

@@ -86,7 +86,7 @@ impl Guest {
         let start = |program: &str| {
             let mut qemu = Command::new(program);
             qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"]);
-            qemu.args(["-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "1024"]);
+            qemu.args(["-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "1536"]);
             if clock == Clock::Instructions {
                 qemu.args(["-icount", "shift=0,sleep=off"]);
             }

@@ -6,6 +6,8 @@ use crate::netlink::Socket;
 
 const AUDIT_GET: u16 = 1000;
 const AUDIT_SET: u16 = 1001;
+/// The kernel gives up on a daemon whose socket stays full.
+const DAEMON_BUFFER_BYTES: usize = 128 << 20;
 
 /// A word of `struct audit_status`, by its position. Its bit in the mask is one place lower.
 #[derive(Clone, Copy)]
@@ -18,6 +20,7 @@ pub enum Setting {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Status {
+    pub daemon_pid: u32,
     pub lost: u32,
     pub backlog: u32,
 }
@@ -40,18 +43,36 @@ impl Client {
         self.0.send(AUDIT_GET, false, &[])?;
         let mut buffer = [0; 256];
         match self.0.receive(&mut buffer)?.map(|(kind, payload)| (kind, payload.as_chunks::<4>().0)) {
-            Some((AUDIT_GET, [_, _, _, _, _, _, lost, backlog, ..])) => {
-                Ok(Status { lost: u32::from_ne_bytes(*lost), backlog: u32::from_ne_bytes(*backlog) })
-            }
+            Some((AUDIT_GET, [_, _, _, pid, _, _, lost, backlog, ..])) => Ok(Status {
+                daemon_pid: u32::from_ne_bytes(*pid),
+                lost: u32::from_ne_bytes(*lost),
+                backlog: u32::from_ne_bytes(*backlog),
+            }),
             _ => Err(io::ErrorKind::InvalidData.into()),
         }
     }
 
-    /// Waits for the next record's type and text, on the socket that set [`Setting::DaemonPid`].
-    pub fn next_record(&self) -> io::Result<(u16, String)> {
+    /// Makes this process the audit daemon, which is itself never audited.
+    pub fn into_daemon(self) -> io::Result<Daemon> {
+        self.set(Setting::DaemonPid, std::process::id())?;
+        self.0.make_mailbox(DAEMON_BUFFER_BYTES)?;
+        Ok(Daemon(self.0))
+    }
+}
+
+pub struct Daemon(Socket);
+
+impl Daemon {
+    /// Appends the type and text of each record that has arrived.
+    pub fn collect(&self, records: &mut Vec<(u16, String)>) -> io::Result<()> {
+        let mut buffer = [0; 9000];
         loop {
-            if let Some((kind, text)) = self.0.receive(&mut [0; 9000])? {
-                return Ok((kind, String::from_utf8_lossy(text).into_owned()));
+            match self.0.receive(&mut buffer) {
+                Ok(record) => {
+                    records.extend(record.map(|(kind, text)| (kind, String::from_utf8_lossy(text).into_owned())))
+                }
+                Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(()),
+                Err(error) => return Err(error),
             }
         }
     }

@@ -25,6 +25,12 @@ impl Socket {
         Ok(Socket(socket_with(AddressFamily::NETLINK, SocketType::RAW, SocketFlags::CLOEXEC, protocol)?))
     }
 
+    /// Makes room for this many bytes of messages, and has `receive` fail with `WouldBlock` rather than wait.
+    pub fn make_mailbox(&self, bytes: usize) -> io::Result<()> {
+        rustix::net::sockopt::set_socket_recv_buffer_size_force(&self.0, bytes)?;
+        Ok(rustix::io::ioctl_fionbio(&self.0, true)?)
+    }
+
     pub fn send(&self, kind: u16, wants_ack: bool, payload: &[u8]) -> io::Result<()> {
         send(&self.0, &message(kind, wants_ack, payload), SendFlags::empty())?;
         Ok(())

@@ -22,8 +22,8 @@ use crate::observed::{Spellings, reference_rules};
 use crate::plan::{Plan, Prospect, is_user_message};
 use crate::stage::Stage;
 
-/// No security module, so that no label resolves and none of them writes records of its own.
-const KERNEL_ARGS: &str = "lsm=capability selinux=0 apparmor=0";
+/// No security module, so that no label resolves and none writes records of its own. The rest saves time.
+const KERNEL_ARGS: &str = "lsm=capability selinux=0 apparmor=0 init_on_alloc=0 norandmaps cryptomgr.notests";
 
 pub struct Request<'a> {
     pub sources: [&'a Source; 2],

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::calls::{CallTable, SPARE_NUMBERS};
 use crate::cost::{Caller, Cost, HOT_CALLS, Model};
-use crate::describe::listed;
+use crate::describe::{self, listed};
 use crate::emit::{self, comment};
 use crate::guard::{Level, Policy};
 use crate::load::{Load, When, load};
@@ -50,6 +50,8 @@ pub struct Tuned {
     pub dropped: Vec<Dropped>,
     /// Passes that were taken back because their work could not be proved.
     pub withdrawn: Vec<Pass>,
+    /// What stood in the way of that proof.
+    pub withdrawn_for: Vec<String>,
     pub before: Summary,
     pub after: Summary,
     /// What `--guard wide` would give; modelled, and not proved.
@@ -121,16 +123,21 @@ impl Job<'_> {
         let full = attempt(&[]);
         let active: Vec<Pass> = full.changes.iter().filter(|(_, count)| **count > 0).map(|(pass, _)| *pass).collect();
         let fallbacks = active.chunks(1).chain([self.passes]).map(|withdrawn| (attempt(withdrawn), withdrawn));
+        let mut first_obstacles = None;
         for (rewritten, withdrawn) in
             [(full, &[][..])].into_iter().chain(fallbacks).filter(|_| original.doubt.is_none())
         {
             let body = emit::body(&rewritten.set, self.target);
-            if let Ok(mut tuned) = finish(rewritten, withdrawn, body) {
-                tuned.if_wide = self.if_wide(&tuned.set, &tables, &model);
-                return Ok(tuned);
+            match finish(rewritten, withdrawn, body) {
+                Ok(tuned) => {
+                    let if_wide = self.if_wide(&tuned.set, &tables, &model);
+                    return Ok(Tuned { if_wide, withdrawn_for: first_obstacles.unwrap_or_default(), ..tuned });
+                }
+                Err(obstacles) => first_obstacles = first_obstacles.or(Some(obstacles)),
             }
         }
         finish(attempt(self.passes), self.passes, self.source.text())
+            .map(|tuned| Tuned { withdrawn_for: first_obstacles.unwrap_or_default(), ..tuned })
     }
 
     /// Nothing of the passes is trusted here: the text is loaded afresh.
@@ -145,7 +152,11 @@ impl Job<'_> {
             return Err(vec!["the control lines did not survive".to_owned()]);
         }
         let proof = self.judge().compare_sources([self.source, &output], [self.keep_going, false]);
-        if proof.verdict() == Verdict::Same { Ok(()) } else { Err(proof.doubts) }
+        let differences = proof
+            .differences
+            .iter()
+            .map(|difference| format!("{}: {}", difference.change, describe::event(&difference.event, &[])));
+        if proof.verdict() == Verdict::Same { Ok(()) } else { Err(differences.chain(proof.doubts).collect()) }
     }
 
     fn if_wide(&self, tuned: &RuleSet, tables: &[CallTable; 2], model: &Model<'_>) -> Option<Summary> {
@@ -170,6 +181,7 @@ impl Job<'_> {
             changes,
             dropped,
             withdrawn: withdrawn.to_vec(),
+            withdrawn_for: Vec::new(),
             before: Summary::of(&self.load.set, model),
             after: Summary::of(&set, model),
             if_wide: None,
@@ -188,7 +200,7 @@ impl Job<'_> {
         let abi = self.target.machine.native();
         let mut cautions = Vec::new();
         if !lossy.is_empty() {
-            let calls = crate::describe::calls(&lossy.iter().map(|nr| (abi, nr)).collect(), 6);
+            let calls = describe::calls(&lossy.iter().map(|nr| (abi, nr)).collect(), 6);
             cautions.push(format!(
                 "Side records (AVC, LOGIN and the like) of {calls} lose their SYSCALL and PATH companions. No event that a rule asks for is lost."
             ));

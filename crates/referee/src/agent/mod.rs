@@ -11,13 +11,13 @@ use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixDatagram;
 use std::path::Path;
 use std::process::{Command, Output};
-use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use files::Files;
 use rustix::process::{Pid, Signal, kill_process};
 use systoll_guest::inside::{self, Host};
-use systoll_linux::audit::{Client, Setting};
+use systoll_linux::audit::{Client, Daemon, Setting};
 use systoll_linux::script::DATA_OFFSET;
 
 use crate::job::{AUDITCTL, Answer, HOME, Played, Probe, Round, Seen, Versions};
@@ -59,7 +59,8 @@ fn play(rounds: Vec<Round>, host: &Host) -> Fallible<Answer> {
 
 struct Agent {
     audit: Client,
-    records: Receiver<(u16, String)>,
+    daemon: Daemon,
+    records: Vec<(u16, String)>,
     /// Takes the probe to kill if it is slow, and then `None` when it has ended.
     watchdog: Sender<Option<(Pid, Duration)>>,
     files: Files,
@@ -70,12 +71,9 @@ struct Agent {
 impl Agent {
     fn start() -> Fallible<Agent> {
         let open = || context(Client::open(), "this kernel has no audit interface");
-        let (audit, daemon) = (open()?, open()?);
-        // As the daemon, this process is itself never audited.
-        context(daemon.set(Setting::DaemonPid, std::process::id()), "cannot become the audit daemon")?;
+        let (audit, daemon) = (open()?, context(open()?.into_daemon(), "cannot become the audit daemon")?);
         context(audit.set(Setting::BacklogLimit, 0), "cannot lift the backlog limit")?;
-        let (sender, records) = mpsc::channel();
-        std::thread::spawn(move || while daemon.next_record().is_ok_and(|record| sender.send(record).is_ok()) {});
+
         let (watchdog, orders) = mpsc::channel();
         std::thread::spawn(move || {
             while let Ok(order) = orders.recv() {
@@ -93,7 +91,8 @@ impl Agent {
         let device = |path| context(File::options().read(true).write(true).open(path), path);
         Ok(Agent {
             audit,
-            records,
+            daemon,
+            records: Vec::new(),
             watchdog,
             files: context(Files::new(), "cannot prepare the files")?,
             null: device("/dev/null")?,
@@ -127,6 +126,7 @@ impl Agent {
             let mut data = vec![0; probe.read_back];
             script.read_exact_at(&mut data, DATA_OFFSET)?;
             seen.push(Seen { data, ..Seen::default() });
+            self.daemon.collect(&mut self.records)?;
             host.step_is_done();
         }
         records::attribute(&self.take_records()?, &round.probes, &pids, &mut seen);
@@ -180,16 +180,15 @@ impl Agent {
         Ok(child.id())
     }
 
-    fn take_records(&self) -> Fallible<Vec<(u16, String)>> {
-        let mut records = Vec::new();
+    fn take_records(&mut self) -> Fallible<Vec<(u16, String)>> {
         loop {
-            let status = self.audit.status()?;
-            let count = records.len();
-            records.extend(std::iter::from_fn(|| self.records.recv_timeout(QUIET).ok()));
-            if status.lost > 0 {
-                return Err(format!("the kernel dropped {} records, so the log cannot be trusted", status.lost).into());
-            } else if status.backlog == 0 && records.len() == count {
-                return Ok(records);
+            let (status, count) = (self.audit.status()?, self.records.len());
+            std::thread::sleep(QUIET);
+            self.daemon.collect(&mut self.records)?;
+            if status.lost > 0 || status.daemon_pid != std::process::id() {
+                return Err("the kernel dropped records, so the log cannot be trusted".into());
+            } else if status.backlog == 0 && self.records.len() == count {
+                return Ok(std::mem::take(&mut self.records));
             }
         }
     }

@@ -51,6 +51,8 @@ pub struct RuleList<'a> {
     loaded_as: FxHashMap<Rule, usize>,
     /// The rules with an account of unknown id, which no pass changes.
     with_unknown_ids: Vec<Rule>,
+    /// If so, the mask of a pinned rule is only an upper bound.
+    depends_on_auditctl: bool,
 }
 
 /// The rules that the kernel may get for this one: a `-w` on an absent path can become either kind.
@@ -62,14 +64,21 @@ fn as_loaded(rule: &Rule) -> Vec<Rule> {
 }
 
 impl<'a> RuleList<'a> {
-    pub fn new(entries: &[Entry], tables: &'a [CallTable; 2]) -> RuleList<'a> {
+    pub fn new(set: &RuleSet, tables: &'a [CallTable; 2]) -> RuleList<'a> {
+        let entries = &set.entries;
         let is_unknown = |field: &Field| matches!(field, Field::Account { id: None, .. });
         let with_unknown_ids = entries
             .iter()
             .filter(|entry| entry.rule.fields.iter().any(is_unknown))
             .flat_map(|entry| as_loaded(&entry.rule))
             .collect();
-        let mut list = RuleList { tables, slots: Vec::new(), loaded_as: FxHashMap::default(), with_unknown_ids };
+        let mut list = RuleList {
+            tables,
+            slots: Vec::new(),
+            loaded_as: FxHashMap::default(),
+            with_unknown_ids,
+            depends_on_auditctl: set.depends_on_auditctl,
+        };
         entries.iter().for_each(|entry| list.insert(list.len(), entry.clone()));
         list
     }
@@ -126,10 +135,11 @@ impl<'a> RuleList<'a> {
 
     /// Whether `new` can stand in for the entries at `old` as far as the load and the kernel's two counters go.
     pub fn can_replace(&self, old: &[usize], new: Option<&Rule>) -> bool {
+        let is_certain =
+            |slot: &Slot| slot.entry.is_certain() && !(self.depends_on_auditctl && slot.entry.pinned.is_some());
         let keeps = |is_kind: &dyn Fn(&Rule) -> bool| {
-            let stays_anyway = |(index, slot): (usize, &Slot)| {
-                !old.contains(&index) && slot.entry.is_certain() && is_kind(slot.rule())
-            };
+            let stays_anyway =
+                |(index, slot): (usize, &Slot)| !old.contains(&index) && is_certain(slot) && is_kind(slot.rule());
             old.iter().any(|index| is_kind(self[*index].rule())) == new.is_some_and(is_kind)
                 || self.slots().enumerate().any(stays_anyway)
         };

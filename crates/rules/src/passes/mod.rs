@@ -86,7 +86,7 @@ pub struct Rewritten {
 
 pub fn run(set: &RuleSet, passes: &[Pass], policy: &Policy, tables: &[CallTable; 2], model: &Model<'_>) -> Rewritten {
     let costs = Costs { model, tables, like: set, original: model.of_hot_calls(set, Caller::Service) };
-    let mut list = RuleList::new(&set.entries, tables);
+    let mut list = RuleList::new(set, tables);
     let (mut changes, mut dropped, mut guarded) = (BTreeMap::new(), Vec::new(), Mask::EMPTY);
     for _ in 0..MAX_ROUNDS {
         let mut is_stable = true;

@@ -100,7 +100,7 @@ pub fn compare(search: &mut Search<'_>, class: &Class) -> Bounded<()> {
     let listed = check.check_effects(listed)?;
     let hashed = check.without_empty(hashed)?;
     check.check_inheritance(&listed, &hashed)?;
-    check.check_order(&listed, &hashed)?;
+    check.check_order(&listed, &hashed, &first[0])?;
     if class.traits.scans != Scans::Once {
         check.check_early_picks(&listed, &hashed, &groups)?;
     }
@@ -247,7 +247,7 @@ impl<'r> Check<'_, '_, 'r> {
     }
 
     /// Visits every two pieces whose order differs between the sets, where at least one is hashed or lists run again.
-    fn check_order(&mut self, listed: &[Piece<'r>], hashed: &[Piece<'r>]) -> Bounded<()> {
+    fn check_order(&mut self, listed: &[Piece<'r>], hashed: &[Piece<'r>], list_of_a: &'r Column) -> Bounded<()> {
         let mut pieces: Vec<&Piece<'r>> = listed.iter().chain(hashed).collect();
         pieces.sort_by_key(|piece| piece.ranks());
         // The pieces passed so far by their rank in B: those of the lists, and those of the hash.
@@ -263,7 +263,7 @@ impl<'r> Check<'_, '_, 'r> {
                 self.search.encoder.logic.spend(1)?;
                 let (x, y) = if piece.is_hashed() { (*other, piece) } else { (piece, *other) };
                 match self.class.traits.scans {
-                    Scans::Once if x.is_hashed() => self.check_swap_in_hash(x, y)?,
+                    Scans::Once if x.is_hashed() => self.check_swap_in_hash(x, y, list_of_a)?,
                     Scans::Once => self.check_eligibility(x, y, hashed)?,
                     _ => self.check_swap_across_scans(x, y, hashed)?,
                 }
@@ -274,10 +274,12 @@ impl<'r> Check<'_, '_, 'r> {
     }
 
     /// Two watches can be on one file, and then their order in its bucket decides.
-    fn check_swap_in_hash(&mut self, x: &Piece<'r>, y: &Piece<'r>) -> Bounded<()> {
-        // A rule that one set lacks is dealt with as a matter of eligibility.
+    fn check_swap_in_hash(&mut self, x: &Piece<'r>, y: &Piece<'r>, list_of_a: &'r Column) -> Bounded<()> {
+        // A rule that one set lacks, or that the list outranks in A, is dealt with as a matter of eligibility.
         if self.logged(None, x.effect()) != self.logged(None, y.effect()) && !x.is_one_sided() && !y.is_one_sided() {
-            self.suspect(x, &x.region.and(&y.region))?;
+            let lower = x.ranks()[0].max(y.ranks()[0]);
+            let above = &list_of_a.conds[..list_of_a.items.partition_point(|item| item.rank < lower)];
+            self.suspect(x, &x.region.and(&y.region).without(above))?;
         }
         Ok(())
     }

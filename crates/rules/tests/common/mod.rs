@@ -1,0 +1,68 @@
+#![allow(dead_code)]
+
+pub mod random;
+
+use systoll_rules::abi::Machine;
+use systoll_rules::guard::Policy;
+use systoll_rules::load::{Load, load};
+use systoll_rules::passes::Pass;
+use systoll_rules::prove::{Horizon, Judge, Proof};
+use systoll_rules::source::Source;
+use systoll_rules::target::{Facts, PathFact, Target};
+use systoll_rules::tune::{Job, Tuned};
+use systoll_rules::version::Version;
+
+/// Linux 6.12 and auditctl 3.0.9, with a few paths of each kind. Any other path or account is unknown.
+pub fn target() -> Target {
+    let kinds = [
+        (PathFact::Directory, "/etc /srv /srv/a /srv/a/in /srv/b /usr/bin"),
+        (PathFact::DirectoryLink, "/bin"),
+        (PathFact::File, "/etc/f /etc/g /srv/a/f /usr/bin/x /usr/bin/y /bin/x"),
+        (PathFact::Absent, "/etc/new /gone /gone/f"),
+    ];
+    let paths = kinds.iter().flat_map(|(fact, paths)| paths.split(' ').map(|path| (path.to_owned(), *fact))).collect();
+    let facts = Facts { paths, users: [("db".to_owned(), 5)].into(), groups: [("staff".to_owned(), 50)].into() };
+    Target {
+        machine: Machine::X86_64,
+        kernel: Some(Version(6, 12, 0)),
+        auditctl: Some(Version(3, 0, 9)),
+        has_gawk: false,
+        facts,
+    }
+}
+
+/// `;` separates lines. `A` and `N` start an `always` and a `never` exit rule; `A64`, `N32` and so on add an arch.
+pub fn spelled_out(short: &str) -> String {
+    let line = |line: &str| {
+        let (head, rest) = line.split_once(' ').unwrap_or((line, ""));
+        let action = if head.starts_with('A') { "always" } else { "never" };
+        match head {
+            "A" | "N" => format!("-a {action},exit {rest}\n"),
+            "A64" | "N64" | "A32" | "N32" => format!("-a {action},exit -F arch=b{} {rest}\n", &head[1..]),
+            _ => format!("{line}\n"),
+        }
+    };
+    short.split(';').map(str::trim).map(line).collect()
+}
+
+pub fn source(short: &str) -> Source {
+    Source::from_text("t", &spelled_out(short)).unwrap()
+}
+
+pub fn loaded(short: &str, target: &Target) -> Load {
+    load(&source(short), target, false)
+}
+
+pub fn diff(a: &str, b: &str, target: &Target, policy: &Policy) -> Proof {
+    Judge { target, policy, horizon: Horizon::Today }.compare_sources([&source(a), &source(b)], [false; 2])
+}
+
+pub fn tune(source: &Source, target: &Target, policy: &Policy, passes: &[Pass]) -> Tuned {
+    let load = load(source, target, false);
+    assert!(load.stop().is_none(), "{:?}", load.stop());
+    Job { source, load: &load, keep_going: false, target, policy, passes, horizon: Horizon::Lasting }.run().unwrap()
+}
+
+pub fn rules_of(text: &str) -> Vec<&str> {
+    text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect()
+}

@@ -1,0 +1,162 @@
+//! Seeded property tests. `SYSTOLL_SEEDS=5000` runs more of them than CI does.
+
+mod common;
+
+use common::{random, rules_of, target, tune};
+use fastrand::Rng;
+use systoll_rules::calls::{CallTable, Kernels};
+use systoll_rules::event::{Act, Event};
+use systoll_rules::guard::{Level, Policy};
+use systoll_rules::interpret::Interpreter;
+use systoll_rules::load::load;
+use systoll_rules::passes::Pass;
+use systoll_rules::prove::{Horizon, Judge, Verdict};
+use systoll_rules::set::RuleSet;
+use systoll_rules::source::{File, Source};
+use systoll_rules::target::Target;
+use systoll_rules::version::Version;
+
+const EVENTS: usize = 600;
+
+fn seeds(usual: u64) -> std::ops::Range<u64> {
+    0..std::env::var("SYSTOLL_SEEDS").map_or(usual, |count| count.parse().unwrap())
+}
+
+fn source(lines: &[String]) -> Source {
+    Source::from_text("t", &lines.join("\n")).unwrap()
+}
+
+fn random_target(random: &mut Rng) -> Target {
+    Target { auditctl: Some(if random.bool() { Version(3, 0, 9) } else { Version(4, 0, 2) }), ..target() }
+}
+
+/// An event, of so many random ones, that the interpreter logs differently beyond what the policy allows.
+fn telling_event(random: &mut Rng, sets: [&RuleSet; 2], tables: &[CallTable; 2], policy: &Policy) -> Option<Event> {
+    let lossy = policy.lossy_calls(sets[0].rules(), tables) | policy.lossy_calls(sets[1].rules(), tables);
+    let events = std::iter::repeat_with(|| {
+        let mut event = random::event(random, tables, policy.level != Level::None);
+        if let Act::Call(call) = &mut event.act {
+            call.work.side_record.take_if(|_| lossy.0[usize::from(call.abi.is_32_bit())].contains(call.nr));
+        }
+        event
+    });
+    events.take(EVENTS).find(|event| {
+        let [a, b] = sets.map(|set| Interpreter { set, tables }.run(event).written);
+        a != b
+    })
+}
+
+#[test]
+fn tuned_sets_log_the_same_in_the_interpreter_and_are_stable() {
+    let mut used = std::collections::BTreeSet::new();
+    for seed in seeds(400) {
+        let random = &mut Rng::with_seed(seed);
+        let (target, policy) = (random_target(random), Policy::at(Level::ALL[random.usize(..3)]));
+        let length = random.usize(2..30);
+        let original = source(&random::set(random, length, false));
+        let tuned = tune(&original, &target, &policy, Pass::ALL);
+        let context = format!("seed {seed}, {policy:?}, {target}\n{}\n{}", original.text(), tuned.text);
+        assert!(
+            tuned.withdrawn.is_empty(),
+            "{:?} could not be proved: {:?}\n{context}",
+            tuned.withdrawn,
+            tuned.withdrawn_for
+        );
+        used.extend(tuned.changes.iter().filter(|(_, count)| **count > 0).map(|(pass, _)| *pass));
+
+        let output = Source::from_text("tuned", &tuned.text).unwrap();
+        let sets = [&original, &output].map(|source| load(source, &target, false).set);
+        let telling =
+            telling_event(random, [&sets[0], &sets[1]], &policy.call_tables(&target, Kernels::AllKnown), &policy);
+        assert!(telling.is_none(), "{telling:#?}\n{context}");
+        assert_eq!(rules_of(&tune(&output, &target, &policy, Pass::ALL).text), rules_of(&tuned.text), "{context}");
+    }
+    assert_eq!(used.into_iter().collect::<Vec<_>>(), Pass::ALL, "some pass was never exercised");
+}
+
+#[test]
+fn rewritten_rules_mean_the_same_to_every_auditctl() {
+    for seed in seeds(60) {
+        let random = &mut Rng::with_seed(seed);
+        let lines: Vec<String> = random::set(random, 15, true)
+            .into_iter()
+            .filter(|line| !line.contains("exe!=") && !line.contains("saddr_fam"))
+            .collect();
+        let tuned = tune(&source(&lines), &target(), &Policy::default(), Pass::ALL);
+        if tuned.set.entries.iter().all(|entry| entry.can_be_rewritten()) {
+            let any_release =
+                load(&Source::from_text("tuned", &tuned.text).unwrap(), &Target { auditctl: None, ..target() }, false);
+            assert!(
+                !any_release.set.depends_on_auditctl && any_release.refusals.is_empty(),
+                "seed {seed}\n{}",
+                tuned.text
+            );
+        }
+    }
+}
+
+#[test]
+fn the_prover_is_never_wrong_about_a_mutation_and_seldom_undecided() {
+    let mut counts = std::collections::BTreeMap::new();
+    for seed in seeds(1500) {
+        let random = &mut Rng::with_seed(seed);
+        let (target, policy) = (random_target(random), Policy::at(Level::ALL[random.usize(..3)]));
+        let length = random.usize(2..9);
+        let original = random::set(random, length, false);
+        let mut changed = original.clone();
+        let (line, other) = (random.usize(1..original.len()), random.usize(1..original.len()));
+        match random.usize(..6) {
+            0 => changed.swap(line, other),
+            1 => drop(changed.remove(line)),
+            _ => changed[line] = random::mutated(random, &original[line]),
+        }
+        let judge = Judge { target: &target, policy: &policy, horizon: Horizon::Lasting };
+        let proof = judge.compare_sources([&source(&original), &source(&changed)], [false; 2]);
+        let (tables, sets) = (judge.call_tables(), [&proof.sets[0], &proof.sets[1]]);
+        let context = format!(
+            "seed {seed}, {policy:?}, {target}\n{}\n--\n{}\n{:?}",
+            original.join("\n"),
+            changed.join("\n"),
+            proof.doubts
+        );
+        if proof.verdict() == Verdict::Same {
+            let telling = telling_event(random, sets, &tables, &policy);
+            assert!(telling.is_none(), "{telling:#?}\n{context}");
+        } else if proof.verdict() == Verdict::Undecided {
+            println!("{context}\n");
+        }
+        for difference in &proof.differences {
+            let [a, b] = sets.map(|set| Interpreter { set, tables: &tables }.run(&difference.event).written);
+            assert_ne!(a, b, "{context}");
+        }
+        *counts.entry(proof.verdict()).or_insert(0) += 1;
+    }
+    println!("{counts:?}");
+    let share =
+        |verdict| f64::from(counts.get(&verdict).copied().unwrap_or(0)) / f64::from(counts.values().sum::<u32>());
+    assert!(
+        share(Verdict::Undecided) < 0.02 && share(Verdict::Same) > 0.1 && share(Verdict::Different) > 0.5,
+        "{counts:?}"
+    );
+}
+
+#[test]
+fn damaged_text_gets_an_error_or_a_proof_and_never_a_panic() {
+    const SCRAPS: [&str; 14] =
+        [" ", "\\", "\\ ", "=", "!=", ",", "-", "é", "\t", " -k", " -p ", " -S 2047", "/", " -e 2 "];
+    let mut tuned = 0;
+    for seed in seeds(600) {
+        let random = &mut Rng::with_seed(seed);
+        let mut bytes = random::set(random, 4, false).join("\n").into_bytes();
+        for _ in 0..random.usize(1..5) {
+            let start = random.usize(3..bytes.len());
+            let end = (start + random.usize(..3)).min(bytes.len());
+            bytes.splice(start..end, SCRAPS[random.usize(..SCRAPS.len())].bytes());
+        }
+        if let Ok(source) = Source::from_file(&File { name: "t".to_owned(), bytes }) {
+            assert!(!rules_of(&tune(&source, &target(), &Policy::default(), Pass::ALL).text).is_empty());
+            tuned += 1;
+        }
+    }
+    assert!(tuned > 0);
+}

@@ -1,0 +1,296 @@
+//! The commands as a user or a script meets them. Nothing here needs a guest.
+
+mod common;
+
+use std::fs::{self, Permissions};
+use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use common::{EXAMPLE, SYSTOLL, Scratch, rules_of, run};
+use serde_json::json;
+
+const MOUNT: &str = "-a always,exit -F arch=b64 -S mount -k m\n";
+
+#[test]
+fn the_example_is_tuned_on_this_machine_without_any_flag() {
+    let scratch = Scratch::new();
+    let report =
+        run(Command::new(SYSTOLL).current_dir(scratch.path("")).args(["audit", "tune", EXAMPLE]), b"").exits(0).stdout;
+    for wanted in [
+        "exit-list entries",
+        "getpid",
+        "modelled",
+        "merge-masks",
+        "--guard wide would",
+        "Proof: same",
+        "Nothing was written",
+    ] {
+        assert!(report.contains(wanted), "{wanted}\n{report}");
+    }
+    assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 1);
+}
+
+#[test]
+fn the_output_is_deterministic_the_same_as_its_source_and_stable() {
+    let scratch = Scratch::with(&["/etc/passwd", "/etc/pam.d/", "/usr/bin/", "/dev/shm/", "/var/log/"]);
+    let report = scratch.audit(&format!("tune {EXAMPLE} -o once --json")).exits(0).json();
+    assert_eq!((&report["schema"], &report["verdict"], &report["output"]), (&json!(1), &json!("same"), &json!("once")));
+    let getpid = |summary: &str| report[summary]["calls"][0]["modelled_ns"].as_f64().unwrap();
+    assert!(getpid("after") < getpid("before") / 5.0);
+    assert!(report["facts_relied_on"].as_array().unwrap().contains(&json!("/etc/pam.d is a directory")));
+
+    let printed = scratch.audit(&format!("tune {EXAMPLE} -o -")).exits(0);
+    assert_eq!(printed.stdout, scratch.read("once"));
+    assert!(printed.stderr.contains("Proof: same"));
+    assert_eq!(scratch.audit(&format!("tune {EXAMPLE} -o - --json")).exits(0).json()["rules_text"], printed.stdout);
+
+    scratch.audit(&format!("diff {EXAMPLE} once")).exits(0);
+    scratch.audit("tune once -o twice").exits(0);
+    assert_eq!(rules_of(&scratch.read("twice")), rules_of(&printed.stdout));
+    assert_eq!((rules_of(&printed.stdout)[0], *rules_of(&printed.stdout).last().unwrap()), ("-D", "-e 2"));
+}
+
+#[test]
+fn a_wide_output_says_so_and_is_the_same_only_under_the_same_flags() {
+    let scratch = Scratch::new();
+    for (flags, lossy) in [("--guard wide", "read"), ("--guard-calls read,write", "read and write on x86_64")] {
+        let report = scratch.audit(&format!("tune {EXAMPLE} -o wide {flags}")).exits(0).stdout;
+        assert!(
+            report.contains(&format!("and the like) of {lossy}")) && scratch.read("wide").contains("Side records"),
+            "{report}"
+        );
+        scratch.audit(&format!("diff {EXAMPLE} wide {flags}")).exits(0);
+        assert!(scratch.audit(&format!("diff {EXAMPLE} wide")).exits(1).stdout.contains("side record"));
+    }
+    assert!(
+        scratch
+            .audit(&format!("tune {EXAMPLE} --guard-calls mount"))
+            .exits(0)
+            .stderr
+            .contains("mount gets no new guard")
+    );
+    assert!(scratch.audit(&format!("tune {EXAMPLE} --guard-calls raed")).exits(2).stderr.contains("no syscall `raed`"));
+    assert!(
+        scratch
+            .audit(&format!("tune {EXAMPLE} --assume-nameless write"))
+            .exits(2)
+            .stderr
+            .contains("can be given a path")
+    );
+}
+
+#[test]
+fn a_pass_can_be_switched_off() {
+    let scratch = Scratch::new();
+    scratch.write("a", format!("{MOUNT}{}", MOUNT.replace("mount", "swapon")));
+    assert_eq!(scratch.audit("tune a --json").exits(0).json()["after"]["rules"], 1);
+    assert_eq!(scratch.audit("tune a --json --skip merge-masks").exits(0).json()["after"]["rules"], 2);
+}
+
+#[test]
+fn an_unchecked_kernel_is_named_and_pointed_to_verify() {
+    let scratch = Scratch::new();
+    scratch.write("a", MOUNT);
+    for (kernel, is_checked) in [("3.10", false), ("4.18", false), ("6.1", true), ("6.12", true), ("7.3", false)] {
+        let run = scratch.audit(&format!("tune a -o - --kernel {kernel}")).exits(0);
+        assert_eq!(
+            [run.stdout, run.stderr].map(|text| text.contains("has not been checked") && text.contains("verify")),
+            [!is_checked; 2]
+        );
+        assert_eq!(
+            scratch.audit(&format!("tune a --only-this-kernel --kernel {kernel}")).code,
+            if is_checked { 0 } else { 2 }
+        );
+    }
+}
+
+#[test]
+fn a_load_that_would_stop_writes_nothing_and_names_what_is_lost() {
+    let scratch = Scratch::with(&["/etc/hosts"]);
+    scratch.write(
+        "a",
+        format!("{MOUNT}-w /opt/app/conf -p w\n-a always,exit -F arch=b64 -S stime\n-w /etc/hosts -p w -k h\n-e 2\n"),
+    );
+    scratch.write("out", "old");
+    let failure = scratch.audit("tune a -o out --json").exits(2);
+    for wanted in [
+        "a:2: the directory /opt/app does not exist",
+        "a:3: ",
+        "would stop at a:2",
+        "a:4: -w /etc/hosts",
+        "--keep-going",
+    ] {
+        assert!(failure.stderr.contains(wanted), "{wanted}\n{}", failure.stderr);
+    }
+    assert_eq!(failure.json()["error"]["lost"].as_array().unwrap().len(), 3);
+    assert_eq!(scratch.read("out"), "old");
+
+    let skipping = scratch.audit("tune a -o out --keep-going").exits(0);
+    assert!(skipping.stderr.contains("a:2: skipped for now") && skipping.stderr.contains("a:3: skipped"));
+    let tuned = scratch.read("out");
+    assert!(
+        rules_of(&tuned)[0] == "-i"
+            && rules_of(&tuned).contains(&"-w /opt/app/conf -p w")
+            && !rules_of(&tuned).concat().contains("stime")
+    );
+
+    // The line takes effect once its folder exists, whatever the file turns out to be.
+    fs::create_dir_all(scratch.path("root/opt/app/conf")).unwrap();
+    scratch.audit("diff a out --keep-going").exits(0);
+}
+
+#[test]
+fn bad_input_gets_a_place_a_cause_and_exit_2_and_the_output_is_untouched() {
+    let scratch = Scratch::new();
+    scratch.write("out", "old");
+    scratch.write("good", MOUNT);
+    fs::create_dir(scratch.path("folder")).unwrap();
+    let cases: [(&[u8], &str); 9] = [
+        (b"-D\n-a always,exit -F colour=red\n", "bad:2: unknown field `colour`"),
+        (b"", "bad:1: no rules"),
+        (b"# nothing\n\n", "bad:1: no rules"),
+        (b"\x7fELF\n\x02\x01\0\0", "bad:2: this is a binary file"),
+        (b"\xff\xfe-\0D\0", "bad:1: the file is UTF-16"),
+        (b"\xef\xbb\xbf-D\n", "bad:1: the file starts with a byte order mark"),
+        (b"-i\n-w /a -k k\r\n", "bad:2: the lines end in CRLF"),
+        (b"# caf\xe9 is fine here\n-w /caf\xe9\n", "bad:2: this line is not UTF-8"),
+        (b"-w /a -p \x1b[2J\n", "bad:1: `\\u{1b}[2J` is no permission"),
+    ];
+    for (bytes, message) in cases {
+        scratch.write("bad", bytes);
+        for words in ["tune bad -o out", "diff good bad", "cost bad", "verify bad good"] {
+            let stderr = scratch.audit(words).exits(2).stderr;
+            assert!(stderr.contains(message) && !stderr.contains('\x1b'), "{words}: {stderr}");
+        }
+    }
+    for (path, message) in
+        [("missing", "missing:1: cannot read it"), ("folder", "folder:1: no rules"), ("/dev/zero", "limit")]
+    {
+        assert!(scratch.audit(&format!("tune {path} -o out")).exits(2).stderr.contains(message), "{path}");
+    }
+    assert!(scratch.audit("tune good -o nowhere/out").exits(2).stderr.contains("cannot write nowhere/out"));
+    assert!(scratch.audit("tune good --root nowhere").exits(2).stderr.contains("no such folder"));
+    assert_eq!(scratch.read("out"), "old");
+    assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 5);
+}
+
+#[test]
+fn the_output_keeps_its_mode_and_never_replaces_the_source() {
+    let scratch = Scratch::new();
+    scratch.write("d/a.rules", MOUNT);
+    scratch.write("out", "old");
+    fs::set_permissions(scratch.path("out"), Permissions::from_mode(0o604)).unwrap();
+    scratch.audit("tune d -o out").exits(0);
+    assert_eq!(fs::metadata(scratch.path("out")).unwrap().mode() & 0o777, 0o604);
+    for words in ["tune d/a.rules -o d/a.rules", "tune d -o d/a.rules", "tune d -o d/tuned.rules"] {
+        assert!(scratch.audit(words).exits(2).stderr.contains("source"));
+    }
+    assert_eq!((scratch.read("d/a.rules").as_str(), fs::read_dir(scratch.path("d")).unwrap().count()), (MOUNT, 1));
+}
+
+#[test]
+fn the_target_is_read_from_its_root() {
+    let scratch = Scratch::with(&["/usr/lib/x/", "/boot/vmlinuz-6.1.0-9-amd64", "/boot/vmlinuz-5.10.0-1-amd64"]);
+    symlink("/usr/lib", scratch.path("root/lib")).unwrap();
+    scratch.write("root/usr/sbin/auditctl", b"\x7fELF\0GLIBC_2.34\x004.0.2\0auditctl version %s\n\0");
+    scratch.write("root/etc/passwd", "db:x:26:26::/:/bin/sh\n");
+    scratch.write("root/etc/audit/rules.d/a.rules", "-w /lib/x -p w\n-a always,exit -S mount -F uid=db\n");
+    scratch.write("numbered", "-a always,exit -F dir=/lib/x -F perm=w\n-a always,exit -S mount -F uid=26\n");
+    let bare =
+        |words: &str| run(Command::new(SYSTOLL).current_dir(scratch.path("")).args(words.split(' ')), b"").exits(0);
+    let report = bare("audit tune --root root --arch x86_64 --json -o -").json();
+    assert_eq!(
+        report["target"],
+        json!({ "arch": "x86_64", "kernel": "6.1", "kernel_checked": true, "auditctl": "4.0.2" })
+    );
+    assert!(report["rules_text"].as_str().unwrap().contains("-F uid=db "));
+    bare("audit diff --root root root/etc/audit/rules.d numbered");
+}
+
+#[test]
+fn a_path_that_cannot_be_read_is_unknown_and_its_rule_stays() {
+    const NOBODY: u32 = 65534;
+    let scratch = Scratch::with(&["/secret/inner/"]);
+    scratch.write("a", "-w /secret/inner -p w\n");
+    fs::copy(SYSTOLL, scratch.path("systoll")).unwrap();
+    fs::set_permissions(scratch.path(""), Permissions::from_mode(0o755)).unwrap();
+    fs::set_permissions(scratch.path("root/secret"), Permissions::from_mode(0o000)).unwrap();
+    let mut command = Command::new(scratch.path("systoll"));
+    command.current_dir(scratch.path("")).args(scratch.command("tune a -o -").get_args());
+    if fs::metadata(scratch.path("a")).unwrap().uid() == 0 {
+        command.uid(NOBODY).gid(NOBODY);
+    }
+    // Another test's child may still hold the fresh copy open for writing.
+    while command.output().is_err_and(|error| error.kind() == std::io::ErrorKind::ExecutableFileBusy) {}
+    let tuned = run(&mut command, b"").exits(0).stdout;
+    fs::set_permissions(scratch.path("root/secret"), Permissions::from_mode(0o755)).unwrap();
+    assert_eq!(rules_of(&tuned), ["-w /secret/inner -p w"]);
+    assert!(tuned.contains("a file or a directory is unknown"), "{tuned}");
+}
+
+#[test]
+fn diff_groups_its_findings_and_names_both_lines() {
+    let scratch = Scratch::with(&["/srv/"]);
+    scratch.write("a", format!("{MOUNT}-w /srv -p x -k old\n"));
+    let from_stdin = |words: &str| {
+        run(&mut scratch.command(words), b"-w /srv -p x -k new\n-a always,exit -F arch=b64 -S swapon\n").exits(1)
+    };
+    let text = from_stdin("diff a -").stdout;
+    for wanted in [
+        "Lost:",
+        "Gained:",
+        "Re-keyed:",
+        "a process calls mount (x86_64)",
+        "logged with key old, by a:2",
+        "logged with key new, by <stdin>:1",
+    ] {
+        assert!(text.contains(wanted), "{wanted}\n{text}");
+    }
+    let lost = &from_stdin("diff a - --json").json()["differences"][0];
+    assert_eq!(
+        (&lost["change"], &lost["a"]["decided_by"]["line"], &lost["b"]["logged"]),
+        (&json!("lost"), &json!(1), &json!(false))
+    );
+
+    scratch.write("b", format!("{}-q /srv/m,/mnt\n", scratch.read("a")));
+    assert!(scratch.audit("diff a b").exits(3).stdout.contains("`-q`"));
+}
+
+#[test]
+fn cost_shows_the_cliff() {
+    let scratch = Scratch::new();
+    for size in [32, 128] {
+        scratch.write(
+            &format!("{size}"),
+            (0..size).map(|n| format!("-a always,exit -F arch=b64 -S mount -k k{n}\n")).collect::<String>(),
+        );
+    }
+    let sets = &scratch.audit("cost 32 128 --json").exits(0).json()["sets"];
+    let per_entry = |set: usize| {
+        sets[set]["calls"][0]["modelled_ns"].as_f64().unwrap() / sets[set]["exit_list_entries"].as_f64().unwrap()
+    };
+    assert!(per_entry(1) > 3.0 * per_entry(0));
+}
+
+#[test]
+fn a_large_set_is_proved_whole() {
+    let outside = Scratch::new();
+    outside.write("large.rules", common::synthetic_set(1500, 7));
+    let report = Scratch::staged_for(&outside.path("large.rules"))
+        .audit("tune source.rules --keep-going --json")
+        .exits(0)
+        .json();
+    assert!(report["passes"].as_array().unwrap().iter().all(|pass| pass["withdrawn"] == false));
+    assert!(report["after"]["rules"].as_u64() < report["before"]["rules"].as_u64());
+}
+
+#[test]
+fn a_closed_pipe_ends_quietly() {
+    let scratch = Scratch::new();
+    scratch.write("a", MOUNT);
+    let (reader, writer) = std::io::pipe().unwrap();
+    drop(reader);
+    let output = scratch.command("tune a").stdout(writer).stderr(Stdio::piped()).output().unwrap();
+    assert_eq!((output.status.code(), &output.stderr[..]), (Some(0), &b""[..]));
+}

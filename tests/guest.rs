@@ -1,0 +1,230 @@
+//! Against the real kernel, auditctl and augenrules. `scripts/setup-guest` gets them.
+
+mod common;
+#[path = "../crates/rules/tests/common/random.rs"]
+#[allow(dead_code)]
+mod random;
+
+use std::fs;
+use std::process::{Command, Stdio};
+use std::sync::Mutex;
+use std::time::Duration;
+
+use common::{EXAMPLE, Run, Scratch, kernels, rules_of};
+use serde_json::{Value, json};
+use systoll_rules::source::{File, Source};
+use systoll_rules::target::Target;
+
+/// One verification already runs three guests.
+static GUESTS: Mutex<()> = Mutex::new(());
+
+fn in_guest(scratch: &Scratch, words: &str) -> Run {
+    let _turn = GUESTS.lock();
+    assert!(!kernels().is_empty());
+    scratch.audit(words)
+}
+
+#[track_caller]
+fn verified(scratch: &Scratch, words: &str, codes: &[i32]) -> Value {
+    let run = in_guest(scratch, &format!("verify --json {words}"));
+    assert!(codes.contains(&run.code), "{run:#?}");
+    assert_eq!(run.json()["model_disagreements"], json!([]));
+    run.json()
+}
+
+fn image(index: usize) -> String {
+    let kernels = kernels();
+    format!("--kernel-image {}", kernels[index % kernels.len()].display())
+}
+
+fn staged(rules: &str) -> Scratch {
+    let outside = Scratch::new();
+    outside.write("rules", rules);
+    Scratch::staged_for(&outside.path("rules"))
+}
+
+fn example() -> String {
+    common::rule_files(EXAMPLE.as_ref()).iter().map(|file| fs::read_to_string(file).unwrap()).collect()
+}
+
+#[test]
+fn the_tuned_example_logs_the_same() {
+    let scratch = staged(&example());
+    for (index, level) in ["safe", "wide"].into_iter().enumerate() {
+        scratch.audit(&format!("tune source.rules -o tuned --guard {level}")).exits(0);
+        let found = verified(&scratch, &format!("source.rules tuned --guard {level} {}", image(index)), &[0]);
+        assert!(found["a"]["events_logged"].as_u64().unwrap() > 300);
+        assert_eq!(found["b"]["unfired"], json!([]));
+        assert_eq!(
+            found["a"]["unfired"].as_array().unwrap().iter().map(|rule| &rule["status"]).collect::<Vec<_>>(),
+            ["dead"]
+        );
+        assert_eq!(found["allowed_losses"].as_u64().unwrap() > 0, level == "wide");
+    }
+}
+
+#[test]
+fn each_kind_of_wrong_rewrite_is_caught() {
+    let scratch = Scratch::with(&["/srv/a/", "/etc/f"]);
+    let a = "-w /srv/a -p w -k a\n-w /etc/f -p a -k f\n-a always,exit -F arch=b64 -S mount -k m\n-a always,exit -F arch=b64 -S 424 -k s\n";
+    let b = "-a never,exit -F arch=b64 -S write\n-a always,exit -F arch=b64 -F dir=/srv/a -S openat -F perm=w -k a\n\
+             -a always,exit -F path=/etc/f -F perm=a -S 90,15 -k other\n-a always,exit -F arch=b64 -S mount,swapon -k m\n\
+             -a always,exit -F arch=b64 -S 424 -k s\n-a never,user -F uid=5\n";
+    scratch.write("a", a);
+    scratch.write("b", b);
+    let found = verified(&scratch, "a b", &[1]);
+    let differences = found["differences"].as_array().unwrap();
+    for (change, call, words) in [
+        ("lost", "write", "side record (LOGIN)"),
+        ("lost", "unlink", "under /srv/a"),
+        ("lost", "pidfd_send_signal", "without its OBJ_PID"),
+        ("gained", "swapon", "key m"),
+        ("re-keyed", "chmod", "key other"),
+        ("lost", "", "uid=5"),
+    ] {
+        let is_it = |difference: &Value| {
+            difference["change"] == change
+                && difference["calls"].to_string().contains(call)
+                && difference.to_string().contains(words)
+        };
+        assert!(differences.iter().any(is_it), "{change} {call}: {found:#}");
+    }
+}
+
+#[test]
+fn a_rule_that_differs_and_cannot_be_fired_leaves_it_undecided() {
+    let scratch = Scratch::new();
+    scratch.write(
+        "a",
+        "-a always,exit -F arch=b64 -S mount -F exit=-EHWPOISON\n-a always,exit -S swapon -F subj_type=t\n",
+    );
+    scratch.write(
+        "b",
+        "-a always,exit -F exit=-EHWPOISON -F arch=b64 -S mount\n-a always,exit -S swapon -F subj_type=t\n",
+    );
+    let found = verified(&scratch, "a b", &[3]);
+    let unfired: Vec<_> = found["a"]["unfired"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|rule| (rule["status"].as_str().unwrap(), rule["differs"] == true))
+        .collect();
+    assert_eq!(unfired, [("not-fired", true), ("unfireable", false)]);
+}
+
+#[test]
+fn the_loader_refuses_what_auditctl_refuses() {
+    let scratch = staged(include_str!("data/odd-lines.rules"));
+    scratch.audit("tune source.rules -o tuned --auditctl 3.0.9").exits(0);
+    let found = verified(&scratch, "source.rules tuned", &[0, 3]);
+    assert!(found["a"]["refused"].as_array().unwrap().len() > 60 && found["a"]["rules"].as_u64().unwrap() > 30);
+}
+
+/// `SYSTOLL_SEEDS=50` tries more pairs than CI does.
+#[test]
+fn the_interpreter_agrees_with_the_kernel_on_random_sets() {
+    for seed in 0..std::env::var("SYSTOLL_SEEDS").map_or(2, |count| count.parse().unwrap()) {
+        let random = &mut fastrand::Rng::with_seed(seed as u64);
+        let scratch = Scratch::with(&["/srv/a/in/", "/srv/b/", "/etc/f", "/etc/g", "/srv/a/f", "/usr/bin/x"]);
+        for name in ["a", "b"] {
+            // A rule for every call would hide all that follow it.
+            let lines = random::set(random, 45, true)
+                .into_iter()
+                .filter(|line| !line.contains("-S all") || line.matches("-F").count() > 2);
+            scratch.write(name, lines.map(|line| line + "\n").collect::<String>());
+        }
+        assert!(
+            verified(&scratch, &format!("a b {}", image(seed)), &[1])["a"]["events_logged"].as_u64().unwrap() > 20,
+            "seed {seed}"
+        );
+    }
+}
+
+#[test]
+fn counts_show_what_tuning_saves_and_the_model_is_near_them() {
+    let scratch = staged(&example());
+    scratch.audit("tune source.rules -o tuned").exits(0);
+    let result = in_guest(&scratch, "cost --guest --json source.rules tuned").exits(0).json();
+    let figure = |set: usize, call: usize, name: &str| result["sets"][set]["calls"][call][name].as_f64().unwrap();
+    let (getpid, read) = (0, 2);
+    for (set, call) in [(0, getpid), (1, getpid), (1, read)] {
+        let ratio = figure(set, call, "modelled_instructions") / figure(set, call, "counted_rule_instructions");
+        assert!((0.6..1.6).contains(&ratio), "{result:#}");
+    }
+    assert!(figure(1, getpid, "counted_rule_instructions") * 10.0 < figure(0, getpid, "counted_rule_instructions"));
+}
+
+#[test]
+fn failures_of_each_stage_are_told_apart() {
+    let scratch = Scratch::new();
+    scratch.write("a", "-a always,exit -S mount\n");
+    scratch.write("not-a-kernel", "text");
+    for (flags, stage) in [
+        ("--kernel-image missing", "host"),
+        ("--kernel-image not-a-kernel", "boot"),
+        ("--auditctl-binary /bin/false", "set-up"),
+    ] {
+        assert_eq!(
+            in_guest(&scratch, &format!("verify a a --json {flags}")).exits(2).json()["error"]["guest_stage"],
+            stage
+        );
+    }
+    // Under this rate limit, spelled so that it is not lifted, the kernel drops records.
+    scratch.write("a", "-r1\n-a always,exit -S all\n");
+    assert_eq!(in_guest(&scratch, "cost a --guest --json").exits(2).json()["error"]["guest_stage"], "job");
+}
+
+#[test]
+fn no_guest_outlives_a_killed_command() {
+    let scratch = Scratch::new();
+    scratch.write("a", "-a always,exit -S mount\n");
+    let _turn = GUESTS.lock();
+    let mut systoll = scratch.command("verify a a").stdout(Stdio::null()).spawn().unwrap();
+    let is_running = |mark: &str| {
+        let commands = fs::read_dir("/proc")
+            .unwrap()
+            .flatten()
+            .filter_map(|process| fs::read(process.path().join("cmdline")).ok());
+        commands
+            .map(|command| String::from_utf8_lossy(&command).into_owned())
+            .any(|command| command.contains("qemu") && command.contains(mark))
+    };
+    let mark = format!("/proc/{}/fd/", systoll.id());
+    let comes_to = |wanted: bool| {
+        (0..600).any(|_| {
+            is_running(&mark) == wanted || {
+                std::thread::sleep(Duration::from_millis(50));
+                false
+            }
+        })
+    };
+    assert!(comes_to(true), "no guest started");
+    systoll.kill().unwrap();
+    systoll.wait().unwrap();
+    // A guest left to itself would go on booting for seconds.
+    std::thread::sleep(Duration::from_millis(700));
+    assert!(!is_running(&mark));
+}
+
+#[test]
+fn a_folder_is_merged_as_the_real_augenrules_merges_it() {
+    let scratch = Scratch::new();
+    let names = ["10-b", "9-a", "010-c", "10.1", "10", "1a", "B", "a~", "a", "a.b", "a-1", "a_1", "z10", "z9"];
+    let controls = ["-e 1\n", "-b 5\n# note\n", "\n-D\n", "-f 0\n-b 6\n", "-e 2\n", "# no final newline", ""];
+    let files = names
+        .iter()
+        .zip(controls.iter().cycle())
+        .map(|(name, control)| (format!("{name}.rules"), format!("-w /{name}\n{control}")));
+    let files: Vec<File> = files.map(|(name, text)| File { name, bytes: text.into() }).collect();
+    files.iter().for_each(|file| scratch.write(&format!("etc/rules.d/{}", file.name), &file.bytes));
+
+    // Pointed at the scratch folder, and without --load, it only writes the merged file there.
+    let script = fs::read_to_string(systoll_guest::find_auditctl().unwrap().with_file_name("augenrules")).unwrap();
+    scratch.write(
+        "augenrules",
+        script.replace("/etc/audit/", &format!("{}/", scratch.path("etc").display())).replace("auditctl", "false"),
+    );
+    assert!(Command::new("sh").arg(scratch.path("augenrules")).env("LC_ALL", "C").status().unwrap().success());
+    let ours = Source::from_folder("d", &files, &Target::default()).unwrap().text();
+    assert_eq!(rules_of(&ours), rules_of(&scratch.read("etc/audit.rules")));
+}
