@@ -93,13 +93,15 @@ fn is_verified(file: &Path, kernel: &Path, level: &str) -> bool {
     run.code == 0
 }
 
-/// Every file on every kernel. The levels take turns, so that each file gets both.
+/// Every file on every kernel, or in a quick run on one. The levels take turns, so that each file gets both.
 #[test]
 #[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
 fn the_kernel_finds_no_difference_after_tuning() {
-    let mut failed = Vec::new();
-    for (turn, kernel) in kernels().iter().enumerate() {
-        for (index, file) in corpus().iter().enumerate() {
+    let (mut failed, kernels, is_quick) = (Vec::new(), kernels(), std::env::var_os("SYSTOLL_CORPUS_QUICK").is_some());
+    for (turn, kernel) in kernels.iter().enumerate() {
+        for (index, file) in
+            corpus().iter().enumerate().filter(|(index, _)| !is_quick || index / 2 % kernels.len() == turn)
+        {
             let level = ["safe", "wide"][(turn + index) % 2];
             if !is_verified(file, kernel, level) {
                 failed.push(format!("{} at {level} on {}", file.display(), kernel.display()));

@@ -69,7 +69,7 @@ fn each_kind_of_wrong_rewrite_is_caught() {
     let a = "-w /srv/a -p w -k a\n-w /etc/f -p a -k f\n-a always,exit -F arch=b64 -S mount -k m\n-a always,exit -F arch=b64 -S 424 -k s\n";
     let b = "-a never,exit -F arch=b64 -S write\n-a always,exit -F arch=b64 -F dir=/srv/a -S openat -F perm=w -k a\n\
              -a always,exit -F path=/etc/f -F perm=a -S 90,15 -k other\n-a always,exit -F arch=b64 -S mount,swapon -k m\n\
-             -a always,exit -F arch=b64 -S 424 -k s\n-a never,user -F uid=5\n";
+             -a always,exit -F arch=b64 -S 424 -k s\n-a never,task -F uid=5\n";
     scratch.write("a", a);
     scratch.write("b", b);
     let found = verified(&scratch, "a b", &[1]);
@@ -132,6 +132,7 @@ fn the_interpreter_agrees_with_the_kernel_on_random_sets() {
                 .into_iter()
                 .filter(|line| !line.contains("-S all") || line.matches("-F").count() > 2);
             scratch.write(name, lines.map(|line| line + "\n").collect::<String>());
+            println!("seed {seed}, {name}:\n{}", scratch.read(name));
         }
         assert!(
             verified(&scratch, &format!("a b {}", image(seed)), &[1])["a"]["events_logged"].as_u64().unwrap() > 20,

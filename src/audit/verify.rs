@@ -100,12 +100,11 @@ fn to_text(found: &Verification) -> String {
         printable(&found.versions.kernel),
         printable(&found.versions.auditctl)
     );
-    for side in 0..2 {
+    for (side, name) in SIDES.iter().enumerate() {
         let rules = found.sets[side].entries.len();
         let fired = rules - found.unfired.iter().filter(|unfired| unfired.side == side).count();
         text += &format!(
-            "{}: {fired} of {} fired; {} of {} logged",
-            SIDES[side],
+            "{name}: {fired} of {} fired; {} of {} logged",
             counted(rules, "rule"),
             found.logged[side],
             counted(found.events, "event")

@@ -6,7 +6,7 @@ use systoll_rules::abi::Abi;
 use systoll_rules::calls::CallTable;
 use systoll_rules::event::{Act, Event, record};
 use systoll_rules::interpret::{Interpreter, Outcome, Written};
-use systoll_rules::prove::{Change, Difference};
+use systoll_rules::prove::{Change, Difference, Group};
 use systoll_rules::reach::Reach;
 use systoll_rules::rule::{Action, Attr, Perm};
 use systoll_rules::set::RuleSet;
@@ -39,8 +39,7 @@ pub struct Judge<'a> {
 pub struct Findings {
     pub events: usize,
     pub logged: [usize; 2],
-    /// By kind and deciding entries.
-    pub differences: BTreeMap<(Change, [Option<usize>; 2]), Difference>,
+    pub differences: BTreeMap<Group, Difference>,
     pub allowed_losses: usize,
     pub disagreements: Vec<Disagreement>,
     /// For each set, the entries that decided some event just as the interpreter said they would.
@@ -113,7 +112,7 @@ impl Judge<'_> {
         let group = (change, outcomes.each_ref().map(|outcome| outcome.decided_by));
         let known = self.findings.differences.entry(group).or_insert_with(|| Difference {
             change,
-            event: event.clone(),
+            event: event.as_seen_by(self.sets.iter().flat_map(|set| &set.entries).map(|entry| &entry.rule)),
             outcomes,
             calls: BTreeSet::new(),
         });
@@ -138,14 +137,15 @@ impl Judge<'_> {
     /// Returns the kernel's outcome, with the deciding entry that the interpreter names.
     fn check_against_interpreter(&mut self, side: usize, event: &Event, written: Vec<Written>) -> Outcome {
         let interpreter = Interpreter { set: &self.sets[side], tables: self.tables };
-        // The model leaves two things open: the order of the watches on one file, and late members of the classes.
-        let mut predictions = [(false, Perm::NONE), (true, Perm::NONE), (false, Perm::ALL), (true, Perm::ALL)]
-            .into_iter()
-            .map(|(reversed, added)| {
-                let mut event = event.clone();
-                (event.world.watches_reversed, event.world.added_classes) = (reversed, added);
-                interpreter.run(&event)
-            });
+        // The model leaves three things to the kernel's history and age: see `World`.
+        let mut predictions = (0..8).map(|choices: u8| {
+            let mut event = event.clone();
+            event.world.watches_reversed ^= choices & 1 != 0;
+            event.world.added_classes = if choices & 2 != 0 { Perm::ALL } else { Perm::NONE };
+            let paths = self.sets[side].rules().filter_map(|rule| rule.watched_path().map(str::to_owned));
+            event.world.exe_rebound = paths.take_while(|_| choices & 4 != 0).collect();
+            interpreter.run(&event)
+        });
         let is_off = self.sets[side].settings.enabled == Some(0);
         let agreeing =
             predictions.find(|prediction| comparable(event, &prediction.written) == comparable(event, &written));
@@ -156,7 +156,7 @@ impl Judge<'_> {
             if !is_off {
                 self.findings.disagreements.push(Disagreement {
                     side,
-                    event: event.clone(),
+                    event: event.as_seen_by(self.sets[side].entries.iter().map(|entry| &entry.rule)),
                     kernel: kernel.clone(),
                     interpreter: prediction,
                 });

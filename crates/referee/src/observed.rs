@@ -55,7 +55,9 @@ impl Spellings {
                 |field| if let Field::Path(path) | Field::Watch(path) = field { Some(path) } else { None },
             ),
             trees: collect(|field| if let Field::Dir(path) = field { Some(path) } else { None }),
-            programs: collect(|field| if let Field::Exe { path, .. } = field { Some(path) } else { None }),
+            programs: collect(
+                |field| if let Field::Exe { path, .. } | Field::Path(path) = field { Some(path) } else { None },
+            ),
         }
     }
 
@@ -67,7 +69,7 @@ impl Spellings {
             } else {
                 Caller::RootDaemon.process()
             };
-            Event { world: World::default(), born_as, process, act }
+            Event { world: World { watches_reversed: shot.replaced, ..World::default() }, born_as, process, act }
         };
         if let Deed::Message(kind) = shot.deed {
             return [reference.has_loose_record.then(|| event(shot.process.clone(), Act::UserMessage(kind))), None];

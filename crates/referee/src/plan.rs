@@ -228,11 +228,10 @@ impl<'a> Plan<'a> {
         let base = |deed| Shot::new(deed, event.process.clone());
         match &event.act {
             Act::Call(call) => match call.inline_ops.first() {
-                None => vec![self.with_arguments(
-                    self.with_work(base(Deed::Call(call.abi, call.nr)), &call.work),
+                None => with_alternatives(
+                    self.with_arguments(self.with_work(base(Deed::Call(call.abi, call.nr)), &call.work), call, rules),
                     call,
-                    rules,
-                )],
+                ),
                 Some(inline) => [false, true]
                     .map(|on_worker| self.with_work(base(Deed::Uring { op: inline.op, on_worker }), &inline.work))
                     .to_vec(),
@@ -290,19 +289,37 @@ impl<'a> Plan<'a> {
             "openat" => call.args[2],
             _ => call.open_how,
         };
-        // An immutable file can still be read.
-        if shot.obstacle == Obstacle::Immutable
-            && shot.open_flags == 0
-            && rules.iter().all(|rule| rule.perms().next().is_none())
-        {
-            shot.open_flags = 1;
-        }
+
         // Only files put anything in a call's way; any other call is made to fail by its arguments.
         if shot.obstacle != Obstacle::None && !recipes::uses_file(name) {
             shot.obstacle = Obstacle::Junk;
         }
         shot
     }
+}
+
+/// The shot, and others for the cases in which it cannot come out as its event does.
+fn with_alternatives(shot: Shot, call: &Call) -> Vec<Shot> {
+    let mut others = Vec::new();
+    match (call.abi.call_name(call.nr).unwrap_or_default(), shot.process.exe.first()) {
+        // Once execve has succeeded, `exe` is the new program; while it fails, the old one.
+        ("execve" | "execveat", Some(program)) => {
+            let process = Process { exe: BTreeSet::new(), ..shot.process.clone() };
+            others.push(Shot { path: plain(program), process, ..shot.clone() });
+            others.push(Shot { obstacle: Obstacle::Missing, ..shot.clone() });
+        }
+        // An immutable file can still be read.
+        (name @ ("open" | "openat" | "openat2"), _)
+            if shot.obstacle == Obstacle::Immutable && shot.open_flags & 3 == 0 =>
+        {
+            let mut writing = Shot { open_flags: shot.open_flags | 1, ..shot.clone() };
+            let flags = &mut writing.args[if name == "open" { 1 } else { 2 }];
+            *flags = flags.map(|flags| flags | u32::from(name != "openat2"));
+            others.push(writing);
+        }
+        _ => {}
+    }
+    [shot].into_iter().chain(others).collect()
 }
 
 pub fn is_user_message(kind: u32) -> bool {

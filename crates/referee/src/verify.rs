@@ -11,7 +11,7 @@ use systoll_rules::guard::Policy;
 use systoll_rules::load::{When, load};
 use systoll_rules::prove::{self, Difference, Horizon, Verdict};
 use systoll_rules::rule::{Attr, Field, List, Op, Rule};
-use systoll_rules::set::RuleSet;
+use systoll_rules::set::{Entry, RuleSet};
 use systoll_rules::source::{Line, Source};
 use systoll_rules::target::Target;
 
@@ -161,7 +161,7 @@ impl Request<'_> {
             for (index, entry) in
                 sets[side].entries.iter().enumerate().filter(|(index, _)| !findings.fired[side].contains(index))
             {
-                let excuse = excuse(&entry.rule, prospects[side][index], &sets[side]);
+                let excuse = excuse(index, prospects[side][index], &sets[side]);
                 unfired.push(Unfired {
                     side,
                     line: entry.lines[0].clone(),
@@ -216,7 +216,12 @@ fn without_absent(set: &RuleSet) -> RuleSet {
 }
 
 /// Why no probe could have fired a rule, if there is a reason in the rule itself.
-fn excuse(rule: &Rule, prospect: Prospect, set: &RuleSet) -> Excuse {
+fn excuse(index: usize, prospect: Prospect, set: &RuleSet) -> Excuse {
+    let rule = &set.entries[index].rule;
+    let watches_same_file =
+        |other: &Entry| rule.is_hashed() && other.rule.is_hashed() && other.rule.watched_path() == rule.watched_path();
+    let is_hemmed_in =
+        set.entries[..index].iter().any(watches_same_file) && set.entries[index + 1..].iter().any(watches_same_file);
     let any_field = |is_wanted: fn(&Field) -> bool| rule.fields.iter().any(is_wanted);
     let numbers = || rule.fields.iter().filter_map(Field::as_number);
     let wants_unsettable = numbers().any(|(attr, op, _)| {
@@ -235,6 +240,7 @@ fn excuse(rule: &Rule, prospect: Prospect, set: &RuleSet) -> Excuse {
             "an earlier rule takes its events, unless a directory is moved or a label differs"
         }
         _ if wants_unsettable => "it tests a pid, session, inode or device number, which the guest cannot choose",
+        _ if is_hemmed_in => "another watch on its file comes first, in either order",
         _ if wants_kernel_record => "the guest makes no record of that type",
         _ if rule.list == List::Filesystem => "the guest's files are all on tmpfs",
         _ if rule.list.is_prioritised() && set.rules().any(silences_all) => {

@@ -39,11 +39,7 @@ pub fn calls(calls: &BTreeSet<(Abi, u32)>, limit: usize) -> String {
 
 /// Tells an event, naming the values that are unusual or that `rules` look at.
 pub fn event(event: &Event, rules: &[&Rule]) -> String {
-    let fields = rules.iter().flat_map(|rule| &rule.fields);
-    let looked_at = fields.flat_map(|field| match field {
-        Field::Compare { left, right, .. } => vec![*left, *right],
-        _ => field.attr().into_iter().collect(),
-    });
+    let looked_at = rules.iter().flat_map(|rule| &rule.fields).flat_map(Field::attrs);
     let teller = Teller { looked_at: looked_at.collect(), world: &event.world, rules };
     let who = teller.process(&event.process);
     let mut text = match &event.act {
@@ -239,6 +235,9 @@ impl Teller<'_> {
             (world.added_classes != Perm::NONE)
                 .then(|| format!("on a kernel that counts this call as perm={}", world.added_classes)),
         );
+        told.extend(world.exe_rebound.iter().map(|path| {
+            format!("{path} has been replaced, and some kernels then take it for the `exe` of its watches")
+        }));
         told.extend(
             world
                 .forked_before_load

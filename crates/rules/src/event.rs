@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::abi::Abi;
-use crate::rule::{Attr, LabelTest, Perm};
+use crate::rule::{Attr, Field, LabelTest, List, Perm, Rule};
 use crate::set::Need;
 
 /// Record types.
@@ -171,6 +171,9 @@ pub struct World {
     pub unresolved_labels: BTreeSet<LabelTest>,
     /// Each time a watched file is replaced, the kernel turns the order of its rules around.
     pub watches_reversed: bool,
+    /// Watched paths whose file has been replaced, on a kernel that then points the `exe` of their rules at that
+    /// file by mistake (`audit_dupe_exe` in Debian's 6.1.195 and 6.12.122).
+    pub exe_rebound: BTreeSet<String>,
     /// The classes that this kernel has added the call to.
     pub added_classes: Perm,
     /// Whether the process is older than the rules, so that their task list never saw it.
@@ -194,6 +197,30 @@ impl Event {
             Act::Call(Call { work, .. }) | Act::Worker { work, .. } => Some(work),
             _ => None,
         }
+    }
+
+    /// The event with ordinary values for all that these rules cannot see, which makes it shorter to tell.
+    pub fn as_seen_by<'a>(&self, rules: impl Iterator<Item = &'a Rule> + Clone) -> Event {
+        let seen: BTreeSet<Attr> = rules.clone().flat_map(|rule| &rule.fields).flat_map(Field::attrs).collect();
+        let mut event = self.clone();
+        let forget = |numbers: &mut Numbers| numbers.0.retain(|attr, _| seen.contains(attr) || *attr == Attr::FileType);
+        forget(&mut event.process.numbers);
+        forget(&mut event.born_as.numbers);
+        event.work_mut().into_iter().flat_map(|work| &mut work.names).for_each(|name| forget(&mut name.numbers));
+        if let Act::Call(call) = &mut event.act {
+            let has_flags = matches!(call.abi.call_name(call.nr), Some("open" | "openat"));
+            for (attr, arg) in Attr::ARGUMENTS.iter().zip(&mut call.args) {
+                *arg = if seen.contains(attr) || has_flags { *arg } else { 0 };
+            }
+            for inline in &mut call.inline_ops {
+                forget(&mut inline.process.numbers);
+                inline.work.names.iter_mut().for_each(|name| forget(&mut name.numbers));
+            }
+        }
+        if { rules }.all(|rule| rule.list != List::Task) {
+            event.born_as = event.process.clone();
+        }
+        event
     }
 
     pub fn work_mut(&mut self) -> Option<&mut Work> {

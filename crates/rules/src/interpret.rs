@@ -217,7 +217,11 @@ impl Interpreter<'_> {
     }
 
     fn matches(&self, rule: &Rule, view: View<'_>, name: Option<&Name>) -> bool {
-        rule.fields.iter().all(|field| self.holds(field, view, name))
+        let rebound_to = rule.watched_path().filter(|path| name.is_some() && view.world.exe_rebound.contains(*path));
+        rule.fields.iter().all(|field| match (field, rebound_to) {
+            (Field::Exe { op, .. }, Some(path)) => view.process.exe.contains(path) == (*op == Op::Eq),
+            _ => self.holds(field, view, name),
+        })
     }
 
     /// `name` is the one that a rule in the inode hash is being tried on.

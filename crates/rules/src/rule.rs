@@ -252,6 +252,14 @@ impl Field {
         }
     }
 
+    /// Every attribute that it looks at.
+    pub fn attrs(&self) -> Vec<Attr> {
+        match self {
+            Field::Compare { left, right, .. } => vec![*left, *right],
+            _ => self.attr().into_iter().collect(),
+        }
+    }
+
     /// The field as the kernel receives it, with a known account's name replaced by its id.
     pub fn resolved(&self) -> Field {
         self.as_number().map_or_else(|| self.clone(), |(attr, op, value)| Field::Number { attr, op, value })

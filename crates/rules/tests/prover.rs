@@ -82,6 +82,8 @@ fn each_trap_of_the_kernel_is_a_difference() {
          A64 -S 424 ; A64 -S kill -F uid=1 -F uid=2 || A64 -S 424
          # A rule with exe dies with that program's directory.
          A64 -S mount -F exe=/usr/bin/x ; A64 -S mount -F exe!=/usr/bin/x || A64 -S mount
+         # Some kernels point the exe of a watch at its own file once that is replaced.
+         N -F exe=/usr/bin/x ; A -F path=/etc/f -F perm=a -F exe=/usr/bin/x || N -F exe=/usr/bin/x
          # The load stops at a missing directory or user.
          -w /gone/f ; A64 -S mount || A64 -S mount ; -w /gone/f
          -i ; A64 -S mount -F uid=ghost ; A64 -S mount -F uid!=ghost || A64 -S mount

@@ -268,6 +268,9 @@ impl Loader<'_> {
                 Some("releases of auditctl read it differently, and the target's is unknown".to_owned())
             }
             (_, Some((need, _))) => Some(format!("it needs {need}, and whether the target has that is unknown")),
+            _ if rule.is_hashed() && rule.exe().is_some() => {
+                Some("some kernels change the `exe` of a watch when its file is replaced".to_owned())
+            }
             (Some(Field::Watch(path)), _) => Some(match self.target.facts.path(path) {
                 PathFact::Absent => format!("{path} does not exist, and may come as a file or a directory"),
                 _ => format!("whether {path} is a file or a directory is unknown"),

@@ -182,7 +182,12 @@ impl Encoder {
 
     /// All of a rule's fields. In the inode hash, those that `site` lists must hold for the watched name itself.
     pub fn fields(&mut self, fields: &[Field], site: Option<&[Field]>) -> Bounded<Cond> {
-        let mut conds = fields.iter().map(|field| self.field(field)).collect::<Bounded<Vec<_>>>()?;
+        let watched = site.and_then(|site| site.iter().find_map(Field::watched_path));
+        let conds = fields.iter().map(|field| match (field, watched) {
+            (Field::Exe { op, .. }, Some(path)) => self.exe_of_watch(field, *op, path),
+            _ => self.field(field),
+        });
+        let mut conds = conds.collect::<Bounded<Vec<_>>>()?;
         let bound: Vec<Field> =
             site.unwrap_or_default().iter().filter(|field| is_bound_to_name(field)).cloned().collect();
         if bound.len() > 1 {
@@ -191,6 +196,14 @@ impl Encoder {
         // Fields that many rules share come first, so that their conjunction is built once.
         conds.sort();
         self.logic.all(conds)
+    }
+
+    /// See `World::exe_rebound`.
+    fn exe_of_watch(&mut self, exe: &Field, op: Op, watched: &str) -> Bounded<Cond> {
+        let is_rebound = self.logic.atom(Atom::ExeRebound(watched.to_owned()))?;
+        let (as_meant, as_rebound) = (self.field(exe)?, self.field(&Field::Exe { op, path: watched.to_owned() })?);
+        let cases = [self.logic.and_not(as_meant, is_rebound)?, self.logic.and(as_rebound, is_rebound)?];
+        self.logic.any(cases)
     }
 
     pub fn perm(&mut self, perm: Perm, test: PermTest) -> Bounded<Cond> {
@@ -281,7 +294,7 @@ fn is_bound_to_name(field: &Field) -> bool {
 pub fn site_of(fields: &[Field]) -> Vec<Field> {
     let varies = |field: &&Field| {
         let of_work = matches!(field.attr(), Some(Attr::FileType | Attr::Exit | Attr::Success | Attr::SaddrFam));
-        of_work || field.needs_name() || is_bound_to_name(field)
+        of_work || matches!(field, Field::Exe { .. }) || field.needs_name() || is_bound_to_name(field)
     };
     fields.iter().filter(varies).map(Field::resolved).collect::<BTreeSet<_>>().into_iter().collect()
 }

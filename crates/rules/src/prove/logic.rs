@@ -35,6 +35,7 @@ pub enum Atom {
     IsDirectory(String),
     ProgramGone(String),
     Runs(String),
+    ExeRebound(String),
     InGroup(u32),
     Label(LabelTest),
     LabelUnresolved(LabelTest),

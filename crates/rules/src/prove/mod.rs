@@ -55,6 +55,9 @@ impl Change {
     }
 }
 
+/// Differences of one kind by the same deciding entries are reported as one.
+pub type Group = (Change, [Option<usize>; 2]);
+
 /// An event that the interpreter has logged differently under the two sets.
 #[derive(Clone, Debug)]
 pub struct Difference {

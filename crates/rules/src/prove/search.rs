@@ -6,12 +6,12 @@ use super::class::{Class, Scans, Traits};
 use super::encode::Encoder;
 use super::logic::{Atom, Bounded, Cond, Region, Sample, Word};
 use super::witness::{Scene, Staging, Vocabulary};
-use super::{Change, Difference};
+use super::{Change, Difference, Group};
 use crate::abi::Abi;
 use crate::calls::{CallTable, PermTest};
 use crate::event::{Act, Event, Process, record};
 use crate::interpret::{Interpreter, Outcome};
-use crate::rule::{Attr, Op, Perm};
+use crate::rule::{Attr, Op, Perm, Rule};
 use crate::set::RuleSet;
 
 /// The search for more differences ends at this many.
@@ -34,8 +34,8 @@ pub struct Search<'a> {
     pub silenced: Cond,
     /// What a plain example has if it can, most important first.
     pub wishes: Vec<Cond>,
-    /// By kind and deciding entries, with how far-fetched the example is.
-    pub differences: BTreeMap<(Change, [Option<usize>; 2]), (Difference, u32)>,
+    /// Each with how far-fetched its example is.
+    pub differences: BTreeMap<Group, (Difference, u32)>,
     pub doubts: Vec<String>,
 }
 
@@ -47,6 +47,10 @@ impl<'a> Search<'a> {
             .letters()
             .map(|letter| logic.not_atom(Atom::KernelAddsClass(letter)))
             .collect::<Bounded<Vec<_>>>()?;
+        let with_exe = sets.iter().flat_map(|set| set.rules()).filter(|rule| rule.is_hashed() && rule.exe().is_some());
+        for path in with_exe.filter_map(Rule::watched_path) {
+            wishes.push(logic.not_atom(Atom::ExeRebound(path.to_owned()))?);
+        }
         wishes.extend([logic.not_atom(Atom::NeverReturns)?, logic.not_atom(Atom::WideResult)?]);
         wishes.extend([
             logic.compare(Word::Attr(Attr::Exit), Op::Eq, 0)?,

@@ -76,6 +76,7 @@ impl Scene {
                 Atom::ProgramGone(path) => world.removed_programs.extend([path]),
                 Atom::LabelUnresolved(test) => world.unresolved_labels.extend([test]),
                 Atom::KernelAddsClass(letter) => world.added_classes = world.added_classes | letter,
+                Atom::ExeRebound(path) => world.exe_rebound.extend([path]),
                 Atom::Runs(path) => process.exe.extend([path]),
                 Atom::InGroup(gid) => process.groups.extend([gid]),
                 Atom::Label(test) if test.label.is_of_subject() => process.labels.extend([test]),

@@ -180,6 +180,7 @@ pub fn event(random: &mut Rng, tables: &[CallTable; 2], quiet_is_trusted: bool) 
         accounts: [(Need::User("ghost".to_owned()), one(random, &[5, 7]))].into(),
         removed_programs: ["/usr/bin/y".to_owned()].into_iter().filter(|_| random.usize(..10) == 0).collect(),
         watches_reversed: random.bool(),
+        exe_rebound: FILES.into_iter().filter(|_| random.usize(..4) == 0).map(str::to_owned).collect(),
         added_classes: one(random, &[Perm::NONE, Perm::ALL]),
         ..World::default()
     };
