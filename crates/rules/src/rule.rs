@@ -334,6 +334,11 @@ impl Rule {
         self.fields.iter().find_map(Field::watched_path)
     }
 
+    /// The last part of the watched path.
+    pub fn watched_name(&self) -> Option<&str> {
+        self.watched_path()?.rsplit('/').next()
+    }
+
     pub fn exe(&self) -> Option<&str> {
         self.fields.iter().find_map(|field| match field {
             Field::Exe { path, .. } => Some(path.as_str()),

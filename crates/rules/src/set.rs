@@ -115,8 +115,7 @@ impl RuleSet {
     pub fn watches_by_file_name(&self) -> BTreeMap<&str, Vec<&Entry>> {
         let mut watches: BTreeMap<&str, Vec<&Entry>> = BTreeMap::new();
         for entry in self.entries.iter().filter(|entry| entry.rule.is_hashed()) {
-            let name = entry.rule.watched_path().and_then(|path| path.rsplit('/').next());
-            name.into_iter().for_each(|name| watches.entry(name).or_default().push(entry));
+            entry.rule.watched_name().into_iter().for_each(|name| watches.entry(name).or_default().push(entry));
         }
         watches
     }

@@ -97,7 +97,7 @@ fn rewritten_rules_mean_the_same_to_every_auditctl() {
 
 #[test]
 fn the_prover_is_never_wrong_about_a_mutation_and_seldom_undecided() {
-    let mut counts = std::collections::BTreeMap::new();
+    let (mut counts, mut caught_by_chance) = (std::collections::BTreeMap::new(), Vec::new());
     for seed in seeds(1500) {
         let random = &mut Rng::with_seed(seed);
         let (target, policy) = (random_target(random), Policy::at(Level::ALL[random.usize(..3)]));
@@ -124,6 +124,8 @@ fn the_prover_is_never_wrong_about_a_mutation_and_seldom_undecided() {
             assert!(telling.is_none(), "{telling:#?}\n{context}");
         } else if proof.verdict() == Verdict::Undecided {
             println!("{context}\n");
+        } else if seed % 4 == 0 {
+            caught_by_chance.push(telling_event(random, sets, &tables, &policy).is_some());
         }
         for difference in &proof.differences {
             let [a, b] = sets.map(|set| Interpreter { set, tables: &tables }.run(&difference.event).written);
@@ -131,7 +133,10 @@ fn the_prover_is_never_wrong_about_a_mutation_and_seldom_undecided() {
         }
         *counts.entry(proof.verdict()).or_insert(0) += 1;
     }
-    println!("{counts:?}");
+    // The random events must be good at finding differences, or their silence above would mean little.
+    let caught = caught_by_chance.iter().filter(|caught| **caught).count();
+    println!("{counts:?}; random events showed {caught} of {} differences", caught_by_chance.len());
+    assert!(caught * 2 > caught_by_chance.len());
     let share =
         |verdict| f64::from(counts.get(&verdict).copied().unwrap_or(0)) / f64::from(counts.values().sum::<u32>());
     assert!(

@@ -114,6 +114,24 @@ fn parse_for_target(text: &str, target: &Target) -> (Parsed, Releases) {
     (chosen, releases)
 }
 
+/// Mostly `-A` only sets a priority, which the order of the lines can say as well. Where the order of loading
+/// matters too, it stays, and so do the watches whose order it has changed.
+fn settle_prepends(set: &mut RuleSet) {
+    let out_of_order =
+        set.watches_by_file_name().into_values().filter(|watches| !watches.is_sorted_by_key(|entry| entry.order));
+    let watches: BTreeSet<usize> = out_of_order.flatten().map(|entry| entry.order).collect();
+    let order_matters = !watches.is_empty()
+        || !set.hurdles.is_empty()
+        || !set.settings.equivalences.is_empty()
+        || set.depends_on_auditctl;
+    for entry in &mut set.entries {
+        entry.prepended &= order_matters;
+        if entry.prepended || watches.contains(&entry.order) {
+            entry.pinned.get_or_insert_with(|| "this set has an `-A`, and its order of loading matters".to_owned());
+        }
+    }
+}
+
 struct Loader<'a> {
     target: &'a Target,
     goes_on: bool,
@@ -126,19 +144,7 @@ struct Loader<'a> {
 impl Loader<'_> {
     fn current_set(&self) -> RuleSet {
         let mut set = RuleSet { entries: self.table.entries().cloned().collect(), ..self.load.set.clone() };
-        // Mostly `-A` only sets a priority, which the order of the lines can say as well.
-        let order_of_loading_matters = !set.hurdles.is_empty()
-            || !set.settings.equivalences.is_empty()
-            || set.depends_on_auditctl
-            || set.watches_by_file_name().values().any(|watches| !watches.is_sorted_by_key(|entry| entry.order));
-        for entry in set.entries.iter_mut().filter(|entry| entry.prepended) {
-            entry.prepended = order_of_loading_matters;
-            if entry.prepended {
-                entry
-                    .pinned
-                    .get_or_insert_with(|| "it is an `-A`, and in this set the order of loading matters".to_owned());
-            }
-        }
+        settle_prepends(&mut set);
         set
     }
 

@@ -64,24 +64,19 @@ fn can_go(list: &RuleList<'_>, index: usize) -> bool {
 /// Deleting a watched file runs the inode filter early, before the exit list. That can pick this watch
 /// whatever shadows it, and the watch's mere presence lets it pick others.
 fn watch_can_go(list: &RuleList<'_>, index: usize) -> bool {
-    let deleting = Reach::by(list.tables, |table| table.may_remove_entry | table.runs_uring);
-    let mut others = list
-        .slots()
-        .enumerate()
-        .filter(|(other, slot)| *other != index && slot.rule().is_hashed())
-        .map(|(_, slot)| slot);
     let own = &list[index];
-    let has_twin = list
-        .slots()
-        .filter(|slot| {
-            slot.rule().is_hashed()
-                && slot.rule().watched_path() == own.rule().watched_path()
-                && slot.entry.needs == own.entry.needs
-                && slot.rule().exe().is_none()
-        })
-        .count()
-        > usize::from(own.rule().exe().is_none());
-    !own.reach.intersects(&deleting) && (has_twin || others.all(|slot| !slot.reach.intersects(&deleting)))
+    let others = list.slots().enumerate().filter(|(other, slot)| *other != index && slot.rule().is_hashed());
+    let (on_path, elsewhere): (Vec<&Slot>, Vec<&Slot>) =
+        others.map(|(_, slot)| slot).partition(|slot| slot.rule().watched_path() == own.rule().watched_path());
+    // Of two paths to one file, the kernel updates only the one loaded last.
+    if elsewhere.iter().any(|slot| slot.rule().watched_name() == own.rule().watched_name()) {
+        return false;
+    }
+    let deleting = Reach::by(list.tables, |table| table.may_remove_entry | table.runs_uring);
+    let path_stays_watched =
+        on_path.iter().any(|slot| slot.entry.needs == own.entry.needs && slot.rule().exe().is_none());
+    let nothing_else_to_pick = on_path.iter().chain(&elsewhere).all(|slot| !slot.reach.intersects(&deleting));
+    !own.reach.intersects(&deleting) && (path_stays_watched || nothing_else_to_pick)
 }
 
 /// One bit for each opaque field: a rule can cover another only if it has no bit that the other lacks.

@@ -24,6 +24,10 @@ pub fn run(list: &mut RuleList<'_>, policy: &Policy, costs: &Costs<'_>, guarded:
     let mut guards = Guards { costs, list, guarded, added: 0 };
     guards.offer_plain(allowed - logged);
     for calls in guards.contested_groups(allowed & logged) {
+        // A watch can be picked early in a call, under other ids, and can take its key from a rule below the guard.
+        if !loggers(guards.list, calls).all(|slot| slot.is_listed) {
+            continue;
+        }
         for caller in Caller::ALL {
             guards.offer_conditional(calls, caller);
         }
@@ -87,7 +91,12 @@ impl Guards<'_, '_> {
             }
             trial.insert(place + offset, Entry { order, ..entry });
         }
-        if pays(self.costs, self.list, &trial) && self.costs.spares_every_call(&trial) {
+        // Judging all guards together, against none, gives the same answer when a tuned set is tuned again.
+        let mut unguarded = self.list.clone();
+        for index in (0..self.end_of_guards()).rev().filter(|index| !self.list[*index].entry.prepended) {
+            unguarded.remove(index);
+        }
+        if pays(self.costs, self.list, &trial) && self.costs.spares_every_call(&unguarded, &trial) {
             *self.list = trial;
             *self.guarded |= calls;
             self.added += count;
@@ -141,8 +150,7 @@ impl Guards<'_, '_> {
         let Some(mut fields) = loggers(self.list, calls).map(escape).collect::<Option<Vec<Field>>>() else { return };
         fields.sort();
         fields.dedup();
-        // A watch can be picked early in a call, while an overlay filesystem has changed the ids.
-        if fields.len() <= MAX_COPIES && loggers(self.list, calls).all(|slot| slot.is_listed) {
+        if fields.len() <= MAX_COPIES {
             self.offer(self.end_of_guards(), vec![self.guard(calls, fields)], |costs, before, after| {
                 costs.total(after) < costs.total(before)
             });

@@ -15,7 +15,7 @@ use std::sync::Arc;
 use list::RuleList;
 
 use crate::calls::CallTable;
-use crate::cost::{Caller, Cost, HOT_CALLS, Model};
+use crate::cost::{Caller, Cost, HOT_CALLS, HotCall, Model};
 use crate::event::Act;
 use crate::guard::Policy;
 use crate::interpret::Interpreter;
@@ -26,7 +26,7 @@ use crate::source::Line;
 
 /// Far more than any set has needed; it only bounds the time.
 const MAX_ROUNDS: usize = 12;
-/// No hot call may cost more than this many times what it did.
+/// No pass, nor all guards together, may make a hot call cost more than this many times what it did.
 const TOLERANCE: f64 = 1.02;
 
 worded!(Pass {
@@ -85,7 +85,7 @@ pub struct Rewritten {
 }
 
 pub fn run(set: &RuleSet, passes: &[Pass], policy: &Policy, tables: &[CallTable; 2], model: &Model<'_>) -> Rewritten {
-    let costs = Costs { model, tables, like: set, original: model.of_hot_calls(set, Caller::Service) };
+    let costs = Costs { model, tables, like: set };
     let mut list = RuleList::new(set, tables);
     let (mut changes, mut dropped, mut guarded) = (BTreeMap::new(), Vec::new(), Mask::EMPTY);
     for _ in 0..MAX_ROUNDS {
@@ -121,7 +121,6 @@ struct Costs<'a> {
     model: &'a Model<'a>,
     tables: &'a [CallTable; 2],
     like: &'a RuleSet,
-    original: [Cost; HOT_CALLS.len()],
 }
 
 impl Costs<'_> {
@@ -137,11 +136,11 @@ impl Costs<'_> {
         costs.map(|(cost, hot)| cost.modelled_instructions / hot.floor).sum()
     }
 
-    fn spares_every_call(&self, list: &RuleList<'_>) -> bool {
-        let calls = self.of(list).into_iter().zip(self.original).zip(HOT_CALLS);
-        { calls }.all(|((now, was), hot)| {
-            hot.floor + now.modelled_instructions <= TOLERANCE * (hot.floor + was.modelled_instructions)
-        })
+    /// A call that is logged costs far more than its walk, so it is left out.
+    fn spares_every_call(&self, before: &RuleList<'_>, after: &RuleList<'_>) -> bool {
+        let whole = |cost: Cost, hot: HotCall| hot.floor + cost.modelled_instructions;
+        let mut calls = self.of(before).into_iter().zip(self.of(after)).zip(HOT_CALLS);
+        calls.all(|((was, now), hot)| now.logged || whole(now, hot) <= TOLERANCE * whole(was, hot))
     }
 
     fn helps_some_call(&self, before: &RuleList<'_>, after: &RuleList<'_>) -> bool {
@@ -155,7 +154,7 @@ impl Costs<'_> {
     fn if_it_pays(&self, list: &mut RuleList<'_>, pass: impl Fn(&mut RuleList<'_>) -> usize) -> usize {
         let mut trial = list.clone();
         let count = pass(&mut trial);
-        if count == 0 || self.total(&trial) > self.total(list) || !self.spares_every_call(&trial) {
+        if count == 0 || self.total(&trial) > self.total(list) || !self.spares_every_call(list, &trial) {
             return 0;
         }
         *list = trial;
