@@ -29,6 +29,7 @@ fn verified(scratch: &Scratch, words: &str, codes: &[i32]) -> Value {
     let run = in_guest(scratch, &format!("verify --json {words}"));
     assert!(codes.contains(&run.code), "{run:#?}");
     assert_eq!(run.json()["model_disagreements"], json!([]));
+    assert!(run.json()["coverage"].as_object().unwrap().values().all(|count| count != 0), "{}", run.json()["coverage"]);
     run.json()
 }
 

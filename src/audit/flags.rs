@@ -20,6 +20,23 @@ pub fn one_of<T: Copy + Send + Sync + 'static>(
 }
 
 #[derive(clap::Args)]
+pub struct Pair {
+    /// A file, a folder, or - for standard input.
+    a: PathBuf,
+    /// The set to compare it with.
+    b: PathBuf,
+    /// Go on past lines that auditctl refuses, as its -i does.
+    #[arg(long)]
+    pub keep_going: bool,
+}
+
+impl Pair {
+    pub fn paths(&self) -> [PathBuf; 2] {
+        [self.a.clone(), self.b.clone()]
+    }
+}
+
+#[derive(clap::Args)]
 #[command(next_help_heading = "What counts as the same")]
 pub struct GuardFlags {
     /// none: no change at all. safe: calls that write no record of their own may be guarded. wide: so may every call

@@ -1,16 +1,14 @@
 //! `audit verify`.
 
-use std::path::PathBuf;
-
 use serde_json::{Value, json};
 use systoll_referee::stage::Stage;
-use systoll_referee::verify::{Disagreement, Excuse, LoadMismatch, Request, Unfired, Verification};
+use systoll_referee::verify::{Coverage, Disagreement, Excuse, LoadMismatch, Request, Unfired, Verification};
 use systoll_rules::describe::{self, counted};
 use systoll_rules::prove::Verdict;
 use systoll_rules::source::{Line, printable};
 
 use super::differences::{self, SIDES};
-use super::flags::{GuardFlags, GuestFlags};
+use super::flags::{GuardFlags, GuestFlags, Pair};
 use super::input::{self, Tolerate};
 use super::target::TargetFlags;
 use crate::output::{Exit, Output};
@@ -23,13 +21,8 @@ const MAX_DISAGREEMENTS_SHOWN: usize = 10;
     after_help = "Exits 0 if they are the same, 1 if different, 3 if undecided.\n\nExample:\n  systoll audit verify /etc/audit/rules.d audit.rules"
 )]
 pub struct Args {
-    /// A file, a folder, or - for standard input.
-    a: PathBuf,
-    /// The set to compare it with.
-    b: PathBuf,
-    /// Go on past lines that auditctl refuses, as its -i does.
-    #[arg(long)]
-    keep_going: bool,
+    #[command(flatten)]
+    pair: Pair,
     #[command(flatten)]
     guest: GuestFlags,
     #[command(flatten)]
@@ -39,7 +32,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    let (sources, target) = input::read_sets(&[args.a.clone(), args.b.clone()], &args.target)?;
+    let (sources, target) = input::read_sets(&args.pair.paths(), &args.target)?;
     let policy = args.guard.policy(target.machine)?;
     let both = [&sources[0], &sources[1]];
     // The guest has everything that the rules name. Its auditctl is not known yet, so only what none would take counts.
@@ -47,11 +40,11 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         auditctl: None,
         ..Stage::for_sources(&both, &target).as_target(&both, &target)
     };
-    input::load_whole(&sources, &staged, args.keep_going, Tolerate::Absence)?;
+    input::load_whole(&sources, &staged, args.pair.keep_going, Tolerate::Absence)?;
 
     let guest = args.guest.guest(args.target.kernel)?;
     let request =
-        Request { sources: both, keep_going: args.keep_going, target: &target, policy: &policy, guest: &guest };
+        Request { sources: both, keep_going: args.pair.keep_going, target: &target, policy: &policy, guest: &guest };
     let found = request.run(&|done, total| output.progress("probing", done, total))?;
     output.result(|| to_json(&found), || to_text(&found))?;
     Ok(found.verdict().into())
@@ -114,6 +107,11 @@ fn to_text(found: &Verification) -> String {
             lines => format!("; auditctl refused {}.\n", systoll_rules::emit::places(lines.iter().map(|line| &**line))),
         };
     }
+    let Coverage { calls_32_bit, uring_inline, uring_on_worker, with_side_record } = found.coverage;
+    text += &format!(
+        "Of the events, {calls_32_bit} were 32-bit calls, {} were io_uring operations and {with_side_record} wrote side records.\n",
+        uring_inline + uring_on_worker
+    );
     if found.allowed_losses > 0 {
         text += &format!(
             "{} lost their companions, as the guard flags allow.\n",
@@ -159,6 +157,7 @@ fn to_json(found: &Verification) -> Value {
         "guest": found.versions,
         "probes": found.probes,
         "events": found.events,
+        "coverage": found.coverage,
         "a": a,
         "b": b,
         "differences": differences::json(&found.differences, &found.sets),

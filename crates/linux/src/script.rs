@@ -14,31 +14,15 @@ pub const PREPARATION: u64 = 0x5e70_5e70;
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Step {
     /// By the `syscall` instruction.
-    Call {
-        nr: u32,
-        args: [u64; 6],
-    },
+    Call { nr: u32, args: [u64; 6] },
     /// By `int 0x80`, which the kernel takes as i386.
-    Call32 {
-        nr: u32,
-        args: [u64; 6],
-    },
-    Copy {
-        to: u64,
-        from: u64,
-        bytes: u64,
-    },
-    /// Stores a 32-bit value at `base` plus the 32-bit offset found at `offset_at`.
-    Store {
-        base: u64,
-        offset_at: u64,
-        value: u32,
-    },
+    Call32 { nr: u32, args: [u64; 6] },
+    /// To the address that the last 64-bit call returned.
+    Copy { from: u64, bytes: u64 },
+    /// Stores a 32-bit value at that address plus the 32-bit offset found at `offset_at`.
+    Store { offset_at: u64, value: u32 },
     /// Runs the last `steps` steps until they have run `times` times.
-    Repeat {
-        steps: u64,
-        times: u64,
-    },
+    Repeat { steps: u64, times: u64 },
     /// Goes on in a child process, and waits for it.
     Fork,
 }
@@ -80,8 +64,8 @@ impl Script {
             let (kind, nr, args) = match *step {
                 Step::Call { nr, args } => (1, nr, args),
                 Step::Call32 { nr, args } => (2, nr, args),
-                Step::Copy { to, from, bytes } => (3, 0, [to, from, bytes, 0, 0, 0]),
-                Step::Store { base, offset_at, value } => (4, 0, [base, offset_at, value.into(), 0, 0, 0]),
+                Step::Copy { from, bytes } => (3, 0, [0, from, bytes, 0, 0, 0]),
+                Step::Store { offset_at, value } => (4, 0, [0, offset_at, value.into(), 0, 0, 0]),
                 Step::Repeat { steps, times } => (5, 0, [steps * STEP_BYTES, times, times, 0, 0, 0]),
                 Step::Fork => (6, 0, [0; 6]),
             };

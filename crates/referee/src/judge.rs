@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use serde::Serialize;
 use systoll_rules::abi::Abi;
 use systoll_rules::calls::CallTable;
 use systoll_rules::event::{Act, Event, record};
@@ -35,9 +36,19 @@ pub struct Judge<'a> {
     pub findings: Findings,
 }
 
+/// How many events of each special kind really happened. A kernel without the feature has none.
+#[derive(Clone, Copy, Debug, Default, Serialize)]
+pub struct Coverage {
+    pub calls_32_bit: usize,
+    pub uring_inline: usize,
+    pub uring_on_worker: usize,
+    pub with_side_record: usize,
+}
+
 #[derive(Default)]
 pub struct Findings {
     pub events: usize,
+    pub coverage: Coverage,
     pub logged: [usize; 2],
     pub differences: BTreeMap<Group, Difference>,
     pub allowed_losses: usize,
@@ -94,6 +105,13 @@ impl Judge<'_> {
     pub fn hear(&mut self, event: &Event, seen: [&Seen; 2], loose_type: Option<u32>) {
         let outcomes = [0, 1].map(|side| self.check_against_interpreter(side, event, written(event, seen[side])));
         self.findings.events += 1;
+        let coverage = &mut self.findings.coverage;
+        coverage.uring_on_worker += usize::from(matches!(event.act, Act::Worker { .. }));
+        if let Act::Call(call) = &event.act {
+            coverage.calls_32_bit += usize::from(call.abi.is_32_bit());
+            coverage.uring_inline += call.inline_ops.len();
+            coverage.with_side_record += usize::from(call.work.side_record.is_some());
+        }
         if let Some(kind) =
             loose_type.filter(|_| seen[0].has_loose_record != seen[1].has_loose_record && event.work().is_some())
         {

@@ -25,7 +25,7 @@ pub fn reference_rules() -> String {
     format!(
         "-a always,task -F pers={WORKER_PERSONALITY}\n\
          -a never,exit -F a3={PREPARATION}\n\
-         -a never,exit -F arch=b64 -S mmap -F a0>={BASE} -F a3=17\n\
+         -a never,exit -F arch=b64 -S mmap -F a0={BASE} -F a3=17\n\
          -a never,exit -F arch=b64 -S rt_sigaction,rt_sigprocmask -F a3=8\n\
          -a always,exit -S all\n"
     )

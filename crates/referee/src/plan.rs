@@ -55,6 +55,9 @@ impl<'a> Plan<'a> {
                 plan.add(Shot { obstacle: Obstacle::Trap, ..Shot::new(Deed::Call(abi, nr), caller.process()) });
             }
         }
+        for on_worker in [false, true] {
+            plan.add(Shot::new(Deed::Uring { op: URING_OPENAT, on_worker }, Process::default()));
+        }
         plan
     }
 

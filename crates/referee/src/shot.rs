@@ -303,8 +303,9 @@ impl Builder<'_> {
 
     /// Sets up a ring, and submits one operation on the file in question.
     fn uring(&mut self, op: u32, on_worker: bool) -> Option<Vec<Step>> {
-        const RING: u64 = 0x2000_0000;
-        const ENTRIES: u64 = 0x2001_0000;
+        // The offsets at which the ring and its entries are mapped.
+        const RING: u64 = 0;
+        const ENTRIES: u64 = 0x1000_0000;
         const IOSQE_ASYNC: u32 = 1 << 4;
         // Where `sq_off.tail` is in `io_uring_params`.
         const TAIL_OFFSET: u64 = 44;
@@ -321,13 +322,13 @@ impl Builder<'_> {
         let (params, entry) = (self.probe.script.bytes(&[0; 120]), self.probe.script.words(&entry));
         let mut ring = Script::default();
         prepare(&mut ring, "io_uring_setup", &[1, params]);
-        for (address, offset) in [(RING, 0), (ENTRIES, 0x1000_0000)] {
-            prepare(&mut ring, "mmap", &[address, 64, 3, 0x11, FD, offset]);
+        let fill = Step::Copy { from: entry, bytes: 64 };
+        let submit = Step::Store { offset_at: params + TAIL_OFFSET, value: 1 };
+        for (offset, step) in [(ENTRIES, fill), (RING, submit)] {
+            // Shared, for reading and writing, at an address of the kernel's choosing: it accepts no other.
+            prepare(&mut ring, "mmap", &[0, 64, 3, 1, FD, offset]);
+            ring.steps.push(step);
         }
-        ring.steps.extend([
-            Step::Copy { to: ENTRIES, from: entry, bytes: 64 },
-            Step::Store { base: RING, offset_at: params + TAIL_OFFSET, value: 1 },
-        ]);
         let enter = Abi::X86_64.call_number("io_uring_enter")?;
         ring.steps.push(self.marked(Abi::X86_64, enter, [FD, 1, 1, 1, 0, 0]));
         Some(ring.steps)

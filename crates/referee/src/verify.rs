@@ -16,8 +16,8 @@ use systoll_rules::source::{Line, Source};
 use systoll_rules::target::Target;
 
 use crate::job::{self, Answer, Played, Round, Versions};
-pub use crate::judge::Disagreement;
 use crate::judge::Judge;
+pub use crate::judge::{Coverage, Disagreement};
 use crate::observed::{Spellings, reference_rules};
 use crate::plan::{Plan, Prospect, is_user_message};
 use crate::stage::Stage;
@@ -63,6 +63,7 @@ pub struct Verification {
     pub sets: [RuleSet; 2],
     pub probes: usize,
     pub events: usize,
+    pub coverage: Coverage,
     pub logged: [usize; 2],
     pub refused: [Vec<Arc<Line>>; 2],
     pub load_mismatches: Vec<LoadMismatch>,
@@ -174,6 +175,7 @@ impl Request<'_> {
             versions,
             probes: plan.probes.len(),
             events: findings.events,
+            coverage: findings.coverage,
             logged: findings.logged,
             refused,
             load_mismatches,

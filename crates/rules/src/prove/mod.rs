@@ -169,7 +169,7 @@ impl Judge<'_> {
                         *field = Field::Path(path.clone())
                     }
                     // A final slash matters only on a symbolic link, which it makes the kernel follow.
-                    Field::Dir(path) if facts.path(path) == PathFact::Directory => {
+                    Field::Dir(path) if matches!(facts.path(path), PathFact::Directory | PathFact::Absent) => {
                         *path = without_trailing_slashes(path).to_owned()
                     }
                     _ => {}

@@ -1,6 +1,6 @@
 //! The state of one comparison: the encoded sets, and the differences and doubts found so far.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use super::class::{Class, Scans, Traits};
 use super::encode::Encoder;
@@ -11,7 +11,7 @@ use crate::abi::Abi;
 use crate::calls::{CallTable, PermTest};
 use crate::event::{Act, Event, Process, record};
 use crate::interpret::{Interpreter, Outcome};
-use crate::rule::{Attr, Op, Perm, Rule};
+use crate::rule::{Attr, Field, Op, Perm, Rule};
 use crate::set::RuleSet;
 
 /// The search for more differences ends at this many.
@@ -60,6 +60,14 @@ impl<'a> Search<'a> {
             for pair in family.windows(2).rev() {
                 wishes.push(logic.equal(pair[0], pair[1])?);
             }
+        }
+        let compared =
+            sets.iter().flat_map(|set| set.rules()).flat_map(|rule| &rule.fields).filter_map(|field| match field {
+                Field::Compare { left, right, .. } if right.is_of_name() => Some(*left),
+                _ => None,
+            });
+        for id in compared.collect::<BTreeSet<_>>() {
+            wishes.push(logic.not_atom(Atom::Owner(id, Op::Ne))?);
         }
         let (vocabulary, differences) = (Vocabulary::of(&sets), BTreeMap::new());
         Ok(Search {
