@@ -95,13 +95,11 @@ fn each_kind_of_wrong_rewrite_is_caught() {
 #[test]
 fn a_rule_that_differs_and_cannot_be_fired_leaves_it_undecided() {
     let scratch = Scratch::new();
-    scratch.write(
-        "a",
-        "-a always,exit -F arch=b64 -S mount -F exit=-EHWPOISON\n-a always,exit -S swapon -F subj_type=t\n",
+    scratch.write("a", "-a always,exit -F arch=b64 -S mount -F exit=-EHWPOISON\n-a always,exit -S swapon -F subj_type=t\n-w /f -p x -k first\n-w /f -p x -k second\n",
     );
     scratch.write(
         "b",
-        "-a always,exit -F exit=-EHWPOISON -F arch=b64 -S mount\n-a always,exit -S swapon -F subj_type=t\n",
+        "-a always,exit -F exit=-EHWPOISON -F arch=b64 -S mount\n-a always,exit -S swapon -F subj_type=t\n-w /f -p x -k first\n-w /f -p x -k second\n",
     );
     let found = verified(&scratch, "a b", &[3]);
     let unfired: Vec<_> = found["a"]["unfired"]

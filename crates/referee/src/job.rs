@@ -37,13 +37,13 @@ pub struct Fixture {
     pub mode: u32,
     pub owner: (u32, u32),
     pub immutable: bool,
-    /// Whether to replace the file first, which turns the order of its watches around.
-    pub replaced: bool,
+    /// How often to replace the file first. After an even number in all, its watches are in reverse order.
+    pub replaced: u8,
 }
 
 impl Fixture {
     pub fn new(path: &str, kind: Kind) -> Fixture {
-        Fixture { path: path.to_owned(), kind, mode: 0o777, owner: (0, 0), immutable: false, replaced: false }
+        Fixture { path: path.to_owned(), kind, mode: 0o777, owner: (0, 0), immutable: false, replaced: 0 }
     }
 }
 

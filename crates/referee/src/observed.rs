@@ -69,7 +69,7 @@ impl Spellings {
             } else {
                 Caller::RootDaemon.process()
             };
-            Event { world: World { watches_reversed: shot.replaced, ..World::default() }, born_as, process, act }
+            Event { world: World { watches_reversed: shot.replaced == 2, ..World::default() }, born_as, process, act }
         };
         if let Deed::Message(kind) = shot.deed {
             return [reference.has_loose_record.then(|| event(shot.process.clone(), Act::UserMessage(kind))), None];

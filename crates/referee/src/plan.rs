@@ -85,7 +85,6 @@ impl<'a> Plan<'a> {
         let mut swept = HashSet::new();
         let mut prospects = Vec::new();
         for (index, rule) in set.rules().enumerate() {
-            let first_shot = self.shots.len();
             prospects.push(match rule.list {
                 List::Exit | List::Uring => self.add_call_rule(&mut examples, index, rule),
                 List::Filesystem => Prospect::Possible,
@@ -101,12 +100,9 @@ impl<'a> Plan<'a> {
             let Some(model) = self.first_match(&mut examples, index, rule).filter(|_| rule.list == List::Exit) else {
                 continue;
             };
-            let replaced = self.shots[first_shot..]
-                .iter()
-                .chain([&model])
-                .filter(|_| shares_file)
-                .map(|shot| Shot { replaced: true, ..shot.clone() });
-            replaced.collect::<Vec<_>>().into_iter().for_each(|shot| self.add(shot));
+            if shares_file {
+                [1, 2].into_iter().for_each(|replaced| self.add(Shot { replaced, ..model.clone() }));
+            }
             if rule.watched_path().is_some() && (sweeps || rule.perms().next().is_none()) {
                 for (op, on_worker) in [(URING_OPENAT, false), (URING_OPENAT, true), (URING_UNLINKAT, true)] {
                     self.add(Shot { deed: Deed::Uring { op, on_worker }, open_flags: 0, ..model.clone() });

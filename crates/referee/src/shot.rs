@@ -64,7 +64,7 @@ pub struct Shot {
     /// The file in question, and its owner and type where they matter.
     pub path: String,
     pub file: Numbers,
-    pub replaced: bool,
+    pub replaced: u8,
     pub obstacle: Obstacle,
 }
 
@@ -80,7 +80,7 @@ impl Shot {
             address_family: None,
             path,
             file,
-            replaced: false,
+            replaced: 0,
             obstacle: Obstacle::None,
         }
     }
@@ -189,7 +189,11 @@ impl Builder<'_> {
         };
         let is_plain = matches!(kind, Kind::Program | Kind::Directory);
         let owner = (file.get(Attr::ObjUid), file.get(Attr::ObjGid));
-        let own = Fixture { owner, replaced: self.shot.replaced && kind == Kind::Program, ..Fixture::new(path, kind) };
+        let own = Fixture {
+            owner,
+            replaced: if kind == Kind::Program { self.shot.replaced } else { 0 },
+            ..Fixture::new(path, kind)
+        };
         let parent = Fixture { owner, ..Fixture::new(parent_of(path), Kind::Directory) };
         self.probe.fixtures.extend(match obstacle {
             Obstacle::Denied => [Fixture { mode: 0, ..own }, Fixture { mode: 0o555, ..parent }],

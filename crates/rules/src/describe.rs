@@ -226,11 +226,9 @@ impl Teller<'_> {
                 told.extend(world.accounts.get(&account).map(|id| format!("{account} has id {id}")));
             }
         }
-        told.extend(
-            world.watches_reversed.then(|| {
-                "the file has been replaced since the load, which reverses the order of its watches".to_owned()
-            }),
-        );
+        told.extend(world.watches_reversed.then(|| {
+            "the file has been replaced since the load, which can reverse the order of its watches".to_owned()
+        }));
         told.extend(
             (world.added_classes != Perm::NONE)
                 .then(|| format!("on a kernel that counts this call as perm={}", world.added_classes)),

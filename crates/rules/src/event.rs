@@ -169,7 +169,7 @@ pub struct World {
     pub removed_programs: BTreeSet<String>,
     /// Label tests that the security policy cannot resolve.
     pub unresolved_labels: BTreeSet<LabelTest>,
-    /// Each time a watched file is replaced, the kernel turns the order of its rules around.
+    /// As a watched file is replaced again and again, the kernel puts its rules now in one order, now in the other.
     pub watches_reversed: bool,
     /// Watched paths whose file has been replaced, on a kernel that then points the `exe` of their rules at that
     /// file by mistake (`audit_dupe_exe` in Debian's 6.1.195 and 6.12.122).

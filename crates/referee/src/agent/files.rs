@@ -59,9 +59,10 @@ impl Files {
                 return symlink(target, path).and_then(|()| lchown(path, Some(fixture.owner.0), Some(fixture.owner.1)));
             }
             Kind::Directory => fs::create_dir_all(path)?,
-            Kind::Program if fixture.replaced => {
+            Kind::Program if fixture.replaced > 0 => {
                 let spare = format!("{HOME}/replacement");
-                fs::write(&spare, &self.stub).and_then(|()| fs::rename(spare, path))?;
+                (0..fixture.replaced)
+                    .try_for_each(|_| fs::write(&spare, &self.stub).and_then(|()| fs::rename(&spare, path)))?;
             }
             Kind::Program => fs::write(path, &self.stub)?,
             Kind::Special(kind, device) => {
