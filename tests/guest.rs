@@ -180,30 +180,18 @@ fn no_guest_outlives_a_killed_command() {
     scratch.write("a", "-a always,exit -S mount\n");
     let _turn = GUESTS.lock();
     let mut systoll = scratch.command("verify a a").stdout(Stdio::null()).spawn().unwrap();
-    let is_running = |mark: &str| {
-        let commands = fs::read_dir("/proc")
-            .unwrap()
-            .flatten()
-            .filter_map(|process| fs::read(process.path().join("cmdline")).ok());
-        commands
-            .map(|command| String::from_utf8_lossy(&command).into_owned())
-            .any(|command| command.contains("qemu") && command.contains(mark))
-    };
-    let mark = format!("/proc/{}/fd/", systoll.id());
-    let comes_to = |wanted: bool| {
-        (0..600).any(|_| {
-            is_running(&mark) == wanted || {
-                std::thread::sleep(Duration::from_millis(50));
-                false
-            }
-        })
-    };
-    assert!(comes_to(true), "no guest started");
+    let is_qemu =
+        |pid: &str| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|command| command.starts_with(b"qemu"));
+    let children = format!("/proc/{0}/task/{0}/children", systoll.id());
+    let guest = (0..600).find_map(|_| {
+        std::thread::sleep(Duration::from_millis(50));
+        fs::read_to_string(&children).unwrap().split(' ').find(|pid| !pid.is_empty() && is_qemu(pid)).map(str::to_owned)
+    });
     systoll.kill().unwrap();
     systoll.wait().unwrap();
     // A guest left to itself would go on booting for seconds.
     std::thread::sleep(Duration::from_millis(700));
-    assert!(!is_running(&mark));
+    assert!(!is_qemu(&guest.expect("no guest started")));
 }
 
 #[test]
