@@ -112,6 +112,14 @@ fn a_rule_that_differs_and_cannot_be_fired_leaves_it_undecided() {
 }
 
 #[test]
+fn probes_that_send_deadly_signals_spare_the_guest() {
+    let scratch = Scratch::new();
+    let rule = |signal: u32| format!("-a always,exit -F arch=b64 -S kill,tkill -F a1={signal} -k s{signal}\n");
+    scratch.write("a", "-a always,exit -S kill -F a0<2 -F a1=15\n".to_owned() + &(1..32).map(rule).collect::<String>());
+    assert_eq!(verified(&scratch, "a a", &[0])["a"]["unfired"], json!([]));
+}
+
+#[test]
 fn the_loader_refuses_what_auditctl_refuses() {
     let scratch = staged(include_str!("data/odd-lines.rules"));
     scratch.audit("tune source.rules -o tuned --auditctl 3.0.9").exits(0);

@@ -31,11 +31,14 @@ pub enum Arg {
     LoginFile,
     LoginId,
     LoginIdLength,
-    /// A descriptor of process 1, which no signal can harm.
-    InitPidFd,
+    /// A descriptor of [`SIGNAL_TARGET`].
+    PidFd,
 }
 
 use Arg::*;
+
+/// kthreadd, which ignores every signal. Init does not: one that arrives while it spawns a probe kills it.
+pub const SIGNAL_TARGET: u32 = 2;
 
 const READING: Arg = Opened { writable: false };
 const WRITING: Arg = Opened { writable: true };
@@ -92,9 +95,9 @@ const RECIPES: &[(&str, &[Arg])] = &[
     ("socketcall", &[Number(2), SocketArguments]),
     ("socket", &[Number(2), Number(2), ZERO]),
     ("write", &[LoginFile, LoginId, LoginIdLength]),
-    ("kill tkill", &[ONE, ZERO]),
-    ("tgkill", &[ONE, ONE, ZERO]),
-    ("pidfd_send_signal", &[InitPidFd, ZERO, ZERO, ZERO]),
+    ("kill tkill", &[Number(SIGNAL_TARGET), ZERO]),
+    ("tgkill", &[Number(SIGNAL_TARGET), Number(SIGNAL_TARGET), ZERO]),
+    ("pidfd_send_signal", &[PidFd, ZERO, ZERO, ZERO]),
 ];
 
 /// Calls that wait for a signal whatever their arguments.

@@ -276,8 +276,8 @@ impl Builder<'_> {
             }
             Arg::LoginId => self.probe.script.string(&self.login_id()),
             Arg::LoginIdLength => self.login_id().len() as u64,
-            Arg::InitPidFd => {
-                self.prepare("pidfd_open", &[1, 0]);
+            Arg::PidFd => {
+                self.prepare("pidfd_open", &[recipes::SIGNAL_TARGET.into(), 0]);
                 FD
             }
         })
@@ -294,6 +294,9 @@ impl Builder<'_> {
         }
         for (slot, forced) in args.iter_mut().zip(self.shot.args) {
             *slot = forced.map_or(*slot, u64::from);
+        }
+        if matches!(name, "kill" | "tkill" | "tgkill") && args[0] == 1 {
+            return None;
         }
         self.probe.blocks = recipes::BLOCKING.contains(&name);
         Some(vec![self.marked(abi, nr, args)])

@@ -9,6 +9,7 @@ use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::FileExt;
 use std::os::unix::net::UnixDatagram;
+use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Output};
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
@@ -173,7 +174,8 @@ impl Agent {
             .stdin(script.try_clone()?)
             .stdout(self.null.try_clone()?)
             .stderr(self.zero.try_clone()?);
-        let mut child = context(command.spawn(), &program)?;
+        // In a group of its own, a probe that signals its group spares the agent.
+        let mut child = context(command.process_group(0).spawn(), &program)?;
         self.watchdog.send(Some((Pid::from_child(&child), if probe.blocks { BLOCKING_PATIENCE } else { PATIENCE })))?;
         child.wait()?;
         self.watchdog.send(None)?;
