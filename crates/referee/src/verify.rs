@@ -6,10 +6,11 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use systoll_guest::{Clock, Error, Guest};
 use systoll_rules::abi::Machine;
-use systoll_rules::calls::Kernels;
+use systoll_rules::calls::{CallTable, Kernels};
 use systoll_rules::guard::Policy;
 use systoll_rules::load::{When, load};
 use systoll_rules::prove::{self, Difference, Horizon, Verdict};
+use systoll_rules::reach::Reach;
 use systoll_rules::rule::{Attr, Field, List, Op, Rule};
 use systoll_rules::set::{Entry, RuleSet};
 use systoll_rules::source::{Line, Source};
@@ -162,7 +163,7 @@ impl Request<'_> {
             for (index, entry) in
                 sets[side].entries.iter().enumerate().filter(|(index, _)| !findings.fired[side].contains(index))
             {
-                let excuse = excuse(index, prospects[side][index], &sets[side]);
+                let excuse = excuse(index, prospects[side][index], &sets[side], &tables);
                 unfired.push(Unfired {
                     side,
                     line: entry.lines[0].clone(),
@@ -218,7 +219,7 @@ fn without_absent(set: &RuleSet) -> RuleSet {
 }
 
 /// Why no probe could have fired a rule, if there is a reason in the rule itself.
-fn excuse(index: usize, prospect: Prospect, set: &RuleSet) -> Excuse {
+fn excuse(index: usize, prospect: Prospect, set: &RuleSet, tables: &[CallTable; 2]) -> Excuse {
     let rule = &set.entries[index].rule;
     let watches_same_file =
         |other: &Entry| rule.is_hashed() && other.rule.is_hashed() && other.rule.watched_path() == rule.watched_path();
@@ -232,6 +233,9 @@ fn excuse(index: usize, prospect: Prospect, set: &RuleSet) -> Excuse {
     });
     let wants_kernel_record =
         rule.list == List::Exclude && numbers().any(|(attr, _, kind)| attr == Attr::MsgType && !is_user_message(kind));
+    let by_descriptor = Reach::by(tables, |table| table.abi.mask_of("ftruncate ftruncate64 open_by_handle_at"));
+    let wants_denial = numbers().any(|(attr, op, value)| attr == Attr::Exit && !op.holds(0, value));
+    let is_only_by_descriptor = rule.list == List::Exit && (Reach::of(rule, tables) - by_descriptor).is_empty();
     let silences_all = |other: &Rule| other.list == List::Task && other.fields.is_empty();
     Excuse::Unfireable(match prospect {
         Prospect::Dead => return Excuse::Dead,
@@ -243,6 +247,9 @@ fn excuse(index: usize, prospect: Prospect, set: &RuleSet) -> Excuse {
         }
         _ if wants_unsettable => "it tests a pid, session, inode or device number, which the guest cannot choose",
         _ if is_hemmed_in => "another watch on its file comes first, in either order",
+        _ if wants_denial && is_only_by_descriptor => {
+            "it wants ftruncate or open_by_handle_at denied, and the guest denies only by path"
+        }
         _ if wants_kernel_record => "the guest makes no record of that type",
         _ if rule.list == List::Filesystem => "the guest's files are all on tmpfs",
         _ if rule.list.is_prioritised() && set.rules().any(silences_all) => {
