@@ -17,6 +17,12 @@ use systoll_rules::target::Target;
 use systoll_rules::version::Version;
 
 const EVENTS: usize = 600;
+/// What the rarer passes look for, and chance alone seldom makes.
+const PAIRS: [[&str; 2]; 3] = [
+    ["-a always,exit -F arch=b64 -S execve -F euid=0 -k e", "-a always,exit -F arch=b32 -S execve -F euid=0 -k e"],
+    ["-w /srv/b -p w -k p", "-w /srv/b -p a -k p"],
+    ["-a always,exit -S openat -F exit=-EACCES -k v", "-a always,exit -S openat -F exit=-EPERM -k v"],
+];
 
 fn seeds(usual: u64) -> std::ops::Range<u64> {
     0..std::env::var("SYSTOLL_SEEDS").map_or(usual, |count| count.parse().unwrap())
@@ -53,7 +59,13 @@ fn tuned_sets_log_the_same_in_the_interpreter_and_are_stable() {
         let random = &mut Rng::with_seed(seed);
         let (target, policy) = (random_target(random), Policy::at(Level::ALL[random.usize(..3)]));
         let length = random.usize(2..30);
-        let original = source(&random::set(random, length, false));
+        let mut lines = random::set(random, length, false);
+        if seed % 3 == 0 {
+            for line in PAIRS[random.usize(..PAIRS.len())] {
+                lines.insert(random.usize(1..=lines.len()), line.to_owned());
+            }
+        }
+        let original = source(&lines);
         let tuned = tune(&original, &target, &policy, Pass::ALL);
         let context = format!("seed {seed}, {policy:?}, {target}\n{}\n{}", original.text(), tuned.text);
         assert!(
