@@ -1,7 +1,11 @@
 //! systoll: finds what every system call pays on Linux, says why, and removes the toll.
 
 mod audit;
+mod bench;
+mod campaign;
+mod compare;
 mod output;
+mod probes;
 
 use std::process::ExitCode;
 
@@ -10,7 +14,10 @@ use output::{Exit, Output};
 
 /// Finds what every system call pays on Linux, says why, and removes the toll.
 #[derive(Parser)]
-#[command(version, after_help = "Exit codes: 0 fine or same; 1 different; 2 bad input or failure; 3 could not decide.")]
+#[command(
+    version,
+    after_help = "Exit codes: 0 fine or same; 1 different or regressed; 2 bad input or failure; 3 could not decide."
+)]
 struct Cli {
     /// Print one JSON object in place of the text.
     #[arg(long, global = true)]
@@ -24,14 +31,21 @@ enum Command {
     /// Make audit rules cheaper, compare them, and price them.
     #[command(subcommand)]
     Audit(audit::Command),
+    Bench(bench::Args),
+    Compare(compare::Args),
+    Campaign(campaign::Args),
 }
 
 fn main() -> ExitCode {
     systoll_referee::agent::serve_if_guest();
+    systoll_measure::serve_if_helper();
     let cli = Cli::parse();
     let output = Output { json: cli.json };
     let result = match cli.command {
         Command::Audit(command) => command.run(&output),
+        Command::Bench(args) => bench::run(&args, &output),
+        Command::Compare(args) => compare::run(&args, &output),
+        Command::Campaign(args) => campaign::run(&args, &output),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         output.failure(&error);

@@ -2,6 +2,8 @@
 
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
+use std::ops::Range;
+use std::path::Path;
 
 use anyhow::Context;
 use serde_json::{Value, json};
@@ -119,15 +121,35 @@ impl Output {
     }
 }
 
+/// With as many decimals as its size calls for.
+pub fn figure(value: f64) -> String {
+    let decimals = match value.abs() {
+        0.0 | 10_000.0.. => 0,
+        10.0.. => 1,
+        0.1.. => 2,
+        _ => 4,
+    };
+    format!("{value:.decimals$}")
+}
+
+/// Finds out before a long measurement, and not after it, that its result cannot be saved.
+pub fn check_writable(path: &Path) -> anyhow::Result<()> {
+    systoll_linux::files::check_replaceable(path).with_context(|| format!("cannot write {}", path.display()))
+}
+
 /// Rows in columns: the first to the left, the others to the right.
 pub fn table(rows: &[Vec<String>]) -> String {
+    aligned(rows, 1..usize::MAX)
+}
+
+pub fn aligned(rows: &[Vec<String>], to_the_right: Range<usize>) -> String {
     let width = |column: usize| {
         rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
     };
     let line = |row: &Vec<String>| {
-        let cell = |(column, cell): (usize, &String)| match (column, width(column)) {
-            (0, width) => format!("{cell:width$}"),
-            (_, width) => format!("{cell:>width$}"),
+        let cell = |(column, cell): (usize, &String)| match (to_the_right.contains(&column), width(column)) {
+            (false, width) => format!("{cell:width$}"),
+            (true, width) => format!("{cell:>width$}"),
         };
         row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
     };

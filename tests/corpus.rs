@@ -77,20 +77,30 @@ fn every_file_is_tuned_proved_and_stable() {
 #[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
 fn the_kernel_agrees_on_every_pair() {
     for (title, code, scratch) in pairs() {
-        let run = scratch.audit("verify a b --json");
+        let run = scratch.audit_in_guest("verify a b --json");
         assert_eq!(run.code, code, "{title}\n{}{}", run.stdout, run.stderr);
         assert_eq!(run.json()["model_disagreements"], serde_json::json!([]), "{title}");
     }
 }
 
 /// A verdict of "same" includes that the loader's refusals were auditctl's, and that the interpreter was right.
-fn is_verified(file: &Path, kernel: &Path, level: &str) -> bool {
+fn failure_to_verify(file: &Path, kernel: &Path, level: &str) -> Option<String> {
     let scratch = Scratch::staged_for(file);
     scratch.audit(&format!("tune source.rules -o tuned --keep-going --guard {level}")).exits(0);
-    let run = scratch
-        .audit(&format!("verify source.rules tuned --keep-going --guard {level} --kernel-image {}", kernel.display()));
-    println!("== {} ({level})\n{}{}", file.file_name().unwrap().display(), run.stdout, run.stderr);
-    run.code == 0
+    let run = scratch.audit_in_guest(&format!(
+        "verify source.rules tuned --keep-going --guard {level} --kernel-image {}",
+        kernel.display()
+    ));
+    let report = format!(
+        "== {} ({level}) on {}: exit {}\n{}{}",
+        file.display(),
+        kernel.display(),
+        run.code,
+        run.stdout,
+        run.stderr
+    );
+    println!("{report}");
+    (run.code != 0).then_some(report)
 }
 
 /// Every file on every kernel, or in a quick run on one. The levels take turns, so that each file gets both.
@@ -103,10 +113,8 @@ fn the_kernel_finds_no_difference_after_tuning() {
             corpus().iter().enumerate().filter(|(index, _)| !is_quick || index / 2 % kernels.len() == turn)
         {
             let level = ["safe", "wide"][(turn + index) % 2];
-            if !is_verified(file, kernel, level) {
-                failed.push(format!("{} at {level} on {}", file.display(), kernel.display()));
-            }
+            failed.extend(failure_to_verify(file, kernel, level));
         }
     }
-    assert!(failed.is_empty(), "{failed:#?}");
+    assert!(failed.is_empty(), "{}", failed.concat());
 }

@@ -21,7 +21,7 @@ static GUESTS: Mutex<()> = Mutex::new(());
 fn in_guest(scratch: &Scratch, words: &str) -> Run {
     let _turn = GUESTS.lock();
     assert!(!kernels().is_empty());
-    scratch.audit(words)
+    scratch.audit_in_guest(words)
 }
 
 #[track_caller]
@@ -164,7 +164,7 @@ fn counts_show_what_tuning_saves_and_the_model_is_near_them() {
 
 #[test]
 fn failures_of_each_stage_are_told_apart() {
-    let scratch = Scratch::new();
+    let (scratch, _turn) = (Scratch::new(), GUESTS.lock());
     scratch.write("a", "-a always,exit -S mount\n");
     scratch.write("not-a-kernel", "text");
     for (flags, stage) in [
@@ -172,14 +172,11 @@ fn failures_of_each_stage_are_told_apart() {
         ("--kernel-image not-a-kernel", "boot"),
         ("--auditctl-binary /bin/false", "set-up"),
     ] {
-        assert_eq!(
-            in_guest(&scratch, &format!("verify a a --json {flags}")).exits(2).json()["error"]["guest_stage"],
-            stage
-        );
+        assert_eq!(scratch.audit(&format!("verify a a --json {flags}")).exits(2).json()["error"]["guest_stage"], stage);
     }
     // Under this rate limit, spelled so that it is not lifted, the kernel drops records.
     scratch.write("a", "-r1\n-a always,exit -S all\n");
-    assert_eq!(in_guest(&scratch, "cost a --guest --json").exits(2).json()["error"]["guest_stage"], "job");
+    assert_eq!(scratch.audit("cost a --guest --json").exits(2).json()["error"]["guest_stage"], "job");
 }
 
 #[test]

@@ -2,11 +2,10 @@
 
 use std::path::PathBuf;
 
-use anyhow::ensure;
 use serde_json::{Value, json};
 use systoll_referee::count::{Count, count};
 use systoll_referee::stage::Stage;
-use systoll_rules::abi::Machine;
+use systoll_rules::calibration::{Basis, Calibration};
 use systoll_rules::calls::Kernels;
 use systoll_rules::cost::{Cost, HOT_CALLS, Model};
 use systoll_rules::source::{Source, printable};
@@ -14,48 +13,62 @@ use systoll_rules::tune::Summary;
 
 use super::flags::GuestFlags;
 use super::input::{self, Tolerate};
+use super::live::{Live, LiveFlags};
+use super::staged::Staged;
 use super::target::{self, TargetFlags};
 use crate::output::{Exit, Output, table};
 
-/// Show what each rule set adds to the hot calls: modelled, or counted in a guest.
+/// Show what each rule set adds to the hot calls: modelled, counted in a guest, or timed here.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  systoll audit cost --guest /etc/audit/rules.d audit.rules")]
+#[command(
+    after_help = "Examples:\n  systoll audit cost --guest /etc/audit/rules.d audit.rules\n  systoll audit cost --live /etc/audit/rules.d audit.rules"
+)]
 pub struct Args {
     /// Files, folders or - for standard input; each is a set of its own [default: /etc/audit/rules.d]
     rules: Vec<PathBuf>,
     /// Also count instructions under emulation, with every file and user that the rules name in place.
     #[arg(long)]
     guest: bool,
+    /// Also time the calls on this machine. Where audit is unused, each set is loaded in a confined trial, after asking.
+    #[arg(long, id = "timing")]
+    live: bool,
     /// Go on past lines that auditctl refuses, as its -i does.
     #[arg(long)]
     keep_going: bool,
     #[command(flatten)]
     guest_flags: GuestFlags,
     #[command(flatten)]
+    live_flags: LiveFlags,
+    #[command(flatten)]
     target: TargetFlags,
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let paths = input::or_default(&args.rules, &args.target);
-    let (sources, mut target) = input::read_sets(&paths, &args.target)?;
-    let all: Vec<&Source> = sources.iter().collect();
-    let stage = args.guest.then(|| Stage::for_sources(&all, &target));
-    if let Some(stage) = &stage {
-        ensure!(target.machine == Machine::X86_64, "guests are x86_64, and the target is {}", target.machine);
-        target = stage.as_target(&all, &target);
-    }
-    let loads = input::load_whole(&sources, &target, args.keep_going, Tolerate::NoStop)?;
+    let (sources, target) = input::read_sets(&paths, &args.target)?;
+    let given = args.live_flags.given_calibration()?;
+    let staged =
+        (args.guest || args.live).then(|| Staged::of(sources.clone(), &target, args.keep_going)).transpose()?;
+    let (loads, target) = match &staged {
+        Some(staged) => (staged.loads.clone(), &staged.target),
+        None => (input::load_whole(&sources, &target, args.keep_going, Tolerate::NoStop)?, &target),
+    };
     loads.iter().for_each(|load| input::warn_of_refusals(load, output));
-    let tables = target.call_tables(Kernels::Target);
-    let summaries: Vec<Summary> =
-        loads.iter().map(|load| Summary::of(&load.set, &Model::new(&load.set, &target, &tables))).collect();
-    let counted = stage.as_ref().map(|stage| {
-        let sets: Vec<(&Source, &Stage)> = sources.iter().map(|source| (source, stage)).collect();
+    let counted = staged.as_ref().filter(|_| args.guest).map(|staged| {
+        staged.check_fits_guest()?;
+        let sets: Vec<(&Source, &Stage)> = sources.iter().map(|source| (source, &staged.stage)).collect();
         anyhow::Ok(count(&args.guest_flags.guest(args.target.kernel)?, &sets, &|done, total| {
             output.progress("counting", done, total)
         })?)
     });
     let counted = counted.transpose()?;
+    let live = args.live.then(|| args.live_flags.measure(&sources, target, args.keep_going, output)).transpose()?;
+    let calibration = Live::best_calibration(live.as_ref(), given);
+    let tables = target.call_tables(Kernels::Target);
+    let summaries: Vec<Summary> = loads
+        .iter()
+        .map(|load| Summary::of(&load.set, &Model::new(&load.set, target, &tables, &calibration)))
+        .collect();
     let counts = |index: usize| counted.as_ref().map(|counted| &counted.sets[index][..]);
 
     let json = || {
@@ -68,10 +81,17 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
                 set["calls"][call]["counted_rule_instructions"] = json!(count.counted_rule_instructions);
                 set["calls"][call]["logged"] = json!(count.logged);
             }
+            live.iter().for_each(|live| live.add_to(index, &mut set));
             set
         });
         let guest = counted.as_ref().map(|counted| json!({ "kernel": counted.versions.kernel, "auditctl": counted.versions.auditctl, "floor": counted.floor }));
-        json!({ "target": target::to_json(&target), "guest": guest, "sets": sets.collect::<Value>() })
+        json!({
+            "target": target::to_json(target),
+            "calibration": calibration_json(&calibration),
+            "guest": guest,
+            "live": live.as_ref().map(|live| live.json(&calibration)),
+            "sets": sets.collect::<Value>(),
+        })
     };
     let text = || {
         let sets = summaries
@@ -79,13 +99,18 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
             .enumerate()
             .map(|(index, summary)| set_text(&input::name_of(&paths[index]), summary, counts(index)));
         let mut text = sets.collect::<String>()
-            + "Costs are for one call, above those of one unrelated rule. Modelled time is for an Ice Lake CPU.\n";
+            + &format!(
+                "Costs are for one call, above those of one unrelated rule.\n{}",
+                calibration_note(&calibration)
+            );
         text.extend(counted.iter().map(|counted| {
             format!(
                 "Counts are instructions under emulation on Linux {}; they show no cache misses.\n",
                 printable(&counted.versions.kernel)
             )
         }));
+        let names: Vec<String> = paths.iter().map(|path| input::name_of(path)).collect();
+        text.extend(live.iter().map(|live| format!("\n{}", live.text(&names, &calibration))));
         text
     };
     output.result(json, text)?;
@@ -117,6 +142,23 @@ fn set_text(name: &str, summary: &Summary, counts: Option<&[Count]>) -> String {
         summary.exit_list_entries,
         table(&rows)
     )
+}
+
+pub fn calibration_note(calibration: &Calibration) -> String {
+    let cpu = printable(&calibration.cpu);
+    match calibration.basis {
+        Basis::Uncalibrated => format!(
+            "Modelled time is uncalibrated: it is for an {cpu} CPU. `audit cost --live --calibrate FILE` measures yours.\n"
+        ),
+        Basis::Trial => format!("Modelled time is calibrated for {cpu}.\n"),
+        Basis::LoadedRules => {
+            format!("Modelled time is roughly calibrated for {cpu}, from the rules that were loaded there.\n")
+        }
+    }
+}
+
+pub fn calibration_json(calibration: &Calibration) -> Value {
+    json!({ "basis": calibration.basis, "cpu": calibration.cpu })
 }
 
 pub fn modelled_cell(cost: &Cost) -> String {

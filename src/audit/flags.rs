@@ -87,6 +87,7 @@ impl GuestFlags {
                 .clone()
                 .map_or_else(|| systoll_guest::find_kernel(series.as_deref()), Ok)?,
             init: std::env::current_exe().context("cannot find this program's own file")?,
+            role: systoll_referee::ROLE,
             tools: vec![(
                 systoll_referee::AUDITCTL.to_owned(),
                 self.auditctl_binary.clone().map_or_else(systoll_guest::find_auditctl, Ok)?,

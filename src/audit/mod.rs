@@ -4,8 +4,12 @@ mod cost;
 mod diff;
 mod differences;
 mod flags;
-mod input;
-mod target;
+
+mod in_use;
+pub mod input;
+mod live;
+pub mod staged;
+pub mod target;
 mod tune;
 mod verify;
 

@@ -4,6 +4,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, ensure};
 use serde_json::{Value, json};
+use systoll_rules::calibration::Calibration;
 use systoll_rules::cost::HOT_CALLS;
 use systoll_rules::describe::{counted, listed};
 use systoll_rules::guard::Policy;
@@ -11,14 +12,15 @@ use systoll_rules::load::{Load, When};
 use systoll_rules::mask::Mask;
 use systoll_rules::passes::{DroppedFor, Pass};
 use systoll_rules::prove::Horizon;
-use systoll_rules::source::printable;
+use systoll_rules::source::{Source, printable};
 use systoll_rules::target::Target;
 use systoll_rules::tune::{Job, Summary, Tuned};
 
 use super::flags::{GuardFlags, one_of};
 use super::input::{self, Tolerate};
+use super::live::{Live, LiveFlags};
 use super::target::{self, TargetFlags};
-use crate::output::{Exit, Output, table};
+use crate::output::{BadInput, Exit, Output, table};
 
 /// What augenrules gives audit.rules.
 const NEW_FILE_MODE: u32 = 0o640;
@@ -41,8 +43,13 @@ pub struct Args {
     /// Switch these passes off.
     #[arg(long, value_name = "PASSES", value_delimiter = ',', value_parser = one_of(Pass::ALL, Pass::word))]
     skip: Vec<Pass>,
+    /// Also time the calls before and after on this machine, as `audit cost --live` does.
+    #[arg(long, id = "timing")]
+    measure: bool,
     #[command(flatten)]
     guard: GuardFlags,
+    #[command(flatten)]
+    live_flags: LiveFlags,
     #[command(flatten)]
     target: TargetFlags,
 }
@@ -63,6 +70,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     input::warn_of_refusals(load, output);
 
     let passes: Vec<Pass> = Pass::ALL.iter().copied().filter(|pass| !args.skip.contains(pass)).collect();
+    let given = args.live_flags.given_calibration()?;
     let job = Job {
         source: &sources[0],
         load,
@@ -71,8 +79,9 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         policy: &policy,
         passes: &passes,
         horizon,
+        calibration: &given,
     };
-    let tuned = match job.run() {
+    let mut tuned = match job.run() {
         Ok(tuned) => tuned,
         Err(doubts) => {
             let text = || {
@@ -97,13 +106,33 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
             target.machine.native().show_call(nr)
         ));
     }
+    // A trial that fails or is declined leaves the output untouched, like any other failure.
+    let live = args.measure.then(|| {
+        let after = Source::from_text("the tuned rules", &tuned.text).map_err(BadInput::from)?;
+        args.live_flags.measure(&[sources[0].clone(), after], &target, args.keep_going, output)
+    });
+    let live = live.transpose()?;
+    let calibration = Live::best_calibration(live.as_ref(), given.clone());
+    if calibration != given {
+        Job { calibration: &calibration, ..job }.price_again(&mut tuned);
+    }
+    let wants_rules_printed = args.output.is_some() && file.is_none();
+    let file = file.filter(|_| !args.live_flags.is_dry_run());
     if let Some(file) = file {
         systoll_linux::files::replace(file, tuned.text.as_bytes(), NEW_FILE_MODE)
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
 
-    let report = Report { tuned: &tuned, load, target: &target, policy: &policy, args, file };
-    let wants_rules_printed = args.output.is_some() && file.is_none();
+    let report = Report {
+        tuned: &tuned,
+        load,
+        target: &target,
+        policy: &policy,
+        args,
+        file,
+        calibration: &calibration,
+        live: live.as_ref(),
+    };
     if wants_rules_printed && !output.json {
         output.note(&report.text());
         output.print(&tuned.text)?;
@@ -140,14 +169,20 @@ struct Report<'a> {
     policy: &'a Policy,
     args: &'a Args,
     file: Option<&'a Path>,
+    calibration: &'a Calibration,
+    live: Option<&'a Live>,
 }
 
 impl Report<'_> {
     fn text(&self) -> String {
         let tuned = self.tuned;
         let mut text = format!("Target: {}. Guard level: {}.\n\n{}", self.target, self.policy.level, self.table());
-        text +=
-            "Costs are modelled: nanoseconds a call above those of one unrelated rule, on an Ice Lake CPU.\n\nPasses\n";
+        text += "Costs are modelled: nanoseconds a call above those of one unrelated rule.\n";
+        text += &super::cost::calibration_note(self.calibration);
+        text.extend(
+            self.live.map(|live| format!("\n{}", live.text(&["before", "after"].map(str::to_owned), self.calibration))),
+        );
+        text += "\nPasses\n";
         for pass in Pass::ALL {
             let deed = match tuned.changes.get(pass).copied().unwrap_or(0) {
                 _ if self.args.skip.contains(pass) => "switched off".to_owned(),
@@ -237,12 +272,19 @@ impl Report<'_> {
         let pinned = tuned.set.entries.iter().filter_map(|entry| {
             Some(json!({ "line": &*entry.lines[..].first()?.clone(), "reason": entry.pinned.as_ref()? }))
         });
+        let [before, after] = [(0, &tuned.before), (1, &tuned.after)].map(|(set, summary)| {
+            let mut json = super::cost::summary_json(summary);
+            self.live.iter().for_each(|live| live.add_to(set, &mut json));
+            json
+        });
         json!({
             "verdict": "same",
             "target": target::to_json(self.target),
             "guard": self.policy.level.word(),
-            "before": super::cost::summary_json(&tuned.before),
-            "after": super::cost::summary_json(&tuned.after),
+            "calibration": super::cost::calibration_json(self.calibration),
+            "live": self.live.map(|live| live.json(self.calibration)),
+            "before": before,
+            "after": after,
             "if_wide": tuned.if_wide.as_ref().map(super::cost::summary_json),
             "passes": passes.collect::<Value>(),
             "guarded_calls": calls(tuned.guarded),

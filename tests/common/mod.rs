@@ -90,6 +90,35 @@ impl Scratch {
     pub fn audit(&self, words: &str) -> Run {
         run(&mut self.command(words), b"")
     }
+
+    /// For a command that needs its guests to work. One that breaks down under emulation has judged nothing, so it
+    /// gets one more try. A verdict never does.
+    pub fn audit_in_guest(&self, words: &str) -> Run {
+        let first = self.audit(words);
+        if first.code != 2
+            || !["error: the guest", "error: the job in the guest"].iter().any(|start| first.stderr.contains(start))
+        {
+            return first;
+        }
+        // Past the test harness, which would hide it.
+        writeln!(std::io::stderr(), "WARNING: `{words}` is tried once more, after {}", first.stderr).unwrap();
+        self.audit(words)
+    }
+
+    /// `systoll WORDS`, with the scratch folder as its working and its temporary folder.
+    pub fn systoll(&self, words: &str) -> Run {
+        run(&mut self.plain_command(words), b"")
+    }
+
+    pub fn plain_command(&self, words: &str) -> Command {
+        let mut command = Command::new(SYSTOLL);
+        command.current_dir(self.0.path()).env("TMPDIR", self.0.path()).args(words.split_whitespace());
+        command
+    }
+
+    pub fn json(&self, name: &str) -> Value {
+        serde_json::from_str(&self.read(name)).unwrap()
+    }
 }
 
 pub fn run(command: &mut Command, input: &[u8]) -> Run {

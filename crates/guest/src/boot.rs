@@ -22,6 +22,8 @@ const CONSOLE_LINES_SHOWN: usize = 12;
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clock {
     Real,
+    /// The host's own CPU runs the guest, through KVM, so that a timed loop is a real time.
+    Hardware,
     /// One nanosecond for each instruction, so that a timed loop is a repeatable count.
     Instructions,
 }
@@ -31,6 +33,8 @@ pub struct Guest {
     pub kernel_image: PathBuf,
     /// A program that calls [`crate::inside::serve`] when [`crate::inside::is_guest`].
     pub init: PathBuf,
+    /// Tells the init which kind of job it gets.
+    pub role: &'static str,
     /// Programs for the job, by the names that it will ask for.
     pub tools: Vec<(String, PathBuf)>,
     /// How long the guest may give no sign of life.
@@ -86,18 +90,14 @@ impl Guest {
         let start = |program: &str| {
             let mut qemu = Command::new(program);
             qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"]);
-            qemu.args(["-accel", "tcg", "-cpu", "Nehalem", "-smp", "1", "-m", "1536"]);
+            let (accelerator, cpu) = if clock == Clock::Hardware { ("kvm", "host") } else { ("tcg", "Nehalem") };
+            qemu.args(["-accel", accelerator, "-cpu", cpu, "-smp", "1", "-m", "1536"]);
             if clock == Clock::Instructions {
                 qemu.args(["-icount", "shift=0,sleep=off"]);
             }
             qemu.arg("-kernel").arg(&self.kernel_image).args(["-initrd", &initramfs.path()]);
-            let for_init = format!("{MARKER}=1 LD_LIBRARY_PATH={INIT_LIBRARIES}");
-            qemu.args([
-                "-append",
-                &format!(
-                    "console=ttyS0 quiet panic=-1 mitigations=off nokaslr no_timer_check {kernel_args} {for_init}"
-                ),
-            ]);
+            let for_init = format!("{MARKER}={} LD_LIBRARY_PATH={INIT_LIBRARIES}", self.role);
+            qemu.args(["-append", &format!("console=ttyS0 quiet panic=-1 no_timer_check {for_init} {kernel_args}")]);
             qemu.args(["-serial", &format!("file:{}", console.path()), "-serial", &format!("file:{}", answer.path())]);
             TiedChild::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::null()).stderr(complaints.0.try_clone()?))
         };

@@ -17,10 +17,11 @@ use crate::wire;
 /// Set by the guest's kernel command line.
 pub(crate) const MARKER: &str = "SYSTOLL_GUEST";
 
-/// Whether this process is the init of a guest that we booted. Only then may it change the machine freely.
-pub fn is_guest() -> bool {
+/// Whether this process is the init of a guest that we booted in this role.
+/// Only then may it change the machine freely.
+pub fn is_guest(role: &str) -> bool {
     std::process::id() == 1
-        && std::env::var_os(MARKER).is_some()
+        && std::env::var_os(MARKER).is_some_and(|given| given == role)
         && std::env::args().next().is_some_and(|name| name == "/init")
 }
 
@@ -63,6 +64,19 @@ pub fn serve<Job: DeserializeOwned, Answer: Serialize>(
     let answer = job.and_then(|job| work(job, &host));
     (&host.0).write_all(&wire::encode(&answer).map_err(io::Error::other)?)?;
     Ok(tcdrain(&host.0)?)
+}
+
+/// Makes the guest look like a machine: /proc, /sys, /tmp and a loopback interface.
+pub fn furnish() -> io::Result<()> {
+    for (folder, kind) in [("/proc", "proc"), ("/sys", "sysfs"), ("/tmp", "tmpfs")] {
+        fs::create_dir_all(folder)?;
+        // A minimal kernel may lack sysfs, which only describes the machine.
+        mount(kind, folder, kind, MountFlags::empty(), None)
+            .or_else(|error| if kind == "sysfs" { Ok(()) } else { Err(error) })?;
+    }
+    let _ = mount("securityfs", "/sys/kernel/security", "securityfs", MountFlags::empty(), None);
+    let _ = systoll_linux::netlink::bring_loopback_up();
+    Ok(())
 }
 
 /// A command for one of the guest's tools, given where [`TOOLS`] can now be found.

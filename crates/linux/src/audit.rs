@@ -6,6 +6,12 @@ use crate::netlink::Socket;
 
 const AUDIT_GET: u16 = 1000;
 const AUDIT_SET: u16 = 1001;
+const AUDIT_ADD_RULE: u16 = 1011;
+const AUDIT_DEL_RULE: u16 = 1012;
+const AUDIT_LIST_RULES: u16 = 1013;
+const NLMSG_DONE: u16 = 3;
+/// `struct audit_rule_data` with a path in every field.
+const MAX_RULE_BYTES: usize = 1040 + 64 * 4096;
 /// The kernel gives up on a daemon whose socket stays full.
 const DAEMON_BUFFER_BYTES: usize = 128 << 20;
 
@@ -20,6 +26,10 @@ pub enum Setting {
 
 #[derive(Clone, Copy, Debug)]
 pub struct Status {
+    /// 2 means locked until reboot.
+    pub enabled: u32,
+    /// 2 means that a lost record panics the kernel.
+    pub failure: u32,
     pub daemon_pid: u32,
     pub lost: u32,
     pub backlog: u32,
@@ -43,13 +53,37 @@ impl Client {
         self.0.send(AUDIT_GET, false, &[])?;
         let mut buffer = [0; 256];
         match self.0.receive(&mut buffer)?.map(|(kind, payload)| (kind, payload.as_chunks::<4>().0)) {
-            Some((AUDIT_GET, [_, _, _, pid, _, _, lost, backlog, ..])) => Ok(Status {
+            Some((AUDIT_GET, [_, enabled, failure, pid, _, _, lost, backlog, ..])) => Ok(Status {
+                enabled: u32::from_ne_bytes(*enabled),
+                failure: u32::from_ne_bytes(*failure),
                 daemon_pid: u32::from_ne_bytes(*pid),
                 lost: u32::from_ne_bytes(*lost),
                 backlog: u32::from_ne_bytes(*backlog),
             }),
             _ => Err(io::ErrorKind::InvalidData.into()),
         }
+    }
+
+    /// Each as a `struct audit_rule_data`, list by list, highest priority first.
+    pub fn rules(&self) -> io::Result<Vec<Vec<u8>>> {
+        self.0.send(AUDIT_LIST_RULES, false, &[])?;
+        let (mut rules, mut buffer) = (Vec::new(), vec![0; MAX_RULE_BYTES]);
+        loop {
+            match self.0.receive(&mut buffer)? {
+                Some((AUDIT_LIST_RULES, rule)) => rules.push(rule.to_vec()),
+                Some((NLMSG_DONE, _)) => return Ok(rules),
+                _ => return Err(io::ErrorKind::InvalidData.into()),
+            }
+        }
+    }
+
+    pub fn add_rule(&self, rule: &[u8]) -> io::Result<()> {
+        self.0.request(AUDIT_ADD_RULE, rule)
+    }
+
+    /// It takes an RCU grace period, which is some milliseconds.
+    pub fn delete_rule(&self, rule: &[u8]) -> io::Result<()> {
+        self.0.request(AUDIT_DEL_RULE, rule)
     }
 
     /// Makes this process the audit daemon, which is itself never audited.

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{XattrFlags, fsetxattr, getxattr};
+use rustix::fs::{Access, XattrFlags, access, fsetxattr, getxattr};
 use rustix::io::Errno;
 
 const MAX_LINKS: usize = 40;
@@ -43,6 +43,18 @@ pub fn replace(path: &Path, contents: &[u8], new_file_mode: u32) -> io::Result<(
     // The file is in place; a folder that cannot be opened only makes that less durable.
     let _ = File::open(folder).and_then(|folder| folder.sync_all());
     Ok(())
+}
+
+/// Fails where [`replace`] is sure to, and changes nothing.
+pub fn check_replaceable(path: &Path) -> io::Result<()> {
+    match fs::metadata(path) {
+        Ok(old) if old.is_dir() => Err(Errno::ISDIR.into()),
+        Ok(old) if !old.is_file() => Ok(()),
+        _ => {
+            let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+            Ok(access(path.parent().unwrap_or(&path), Access::WRITE_OK | Access::EXEC_OK)?)
+        }
+    }
 }
 
 /// A folder that stands for `/`: symbolic links and `..` never lead out of it.

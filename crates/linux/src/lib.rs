@@ -1,11 +1,14 @@
-//! The kernel's interfaces. All of systoll's `unsafe` is here, in `child` and `stub`.
+//! The kernel's interfaces. All of systoll's `unsafe` is here, in `child`, `probes::calls`, `process` and `stub`.
 //!
 //! This crate is internal to systoll and has no stable interface.
 
 pub mod audit;
 pub mod child;
+pub mod counters;
 pub mod files;
 pub mod netlink;
+pub mod probes;
+pub mod process;
 pub mod script;
 pub mod stub;
 

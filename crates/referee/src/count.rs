@@ -13,6 +13,8 @@ use crate::stage::Stage;
 
 /// One rule about another call: the least that a stock kernel with any rule can cost.
 const FLOOR_RULES: &str = "-a always,exit -F arch=b64 -S mount\n";
+/// They make a count the same on every boot.
+const KERNEL_ARGS: &str = "mitigations=off nokaslr";
 /// One file in each bucket of the inode hash, so that the count is the mean over them.
 const FILES: usize = 32;
 /// The loop runs for both numbers of laps. Their difference leaves out the cost of reading the clock.
@@ -98,7 +100,7 @@ pub fn count(guest: &Guest, sets: &[(&Source, &Stage)], progress: &dyn Fn(usize,
     let rounds: Vec<Round> =
         [floor].into_iter().chain(texts).map(|(rules, stage)| Round { stage, rules, probes: probes.clone() }).collect();
     let (versions, played): Answer =
-        guest.run(&rounds, Clock::Instructions, "", &|done| progress(done, rounds.len() * probes.len()))?;
+        guest.run(&rounds, Clock::Instructions, KERNEL_ARGS, &|done| progress(done, rounds.len() * probes.len()))?;
 
     let counts = played.iter().map(|round| {
         let per_call = round.seen.chunks(LAPS.len() * RUNS).zip(HOT_CALLS).map(|(runs, hot)| {

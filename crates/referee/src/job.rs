@@ -10,6 +10,7 @@ use crate::stage::Stage;
 /// The agent's own folder among the staged files.
 pub const HOME: &str = "/.systoll";
 pub const AUDITCTL: &str = "auditctl";
+pub const ROLE: &str = "referee";
 
 /// A fresh set of files, one rule set loaded on it, and probes run under that.
 #[derive(Clone, Debug, Serialize, Deserialize)]

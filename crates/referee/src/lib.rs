@@ -14,4 +14,4 @@ mod shot;
 pub mod stage;
 pub mod verify;
 
-pub use job::{AUDITCTL, Versions};
+pub use job::{AUDITCTL, ROLE, Versions};

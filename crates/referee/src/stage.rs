@@ -8,7 +8,7 @@ use std::path::Path;
 
 use serde::{Deserialize, Serialize};
 use systoll_rules::load::{load, paths_consulted};
-use systoll_rules::rule::Field;
+use systoll_rules::rule::{Field, Rule};
 use systoll_rules::source::Source;
 use systoll_rules::target::{Facts, PathFact, Target, parent_of};
 
@@ -108,6 +108,17 @@ impl Stage {
             groups: self.groups.clone(),
         };
         Target { facts, ..like.clone() }
+    }
+
+    /// The rule for a stage that is built under `root`.
+    pub fn moved_under(rule: &Rule, root: &str) -> Rule {
+        let mut rule = rule.clone();
+        for field in &mut rule.fields {
+            if let Field::Path(path) | Field::Dir(path) | Field::Watch(path) | Field::Exe { path, .. } = field {
+                *path = plain(&format!("{root}{}", plain(path)));
+            }
+        }
+        rule
     }
 
     /// Makes it all under `root`, open to everyone. Every file but the account lists gets these contents.

@@ -24,7 +24,8 @@ use crate::plan::{Plan, Prospect, is_user_message};
 use crate::stage::Stage;
 
 /// No security module, so that no label resolves and none writes records of its own. The rest saves time.
-const KERNEL_ARGS: &str = "lsm=capability selinux=0 apparmor=0 init_on_alloc=0 norandmaps cryptomgr.notests";
+const KERNEL_ARGS: &str =
+    "lsm=capability selinux=0 apparmor=0 mitigations=off nokaslr init_on_alloc=0 norandmaps cryptomgr.notests";
 
 pub struct Request<'a> {
     pub sources: [&'a Source; 2],

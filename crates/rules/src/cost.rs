@@ -2,6 +2,7 @@
 
 use serde::Serialize;
 
+use crate::calibration::Calibration;
 use crate::calls::CallTable;
 use crate::event::{Act, Call, Event, Name, Process, Returned, Work, World};
 use crate::interpret::Interpreter;
@@ -21,12 +22,6 @@ mod instructions {
     pub const KEY: f64 = 311.0;
 }
 
-/// Nanoseconds above the floor for a walk of so many entries, timed on an Ice Lake VM.
-/// Entries come from the 512-byte slab and so share 8 sets of the L1 cache; past about 64, each walk misses.
-const WALK_NS: [(f64, f64); 7] =
-    [(1.0, 0.0), (16.0, 14.0), (32.0, 40.0), (64.0, 114.0), (96.0, 524.0), (128.0, 783.0), (256.0, 1764.0)];
-/// For the work in rules that are entered, from the same machine.
-const NS_PER_INSTRUCTION: f64 = 0.03;
 const HASH_BUCKETS: f64 = 32.0;
 
 /// A call, or a pair of them, that busy programs make all the time.
@@ -84,18 +79,26 @@ pub struct Cost {
     pub logged: bool,
 }
 
+impl Cost {
+    /// Of one syscall, the instructions in the rules that it enters.
+    pub fn work(&self) -> f64 {
+        self.modelled_instructions - self.entries_walked.saturating_sub(1) as f64 * instructions::WALK
+    }
+}
+
 pub struct Model<'a> {
     tables: &'a [CallTable; 2],
+    calibration: &'a Calibration,
     /// The target as it is today.
     world: World,
 }
 
 impl<'a> Model<'a> {
-    pub fn new(set: &RuleSet, target: &Target, tables: &'a [CallTable; 2]) -> Model<'a> {
+    pub fn new(set: &RuleSet, target: &Target, tables: &'a [CallTable; 2], calibration: &'a Calibration) -> Model<'a> {
         let is_missing =
             |need: &&Need| matches!(need, Need::Path(path) if target.facts.path(path) != PathFact::Unknown);
         let missing = set.entries.iter().flat_map(|entry| &entry.needs).filter(is_missing).cloned().collect();
-        Model { tables, world: World { missing, ..World::default() } }
+        Model { tables, calibration, world: World { missing, ..World::default() } }
     }
 
     /// How many rules load today, and how many of them every syscall walks past.
@@ -141,7 +144,7 @@ impl<'a> Model<'a> {
         }
         let beyond_floor = cost.entries_walked.saturating_sub(1) as f64;
         cost.modelled_instructions = beyond_floor * instructions::WALK + in_rules + in_hash;
-        cost.modelled_ns = walk_ns(cost.entries_walked as f64) + (in_rules + in_hash) * NS_PER_INSTRUCTION;
+        cost.modelled_ns = self.calibration.ns(cost.entries_walked as f64, in_rules + in_hash);
         cost
     }
 
@@ -173,10 +176,4 @@ pub fn field_instructions(field: &Field) -> f64 {
         (_, Some(Attr::Gid | Attr::Egid)) => 68.0,
         _ => 51.0,
     }
-}
-
-fn walk_ns(entries: f64) -> f64 {
-    let segment = WALK_NS.windows(2).find(|pair| entries <= pair[1].0).unwrap_or(&WALK_NS[WALK_NS.len() - 2..]);
-    let ((x0, y0), (x1, y1)) = (segment[0], segment[1]);
-    (y0 + (entries - x0) * (y1 - y0) / (x1 - x0)).max(0.0)
 }

@@ -4,11 +4,14 @@
 //! This crate is internal to systoll and has no stable interface.
 
 pub mod abi;
+pub mod calibration;
 pub mod calls;
+
 pub mod cost;
 pub mod describe;
 pub mod emit;
 pub mod event;
+pub mod foresee;
 pub mod guard;
 pub mod interpret;
 pub mod load;
@@ -23,3 +26,4 @@ pub mod target;
 pub mod tune;
 pub mod values;
 pub mod version;
+pub mod wire;

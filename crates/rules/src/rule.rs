@@ -69,6 +69,18 @@ worded!(
     }
 );
 
+/// The pairs that `-C` can compare, in the order of the kernel's `AUDIT_COMPARE_*` values from 1 on.
+#[rustfmt::skip]
+pub const COMPARISONS: [(Attr, Attr); 25] = {
+    use Attr::*;
+    [
+        (Uid, ObjUid), (Gid, ObjGid), (Euid, ObjUid), (Egid, ObjGid), (Auid, ObjUid), (Suid, ObjUid), (Sgid, ObjGid),
+        (Fsuid, ObjUid), (Fsgid, ObjGid), (Uid, Auid), (Uid, Euid), (Uid, Fsuid), (Uid, Suid), (Fsuid, Auid),
+        (Suid, Auid), (Euid, Auid), (Euid, Suid), (Euid, Fsuid), (Suid, Fsuid), (Gid, Egid), (Gid, Fsgid), (Gid, Sgid),
+        (Egid, Fsgid), (Egid, Sgid), (Sgid, Fsgid),
+    ]
+};
+
 impl List {
     /// Whether its rules count in `audit_n_rules`, without which no names are collected.
     pub fn is_counted(self) -> bool {
@@ -167,6 +179,15 @@ impl Perm {
     /// `ACC_MODE`: what an open with these flags counts as.
     pub fn of_open_flags(flags: u32) -> Perm {
         [Perm::READ, Perm::WRITE, Perm::READ | Perm::WRITE, Perm::READ | Perm::WRITE][flags as usize & 3]
+    }
+
+    /// As the kernel numbers them.
+    pub fn bits(self) -> u32 {
+        self.0.into()
+    }
+
+    pub fn from_bits(bits: u32) -> Perm {
+        Perm(bits as u8 & Perm::ALL.0)
     }
 
     pub fn intersects(self, other: Perm) -> bool {

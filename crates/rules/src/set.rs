@@ -47,6 +47,20 @@ pub struct Entry {
 }
 
 impl Entry {
+    /// A rule that comes from no line, and needs nothing.
+    pub fn bare(rule: Rule) -> Entry {
+        Entry {
+            rule,
+            lines: Vec::new(),
+            order: 0,
+            needs: Vec::new(),
+            hurdles: 0,
+            pinned: None,
+            from_watch: false,
+            prepended: false,
+        }
+    }
+
     /// Whether the passes may change it. Two `perm` fields have no spelling that all releases of auditctl read alike.
     pub fn can_be_rewritten(&self) -> bool {
         self.pinned.is_none()

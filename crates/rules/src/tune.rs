@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use crate::calibration::Calibration;
 use crate::calls::{CallTable, SPARE_NUMBERS};
 use crate::cost::{Caller, Cost, HOT_CALLS, Model};
 use crate::describe::{self, listed};
@@ -25,6 +26,8 @@ pub struct Job<'a> {
     pub passes: &'a [Pass],
     /// `Lasting` or `ThisKernel`.
     pub horizon: Horizon,
+    /// For the figures alone: the passes go by instructions.
+    pub calibration: &'a Calibration,
 }
 
 #[derive(Clone, Debug)]
@@ -109,35 +112,43 @@ impl Job<'_> {
     pub fn run(&self) -> Result<Tuned, Vec<String>> {
         let tables = self.judge().call_tables();
         let original = &self.load.set;
-        let model = Model::new(original, self.target, &tables);
+        let model = Model::new(original, self.target, &tables, self.calibration);
         let attempt = |withdrawn: &[Pass]| {
             let passes: Vec<Pass> = self.passes.iter().copied().filter(|pass| !withdrawn.contains(pass)).collect();
             passes::run(original, &passes, self.policy, &tables, &model)
         };
-        let finish = |rewritten: Rewritten, withdrawn: &[Pass], body: String| {
-            let tuned = self.present(rewritten, withdrawn, &body, &tables, &model);
+        let finish = |rewritten: Rewritten, withdrawn: &[Pass], body: String, withdrawn_for: &[String]| {
+            let tuned = self.present(rewritten, withdrawn, withdrawn_for, &body, &tables, &model);
             self.prove(&tuned.text).map(|()| tuned)
         };
+        let unchanged =
+            |withdrawn_for: &[String]| finish(attempt(self.passes), self.passes, self.source.text(), withdrawn_for);
+        if original.doubt.is_some() {
+            return unchanged(&[]);
+        }
 
         // If the proof fails, a pass has gone wrong or gone beyond the prover. Find one to do without, or do without all.
         let full = attempt(&[]);
         let active: Vec<Pass> = full.changes.iter().filter(|(_, count)| **count > 0).map(|(pass, _)| *pass).collect();
         let fallbacks = active.chunks(1).chain([self.passes]).map(|withdrawn| (attempt(withdrawn), withdrawn));
-        let mut first_obstacles = None;
-        for (rewritten, withdrawn) in
-            [(full, &[][..])].into_iter().chain(fallbacks).filter(|_| original.doubt.is_none())
-        {
+        let mut first_obstacles = Vec::new();
+        for (rewritten, withdrawn) in [(full, &[][..])].into_iter().chain(fallbacks) {
             let body = emit::body(&rewritten.set, self.target);
-            match finish(rewritten, withdrawn, body) {
-                Ok(tuned) => {
-                    let if_wide = self.if_wide(&tuned.set, &tables, &model);
-                    return Ok(Tuned { if_wide, withdrawn_for: first_obstacles.unwrap_or_default(), ..tuned });
-                }
-                Err(obstacles) => first_obstacles = first_obstacles.or(Some(obstacles)),
+            match finish(rewritten, withdrawn, body, &first_obstacles) {
+                Ok(tuned) => return Ok(Tuned { if_wide: self.if_wide(&tuned.set, &tables, &model), ..tuned }),
+                Err(obstacles) if first_obstacles.is_empty() => first_obstacles = obstacles,
+                Err(_) => {}
             }
         }
-        finish(attempt(self.passes), self.passes, self.source.text())
-            .map(|tuned| Tuned { withdrawn_for: first_obstacles.unwrap_or_default(), ..tuned })
+        unchanged(&first_obstacles)
+    }
+
+    /// Gives a result of this job its figures under this job's calibration.
+    pub fn price_again(&self, tuned: &mut Tuned) {
+        let tables = self.judge().call_tables();
+        let model = Model::new(&self.load.set, self.target, &tables, self.calibration);
+        (tuned.before, tuned.after) = (Summary::of(&self.load.set, &model), Summary::of(&tuned.set, &model));
+        tuned.if_wide = tuned.if_wide.as_ref().and_then(|_| self.if_wide(&tuned.set, &tables, &model));
     }
 
     /// Nothing of the passes is trusted here: the text is loaded afresh.
@@ -170,6 +181,7 @@ impl Job<'_> {
         &self,
         rewritten: Rewritten,
         withdrawn: &[Pass],
+        withdrawn_for: &[String],
         body: &str,
         tables: &[CallTable; 2],
         model: &Model<'_>,
@@ -181,7 +193,7 @@ impl Job<'_> {
             changes,
             dropped,
             withdrawn: withdrawn.to_vec(),
-            withdrawn_for: Vec::new(),
+            withdrawn_for: withdrawn_for.to_vec(),
             before: Summary::of(&self.load.set, model),
             after: Summary::of(&set, model),
             if_wide: None,

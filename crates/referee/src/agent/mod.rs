@@ -3,6 +3,7 @@
 //! It changes audit state and its own root, so it runs only where [`systoll_guest::inside::is_guest`] holds.
 
 mod files;
+mod reaper;
 
 use std::error::Error;
 use std::fs::{self, File};
@@ -12,29 +13,25 @@ use std::os::unix::net::UnixDatagram;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Command, Output};
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::time::Duration;
 
 use files::Files;
-use rustix::process::{Pid, Signal, kill_process};
+use reaper::Reaper;
 use systoll_guest::inside::{self, Host};
 use systoll_linux::audit::{Client, Daemon, Setting};
 use systoll_linux::script::DATA_OFFSET;
 
-use crate::job::{AUDITCTL, Answer, HOME, Played, Probe, Round, Seen, Versions};
+use crate::job::{AUDITCTL, Answer, HOME, Played, Probe, ROLE, Round, Seen, Versions};
 use crate::records;
 
 type Fallible<T> = Result<T, Box<dyn Error>>;
 
-/// A probe is killed after this long: soon if its call waits for a signal, else only if something is wrong.
-const BLOCKING_PATIENCE: Duration = Duration::from_secs(1);
-const PATIENCE: Duration = Duration::from_secs(20);
 /// The log counts as complete once the kernel's queue is empty and nothing has come for this long.
 const QUIET: Duration = Duration::from_millis(200);
 
 /// Returns at once anywhere but in a guest of ours.
 pub fn serve_if_guest() {
-    if inside::is_guest() {
+    if inside::is_guest(ROLE) {
         if let Err(error) = inside::serve(|rounds, host| play(rounds, host).map_err(|error| error.to_string())) {
             eprintln!("systoll: {error}");
         }
@@ -62,8 +59,7 @@ struct Agent {
     audit: Client,
     daemon: Daemon,
     records: Vec<(u16, String)>,
-    /// Takes the probe to kill if it is slow, and then `None` when it has ended.
-    watchdog: Sender<Option<(Pid, Duration)>>,
+    reaper: Reaper,
     files: Files,
     null: File,
     zero: File,
@@ -75,16 +71,7 @@ impl Agent {
         let (audit, daemon) = (open()?, context(open()?.into_daemon(), "cannot become the audit daemon")?);
         context(audit.set(Setting::BacklogLimit, 0), "cannot lift the backlog limit")?;
 
-        let (watchdog, orders) = mpsc::channel();
-        std::thread::spawn(move || {
-            while let Ok(order) = orders.recv() {
-                if let Some((pid, patience)) = order
-                    && orders.recv_timeout(patience) == Err(RecvTimeoutError::Timeout)
-                {
-                    let _ = kill_process(pid, Signal::KILL);
-                }
-            }
-        });
+        let reaper = Reaper::start(format!("{HOME}/proc"));
         // Probes inherit this. Records then queue up and are read in bulk, which saves costly switches under emulation.
         let _ = rustix::process::setpriority_process(None, -20);
         // Without it connect fails, and rules that want it to succeed are reported as not fired.
@@ -94,7 +81,7 @@ impl Agent {
             audit,
             daemon,
             records: Vec::new(),
-            watchdog,
+            reaper,
             files: context(Files::new(), "cannot prepare the files")?,
             null: device("/dev/null")?,
             zero: device("/dev/zero")?,
@@ -176,9 +163,7 @@ impl Agent {
             .stderr(self.zero.try_clone()?);
         // In a group of its own, a probe that signals its group spares the agent.
         let mut child = context(command.process_group(0).spawn(), &program)?;
-        self.watchdog.send(Some((Pid::from_child(&child), if probe.blocks { BLOCKING_PATIENCE } else { PATIENCE })))?;
-        child.wait()?;
-        self.watchdog.send(None)?;
+        self.reaper.wait_for(&mut child, probe.blocks)?;
         Ok(child.id())
     }
 

@@ -3,25 +3,13 @@
 use super::tokens::{c_number, starts_with_digit};
 use super::{Refused, names};
 use crate::abi::{Abi, Machine};
-use crate::rule::{Attr, Field, Label, LabelTest, List, Op, Perm, UNSET};
+use crate::rule::{Attr, COMPARISONS, Field, Label, LabelTest, List, Op, Perm, UNSET};
 use crate::target::Target;
 use crate::version::Version;
 
 const PATH_MAX: usize = 4096;
 const AF_MAX: u32 = 46;
 const OTHER_FIELDS: [&str; 5] = ["path", "dir", "perm", "exe", "key"];
-
-/// The pairs that `-C` can compare, in the order of the kernel's `AUDIT_COMPARE_*` values from 1 on.
-#[rustfmt::skip]
-const COMPARISONS: [(Attr, Attr); 25] = {
-    use Attr::*;
-    [
-        (Uid, ObjUid), (Gid, ObjGid), (Euid, ObjUid), (Egid, ObjGid), (Auid, ObjUid), (Suid, ObjUid), (Sgid, ObjGid),
-        (Fsuid, ObjUid), (Fsgid, ObjGid), (Uid, Auid), (Uid, Euid), (Uid, Fsuid), (Uid, Suid), (Fsuid, Auid),
-        (Suid, Auid), (Euid, Auid), (Euid, Suid), (Euid, Fsuid), (Suid, Fsuid), (Gid, Egid), (Gid, Fsgid), (Gid, Sgid),
-        (Egid, Fsgid), (Egid, Sgid), (Sgid, Fsgid),
-    ]
-};
 
 /// A `-F` token, split.
 pub struct Pair<'a> {

@@ -55,17 +55,7 @@ impl Guards<'_, '_> {
 
     fn guard(&self, mask: Mask, mut fields: Vec<Field>) -> Entry {
         fields.push(self.native_arch());
-        let rule = Rule { list: List::Exit, action: Action::Never, mask, fields, key: None };
-        Entry {
-            rule,
-            lines: Vec::new(),
-            order: 0,
-            needs: Vec::new(),
-            hurdles: 0,
-            pinned: None,
-            from_watch: false,
-            prepended: false,
-        }
+        Entry::bare(Rule { list: List::Exit, action: Action::Never, mask, fields, key: None })
     }
 
     /// Just past the rules at the head that already end the walk for hot calls.

@@ -60,7 +60,18 @@ pub fn diff(a: &str, b: &str, target: &Target, policy: &Policy) -> Proof {
 pub fn tune(source: &Source, target: &Target, policy: &Policy, passes: &[Pass]) -> Tuned {
     let load = load(source, target, false);
     assert!(load.stop().is_none(), "{:?}", load.stop());
-    Job { source, load: &load, keep_going: false, target, policy, passes, horizon: Horizon::Lasting }.run().unwrap()
+    Job {
+        source,
+        load: &load,
+        keep_going: false,
+        target,
+        policy,
+        passes,
+        horizon: Horizon::Lasting,
+        calibration: &Default::default(),
+    }
+    .run()
+    .unwrap()
 }
 
 pub fn rules_of(text: &str) -> Vec<&str> {

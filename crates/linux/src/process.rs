@@ -1,0 +1,56 @@
+//! This thread's own state: its CPU, ids, signals and mounts.
+#![allow(unsafe_code)]
+
+use std::ffi::CString;
+use std::io;
+use std::path::Path;
+
+use rustix::mount::{MountFlags, MountPropagationFlags, mount, mount_change};
+use rustix::process::{Gid, Uid};
+use rustix::thread::{self, CpuSet, UnshareFlags};
+
+pub fn allowed_cpus() -> io::Result<Vec<usize>> {
+    let allowed = thread::sched_getaffinity(None)?;
+    Ok((0..CpuSet::MAX_CPU).filter(|cpu| allowed.is_set(*cpu)).collect())
+}
+
+/// The CPU must be one of [`allowed_cpus`].
+pub fn pin_to(cpu: usize) -> io::Result<()> {
+    let mut only = CpuSet::new();
+    only.set(cpu);
+    Ok(thread::sched_setaffinity(None, &only)?)
+}
+
+/// For a helper that ends when its parent does, and must live to tidy up: no key at the terminal, hang-up or polite
+/// request to stop reaches it. It shows under `name` in process lists.
+pub fn become_helper(name: &str) -> io::Result<()> {
+    for signal in [libc::SIGHUP, libc::SIGINT, libc::SIGQUIT, libc::SIGTERM, libc::SIGTSTP, libc::SIGTTOU] {
+        // SAFETY: ignoring a signal installs no code.
+        unsafe { libc::signal(signal, libc::SIG_IGN) };
+    }
+    // This fails only for a process that leads its group already.
+    let _ = rustix::process::setsid();
+    Ok(thread::set_name(&CString::new(name)?)?)
+}
+
+/// Of this thread alone, and of the processes that it starts.
+pub fn set_group(id: u32) -> io::Result<()> {
+    let id = Gid::from_raw(id);
+    Ok(thread::set_thread_res_gid(id, id, id)?)
+}
+
+/// Gives up root for good, in this thread, for a user and a group of this number.
+pub fn become_account(id: u32) -> io::Result<()> {
+    thread::set_thread_groups(&[])?;
+    set_group(id)?;
+    let id = Uid::from_raw(id);
+    Ok(thread::set_thread_res_uid(id, id, id)?)
+}
+
+/// Covers a folder with an empty tmpfs that only this thread and its children see. It goes away with the last of them.
+pub fn cover_privately(folder: &Path) -> io::Result<()> {
+    // SAFETY: the descriptor table stays shared, so no other thread's descriptors change their meaning.
+    unsafe { thread::unshare_unsafe(UnshareFlags::NEWNS) }?;
+    mount_change("/", MountPropagationFlags::PRIVATE | MountPropagationFlags::REC)?;
+    Ok(mount("systoll", folder, "tmpfs", MountFlags::NOSUID | MountFlags::NODEV, c"mode=755")?)
+}

@@ -1,0 +1,138 @@
+//! One run of the benchmark: each probe in many fresh processes, the probes taking turns.
+
+use std::path::{Path, PathBuf};
+use std::time::{SystemTime, UNIX_EPOCH};
+
+use anyhow::{Context, bail, ensure};
+use serde::{Deserialize, Serialize};
+
+use crate::loaded::Loaded;
+use crate::results::{Measured, Method, ProbeResult, Run, Skipped};
+use crate::worker::{Batch, Counted, Worker};
+use crate::{Probe, fingerprint};
+
+/// Short enough that most batches meet no timer tick, and that some fall into a neighbour's pauses.
+const BATCH_NS: f64 = 100_000.0;
+const FEWEST_BATCHES: usize = 5;
+const MOST_BATCHES: usize = 20_000;
+/// Counters need far fewer batches than times do.
+const BATCHES_PER_COUNTED: usize = 10;
+/// Of each probe, in all; fewer if they would take longer than its batches.
+const SINGLE_CALLS: usize = 200_000;
+
+/// Names that stand for several probes.
+pub const SETS: [(&str, &[Probe]); 3] = {
+    use Probe::*;
+    [
+        ("default", &[Getpid, Read, Write, Futex, Stat, OpenClose, ClockGettime]),
+        (
+            "database",
+            &[
+                Pread,
+                Pwrite,
+                Fdatasync,
+                IoSubmit,
+                Futex,
+                EpollWait,
+                Semop,
+                Semtimedop,
+                Getrusage,
+                Times,
+                ClockGettime,
+                Loopback,
+            ],
+        ),
+        ("all", Probe::ALL),
+    ]
+};
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Plan {
+    pub probes: Vec<Probe>,
+    pub processes: usize,
+    /// For each probe, over all its processes.
+    pub seconds: f64,
+    pub cpu: Option<usize>,
+    pub folder: PathBuf,
+    pub tails: bool,
+    /// Whether to run probes that the loaded audit rules may log.
+    pub allow_logged: bool,
+}
+
+/// The wanted CPU, or else the last that is allowed: the first usually takes more interrupts.
+pub fn choose_cpu(wanted: Option<usize>) -> anyhow::Result<usize> {
+    let allowed = systoll_linux::process::allowed_cpus()?;
+    let (first, last) = allowed.first().zip(allowed.last()).context("no CPU is allowed")?;
+    let cpu = wanted.unwrap_or(*last);
+    ensure!(allowed.contains(&cpu), "--cpu {cpu}: this process may use {} CPUs, from {first} to {last}", allowed.len());
+    Ok(cpu)
+}
+
+struct Series {
+    batch: Batch,
+    batches: usize,
+    measured: Vec<Measured>,
+}
+
+impl Plan {
+    /// `progress` gets the processes done and their total.
+    pub fn run(&self, method: Method, progress: &dyn Fn(usize, usize)) -> anyhow::Result<Run> {
+        ensure!(self.folder.is_dir(), "--dir {}: no such folder", self.folder.display());
+        let started_unix_s = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        let (cpu, loaded) = (choose_cpu(self.cpu)?, Loaded::read().ok());
+        let fingerprint = fingerprint::take(Path::new("/"), cpu, loaded.as_ref());
+
+        let (mut all, mut skipped) = (Vec::new(), Vec::new());
+        for probe in &self.probes {
+            match self.size(*probe, cpu, loaded.as_ref()) {
+                Ok(series) => all.push(series),
+                Err(error) => skipped.push(Skipped { probe: probe.name().to_owned(), reason: format!("{error:#}") }),
+            }
+        }
+        if all.is_empty() {
+            bail!(
+                "no probe can run{}",
+                skipped.iter().map(|one| format!("\n    {}: {}", one.probe, one.reason)).collect::<String>()
+            );
+        }
+        for process in 0..self.processes {
+            for series in &mut all {
+                let measured = self.measure(series, cpu, method).with_context(|| series.batch.probe)?;
+                series.measured.push(measured);
+            }
+            progress(process + 1, self.processes);
+        }
+        Ok(Run {
+            method,
+            label: None,
+            started_unix_s,
+            cpu,
+            fingerprint,
+            results: all.iter().map(|series| ProbeResult::of(series.batch, &series.measured)).collect(),
+            skipped,
+            counters_missing: all[0].measured.first().and_then(|first| first.counted.missing.clone()),
+        })
+    }
+
+    fn size(&self, probe: Probe, cpu: usize, loaded: Option<&Loaded>) -> anyhow::Result<Series> {
+        ensure!(
+            self.allow_logged || !loaded.is_some_and(|loaded| loaded.may_log(probe, &self.folder)),
+            "the loaded audit rules may log it, which would flood the log; --allow-logged runs it all the same"
+        );
+        let (batch, batch_ns) = Worker::start(cpu, &self.folder, None)?.size(probe, BATCH_NS)?;
+        let batches = (self.seconds * 1e9 / self.processes as f64 / batch_ns) as usize;
+        Ok(Series { batch, batches: batches.clamp(FEWEST_BATCHES, MOST_BATCHES), measured: Vec::new() })
+    }
+
+    fn measure(&self, &Series { batch, batches, .. }: &Series, cpu: usize, method: Method) -> anyhow::Result<Measured> {
+        let mut worker = Worker::start(cpu, &self.folder, None)?;
+        let samples = worker.time(batch, batches)?;
+        let single_calls = (SINGLE_CALLS / self.processes).min(batches * batch.calls as usize);
+        let single_calls_ns = if self.tails { worker.single_calls(batch.probe, single_calls)? } else { Vec::new() };
+        let counted = match method {
+            Method::Timed => worker.count(batch, batches.div_ceil(BATCHES_PER_COUNTED))?,
+            Method::Counted => Counted { running_share: 1.0, ..Counted::default() },
+        };
+        Ok(Measured { samples, counted, single_calls_ns })
+    }
+}

@@ -1,0 +1,99 @@
+//! Calibrating the cost model: on synthetic sets in a trial, or on whatever rules are loaded.
+
+use anyhow::ensure;
+use systoll_rules::calibration::{Calibration, Observed};
+use systoll_rules::calls::Kernels;
+use systoll_rules::cost::{Caller, Model};
+use systoll_rules::rule::{List, UNSET};
+use systoll_rules::set::RuleSet;
+use systoll_rules::source::Source;
+use systoll_rules::target::Target;
+
+use crate::loaded::{self, Loaded};
+use crate::results::Run;
+use crate::store::Stored;
+use crate::trial::Timings;
+use crate::{Probe, fingerprint};
+
+/// Close together where CPUs have their cliff.
+const LENGTHS: [usize; 13] = [1, 2, 4, 8, 16, 24, 36, 48, 64, 80, 96, 128, 192];
+/// One rule in so many is entered.
+const ENTERED_EVERY: [Option<usize>; 3] = [None, Some(4), Some(1)];
+
+impl Stored for Calibration {
+    const FORMAT: &str = "systoll-calibration";
+
+    fn check(&self) -> anyhow::Result<()> {
+        ensure!(self.is_sound(), "its lengths and costs do not rise");
+        Ok(())
+    }
+}
+
+/// Lists that know nothing of any real set. Each begins like the next longer one, which makes them quick to load.
+pub fn synthetic_sources() -> Vec<Source> {
+    let line = |index: usize, every: Option<usize>| match every
+        .filter(|every| index.is_multiple_of(*every))
+        .map(|every| index / every % 4)
+    {
+        None => format!("-a always,exit -F arch=b64 -S mount -F uid={index} -k passed\n"),
+        Some(0 | 2) => format!("-w /systoll/{index}/ -p wa -k tree\n"),
+        Some(1) => format!("-a always,exit -F uid={} -S all -k id\n", 2000 + index),
+        Some(_) => format!("-a always,exit -F arch=b64 -S all -F euid={} -k ids\n", 2000 + index),
+    };
+    let texts = ENTERED_EVERY
+        .iter()
+        .flat_map(|every| LENGTHS.map(|length| (0..length).map(|index| line(index, *every)).collect::<String>()));
+    texts.filter_map(|text| Source::from_text("a calibration set", &text).ok()).collect()
+}
+
+/// `sets` are the synthetic ones, each with its index in the trial. `None` if every probe looks up a name.
+pub fn from_trial(
+    cpu: String,
+    sets: &[(usize, &RuleSet)],
+    target: &Target,
+    probes: &[Probe],
+    timings: &Timings,
+) -> Option<Calibration> {
+    let (tables, reference) = (target.call_tables(Kernels::Target), Calibration::default());
+    let nameless =
+        probes.iter().zip(&timings.figures).filter(|(probe, _)| !matches!(probe, Probe::Stat | Probe::OpenClose));
+    let mut observed = Vec::new();
+    for (probe, figures) in nameless {
+        let nr = tables[0].abi.call_number(probe.name())?;
+        observed.extend(sets.iter().map(|(index, set)| {
+            let cost = Model::new(set, target, &tables, &reference).of_call(set, nr, Caller::Service);
+            Observed {
+                timed_ns: figures.rules_of(*index).estimate().mean,
+                entries: cost.entries_walked as f64,
+                instructions: cost.work(),
+            }
+        }));
+    }
+    Calibration::from_trial(cpu, &observed)
+}
+
+/// By getpid and the invalid call, which do no work of their own. `None` if neither was timed under any rule.
+pub fn from_loaded_rules(loaded: &Loaded, run: &Run) -> Option<Calibration> {
+    let (set, target) = loaded.set().zip(loaded::running_target()).filter(|_| loaded.status.enabled != 0)?;
+    let (tables, reference) = (target.call_tables(Kernels::Target), Calibration::default());
+    let model = Model::new(&set, &target, &tables, &reference);
+    let caller = if loaded::login_id() == UNSET { Caller::RootDaemon } else { Caller::LoggedIn };
+    let calls = [(Probe::Getpid, tables[0].abi.call_number("getpid")?), (Probe::Invalid, Probe::INVALID_NUMBER)];
+    let observed = calls.into_iter().filter_map(|(probe, nr)| {
+        let timed_ns = run.results.iter().find(|result| result.probe == probe.name())?.quiet_ns;
+        let cost = model.of_call(&set, nr, caller);
+        (cost.entries_walked > 0).then_some(Observed {
+            timed_ns,
+            entries: cost.entries_walked as f64,
+            instructions: cost.work(),
+        })
+    });
+    // A rule on the task list may have left the probes without a context, and so without a walk.
+    let has_context = !set.rules().any(|rule| rule.list == List::Task);
+    let ways = run.fingerprint["cpu"]["caches"]["l1d"]["ways"].as_f64();
+    Calibration::from_loaded_rules(
+        fingerprint::cpu_name(&run.fingerprint),
+        ways,
+        &observed.filter(|_| has_context).collect::<Vec<_>>(),
+    )
+}

@@ -1,0 +1,207 @@
+//! One side of a comparison, reduced to independent values: one for each boot, or else run, or else process.
+
+use std::collections::{BTreeMap, BTreeSet};
+
+use anyhow::{Context, ensure};
+use serde_json::Value;
+use systoll_stats::{Correlation, Estimate, mean};
+
+use crate::campaign::Campaign;
+use crate::results::{Method, ProcessResult, Run};
+use crate::{CONFIDENCE, fingerprint};
+
+/// The measure that is a probe's time, or under emulation its count. All others are counters.
+pub const TIME: &str = "time";
+/// What tells apart the runs that real hosts have appended without a label.
+const ARM_FACTS: [&str; 4] = ["kernel.release", "kernel.version", "kernel.command_line", "audit.rules_sha256"];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Level {
+    Process,
+    Run,
+    Boot,
+}
+
+#[derive(Clone, Debug)]
+pub struct Quantity {
+    pub probe: String,
+    pub measure: String,
+    pub estimate: Estimate,
+    /// One for each unit of the side's level.
+    pub values: Vec<f64>,
+    /// The control loop's time beside each value, where there was one.
+    pub(super) controls_ns: Vec<f64>,
+}
+
+impl Quantity {
+    pub(super) fn control_ns(&self) -> Option<f64> {
+        (!self.controls_ns.is_empty() && self.controls_ns.iter().all(|ns| *ns > 0.0)).then(|| mean(&self.controls_ns))
+    }
+
+    /// What it would have been with the control loop at this time, if it follows that by this power.
+    pub(super) fn at_speed(&self, reference_ns: f64, power: i32) -> Option<Estimate> {
+        let scaled = self
+            .values
+            .iter()
+            .zip(&self.controls_ns)
+            .map(|(value, control_ns)| value * (reference_ns / control_ns).powi(power));
+        self.control_ns().map(|_| Estimate::of(&scaled.collect::<Vec<_>>()))
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct Side {
+    pub name: String,
+    pub method: Method,
+    pub level: Level,
+    /// How many of that level there are; perf stat does not always say.
+    pub units: Option<usize>,
+    pub quantities: Vec<Quantity>,
+    /// None for perf stat.
+    pub(super) runs: Vec<Run>,
+}
+
+fn measure_of(process: &ProcessResult, measure: &str) -> Option<f64> {
+    match measure {
+        TIME => Some(process.quiet_ns),
+        "min" => Some(process.min_ns),
+        "mean" => Some(process.mean_ns),
+        "median" => Some(process.median_ns),
+        "max" => Some(process.max_ns),
+        "control" => Some(process.control_ns),
+        counter => process.counters_per_call.get(counter).copied(),
+    }
+}
+
+/// The items by key, with the keys in the order in which they first come.
+pub(super) fn grouped<K: PartialEq, T>(items: impl IntoIterator<Item = (K, T)>) -> Vec<(K, Vec<T>)> {
+    let mut groups: Vec<(K, Vec<T>)> = Vec::new();
+    for (key, item) in items {
+        match groups.iter_mut().find(|group| group.0 == key) {
+            Some(group) => group.1.push(item),
+            None => groups.push((key, vec![item])),
+        }
+    }
+    groups
+}
+
+impl Side {
+    /// There must be a run.
+    pub fn of_runs(name: String, runs: Vec<Run>) -> Side {
+        let boots = grouped(runs.iter().map(|run| (&run.fingerprint["boot_id"], ()))).len();
+        let (level, units) = match (boots, runs.len()) {
+            (2.., _) => (Level::Boot, boots),
+            (_, 2..) => (Level::Run, runs.len()),
+            _ => (Level::Process, runs[0].results[0].processes.len()),
+        };
+        let mut side = Side { name, method: runs[0].method, level, units: Some(units), quantities: Vec::new(), runs };
+        let results = side.runs.iter().flat_map(|run| &run.results);
+        let measures = results.flat_map(|result| {
+            [TIME]
+                .into_iter()
+                .chain(result.counters_per_call.keys().map(String::as_str))
+                .map(|measure| ((&result.probe, measure), ()))
+        });
+        let quantities = grouped(measures).into_iter().filter_map(|((probe, measure), _)| {
+            let (values, controls_ns): (Vec<f64>, Vec<f64>) =
+                side.paired((probe, measure), (probe, "control")).into_iter().unzip();
+            let estimate = (!values.is_empty()).then(|| Estimate::of(&values))?;
+            Some(Quantity { probe: probe.clone(), measure: measure.to_owned(), estimate, values, controls_ns })
+        });
+        side.quantities = quantities.collect();
+        side
+    }
+
+    /// A side for each label. Runs without one are told apart by their kernel, command line and rules.
+    pub fn of_campaign(campaign: Campaign) -> anyhow::Result<Vec<Side>> {
+        ensure!(!campaign.runs.is_empty(), "the campaign has no finished boot yet");
+        let key = |run: &Run| {
+            let facts = fingerprint::facts(&run.fingerprint);
+            let unlabelled =
+                ARM_FACTS.map(|name| facts.get(name).filter(|_| run.label.is_none()).cloned().unwrap_or_default());
+            (run.label.clone(), run.method, unlabelled)
+        };
+        let mut seen: BTreeMap<String, usize> = BTreeMap::new();
+        let sides = grouped(campaign.runs.into_iter().map(|run| (key(&run), run))).into_iter().map(
+            |((label, _, [release, ..]), runs)| {
+                let name = label.unwrap_or(release);
+                let count = seen.entry(name.clone()).and_modify(|count| *count += 1).or_insert(1);
+                Side::of_runs(if *count > 1 { format!("{name} ({count})") } else { name }, runs)
+            },
+        );
+        Ok(sides.collect())
+    }
+
+    pub fn find(&self, probe: &str, measure: &str) -> Option<&Quantity> {
+        self.quantities.iter().find(|quantity| quantity.probe == probe && quantity.measure == measure)
+    }
+
+    pub fn is_of_perf_stat(&self) -> bool {
+        self.runs.is_empty()
+    }
+
+    pub(super) fn probes(&self) -> BTreeSet<&str> {
+        self.quantities.iter().map(|quantity| quantity.probe.as_str()).collect()
+    }
+
+    pub(super) fn fingerprints(&self) -> Vec<&Value> {
+        self.runs.iter().map(|run| &run.fingerprint).collect()
+    }
+
+    /// On another CPU the control loop differs for good reason, and says nothing of drift.
+    pub(super) fn shares_control_with(&self, other: &Side) -> bool {
+        let cpus: BTreeSet<String> =
+            self.runs.iter().chain(&other.runs).map(|run| fingerprint::cpu_name(&run.fingerprint)).collect();
+        cpus.len() == 1 && self.method == Method::Timed
+    }
+
+    /// The value in each unit that has one, by the unit's place in time.
+    fn series(&self, probe: &str, measure: &str) -> BTreeMap<usize, f64> {
+        let boots = grouped(self.runs.iter().map(|run| (&run.fingerprint["boot_id"], ())));
+        let mut units: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
+        for (run_index, run) in self.runs.iter().enumerate() {
+            let boot_index = boots.iter().position(|boot| *boot.0 == run.fingerprint["boot_id"]).unwrap_or(0);
+            let processes =
+                run.results.iter().filter(|result| result.probe == probe).flat_map(|result| &result.processes);
+            for (process_index, process) in processes.enumerate() {
+                let unit = [process_index, run_index, boot_index][self.level as usize];
+                let value = if measure == "order" { Some(unit as f64) } else { measure_of(process, measure) };
+                value.into_iter().for_each(|value| units.entry(unit).or_default().push(value));
+            }
+        }
+        let whole = |values: Vec<f64>| match measure {
+            "min" => values.into_iter().fold(f64::INFINITY, f64::min),
+            "max" => values.into_iter().fold(0.0, f64::max),
+            _ => mean(&values),
+        };
+        units.into_iter().map(|(unit, values)| (unit, whole(values))).collect()
+    }
+
+    fn paired(&self, x: (&str, &str), y: (&str, &str)) -> Vec<(f64, f64)> {
+        let ys = self.series(y.0, y.1);
+        self.series(x.0, x.1).into_iter().filter_map(|(unit, x)| Some((x, *ys.get(&unit)?))).collect()
+    }
+
+    /// Of two quantities named `PROBE` or `PROBE:MEASURE`, with the number of pairs.
+    pub fn correlate(&self, names: [&str; 2]) -> anyhow::Result<(Option<Correlation>, usize)> {
+        ensure!(
+            !self.is_of_perf_stat(),
+            "--correlate needs results of bench or campaign, and {} is from perf stat",
+            self.name
+        );
+        let [x, y] = names.map(|name| {
+            let (probe, measure) = name.split_once(':').unwrap_or((name, TIME));
+            (!self.series(probe, measure).is_empty()).then_some((probe, measure)).with_context(|| {
+                let counters: BTreeSet<&str> = self.quantities.iter().map(|quantity| quantity.measure.as_str()).collect();
+                format!(
+                    "{} has no quantity `{name}`; write PROBE or PROBE:MEASURE\n    probes: {}\n    measures: {} min mean median max control order",
+                    self.name,
+                    Vec::from_iter(self.probes()).join(" "),
+                    Vec::from_iter(counters).join(" ")
+                )
+            })
+        });
+        let pairs = self.paired(x?, y?);
+        Ok((Correlation::of(&pairs, CONFIDENCE), pairs.len()))
+    }
+}

@@ -1,0 +1,70 @@
+//! Ending probes that do not end by themselves.
+//!
+//! The guest's clock runs on while a busy host gives it no CPU. So a probe is judged by what it is seen doing, many
+//! times over, and never by the clock alone: one killed before its call would look like a lost record.
+
+use std::fs;
+use std::io;
+use std::process::Child;
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+
+const LOOK_EVERY: Duration = Duration::from_millis(100);
+/// How often a probe whose call waits for a signal must be seen asleep.
+const LOOKS_ASLEEP: usize = 3;
+/// For any probe. It gets this far only if something is wrong.
+const MOST_LOOKS: usize = 200;
+
+/// Sends the probe and whether it blocks, and then `None` when it has ended.
+pub struct Reaper(Sender<Option<(Pid, bool)>>);
+
+fn is_asleep(proc: &str, pid: Pid) -> bool {
+    let stat = fs::read_to_string(format!("{proc}/{}/stat", pid.as_raw_pid())).unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|(_, fields)| fields.starts_with('S'))
+}
+
+impl Reaper {
+    /// `proc` is where procfs will be mounted.
+    pub fn start(proc: String) -> Reaper {
+        let (sender, orders) = mpsc::channel();
+        std::thread::spawn(move || {
+            while let Ok(Some((pid, blocks))) = orders.recv() {
+                let (mut looks, mut looks_asleep) = (0, 0);
+                while orders.recv_timeout(LOOK_EVERY) == Err(RecvTimeoutError::Timeout) {
+                    looks += 1;
+                    looks_asleep += usize::from(blocks && is_asleep(&proc, pid));
+                    if looks_asleep >= LOOKS_ASLEEP || looks >= MOST_LOOKS {
+                        let _ = kill_process(pid, Signal::KILL);
+                    }
+                }
+            }
+        });
+        Reaper(sender)
+    }
+
+    pub fn wait_for(&self, probe: &mut Child, blocks: bool) -> io::Result<()> {
+        self.0.send(Some((Pid::from_child(probe), blocks))).map_err(io::Error::other)?;
+        probe.wait()?;
+        self.0.send(None).map_err(io::Error::other)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::process::ExitStatusExt;
+    use std::process::Command;
+
+    use super::*;
+
+    #[test]
+    fn a_blocking_probe_is_killed_only_once_it_sleeps() {
+        let (reaper, folder) = (Reaper::start("/proc".to_owned()), tempfile::tempdir().unwrap());
+        let busy_then_asleep = "while ((SECONDS < 2)); do :; done; : > reached; exec sleep 600";
+        let mut probe = Command::new("bash").current_dir(&folder).args(["-c", busy_then_asleep]).spawn().unwrap();
+        reaper.wait_for(&mut probe, true).unwrap();
+        assert_eq!(probe.wait().unwrap().signal(), Some(Signal::KILL.as_raw()));
+        assert!(folder.path().join("reached").exists());
+    }
+}

@@ -1,0 +1,285 @@
+//! `audit cost --live` and `audit tune --measure`: asking first, measuring, and saying what came of it.
+
+use std::io::{self, BufRead, IsTerminal};
+use std::path::PathBuf;
+
+use anyhow::{Context, bail, ensure};
+use serde_json::{Value, json};
+use systoll_measure::results::rounded;
+use systoll_measure::trial::figures::Rounds;
+use systoll_measure::trial::schedule::Schedule;
+use systoll_measure::trial::{self, Availability, Permit, TRACES, Timings, Trial};
+use systoll_measure::{CONFIDENCE, Probe, bench, calibrate, fingerprint, loaded, store};
+use systoll_rules::calibration::{Basis, Calibration};
+use systoll_rules::cost::HOT_CALLS;
+use systoll_rules::rule::Rule;
+use systoll_rules::source::{Source, printable};
+use systoll_rules::target::Target;
+use systoll_stats::Interval;
+
+use super::in_use::InUse;
+use super::staged::Staged;
+use crate::output::{Output, check_writable, figure, table};
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "Timing on this machine")]
+pub struct LiveFlags {
+    /// Agree to the traces that a trial leaves, without being asked.
+    #[arg(long, requires = "timing")]
+    yes: bool,
+    /// Say what a trial would do, and do nothing.
+    #[arg(long, requires = "timing")]
+    dry_run: bool,
+    /// How often each set is loaded anew [default: what fits into 30 s, and at least 4]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(2..=1000), requires = "timing")]
+    loads: Option<u16>,
+    /// Time only these calls.
+    #[arg(long, value_name = "LIST", value_delimiter = ',', value_parser = HOT_CALLS.map(|hot| hot.name), requires = "timing")]
+    calls: Vec<String>,
+    /// The CPU to pin to [default: the last one allowed]
+    #[arg(long, value_name = "N", requires = "timing")]
+    cpu: Option<usize>,
+    /// Also calibrate the cost model for this CPU, and save that here.
+    #[arg(long, value_name = "FILE", requires = "timing")]
+    calibrate: Option<PathBuf>,
+    /// Model times for the CPU on which this file was saved by --calibrate.
+    #[arg(long, value_name = "FILE", conflicts_with = "calibrate")]
+    calibration: Option<PathBuf>,
+}
+
+pub struct Live {
+    probes: Vec<Probe>,
+    fingerprint: Value,
+    /// A new one, if it made one.
+    calibration: Option<Calibration>,
+    outcome: Outcome,
+}
+
+enum Outcome {
+    DryRun(String),
+    Trial { timings: Timings, loads: usize },
+    InUse(Box<InUse>),
+}
+
+impl LiveFlags {
+    pub fn given_calibration(&self) -> anyhow::Result<Calibration> {
+        self.calibration.as_deref().map_or_else(|| Ok(Calibration::default()), store::open)
+    }
+
+    pub fn is_dry_run(&self) -> bool {
+        self.dry_run
+    }
+
+    pub fn measure(
+        &self,
+        sources: &[Source],
+        like: &Target,
+        keep_going: bool,
+        output: &Output,
+    ) -> anyhow::Result<Live> {
+        let running = loaded::running_target().context("audit rules cannot be timed on this architecture")?;
+        ensure!(
+            like.machine == running.machine,
+            "this machine is {}, so it cannot time rules for {}",
+            running.machine,
+            like.machine
+        );
+        self.calibrate.iter().try_for_each(|file| check_writable(file))?;
+        let cpu = bench::choose_cpu(self.cpu)?;
+        let wanted =
+            HOT_CALLS.iter().filter(|hot| self.calls.is_empty() || self.calls.iter().any(|call| call == hot.name));
+        let probes: Vec<Probe> = wanted.filter_map(|hot| Probe::named(hot.name)).collect();
+        let availability = trial::availability()?;
+        let fingerprint = fingerprint::take("/".as_ref(), cpu, loaded::Loaded::read().ok().as_ref());
+
+        let (outcome, calibration) = match availability {
+            Availability::InUse { reason, .. } if self.dry_run => (
+                Outcome::DryRun(format!(
+                    "Audit is in use ({reason}), so the probes would run under the loaded rules and nothing would change.\n"
+                )),
+                None,
+            ),
+            Availability::InUse { loaded, reason } => {
+                let in_use = InUse::measure(&loaded, reason, &probes, cpu, output)?;
+                let calibration = calibrate::from_loaded_rules(&loaded, &in_use.run);
+                (Outcome::InUse(Box::new(in_use)), calibration)
+            }
+            Availability::Free(permit) => {
+                let synthetic = if self.calibrate.is_some() { calibrate::synthetic_sources() } else { Vec::new() };
+                let staged = Staged::of([sources, &synthetic].concat(), like, keep_going)?;
+                let sets: Vec<Vec<Rule>> =
+                    staged.loads.iter().map(|load| load.set.rules().cloned().collect()).collect();
+                let schedule = Schedule::new(&sets, probes.len(), self.loads.map(usize::from));
+                let notice = notice(&schedule, &permit);
+                if self.dry_run {
+                    (Outcome::DryRun(notice), None)
+                } else {
+                    self.ask(&notice, output)?;
+                    let trial = Trial { sets: &sets, stage: &staged.stage, probes: &probes, cpu, schedule: &schedule };
+                    let timings = trial.run(permit, &|done, total| output.progress("timing", done, total))?;
+                    warn_about(&timings, &staged, output);
+                    let calibration = self.calibrate.is_some().then(|| {
+                        let sets: Vec<_> =
+                            staged.loads.iter().map(|load| &load.set).enumerate().skip(sources.len()).collect();
+                        calibrate::from_trial(
+                            fingerprint::cpu_name(&fingerprint),
+                            &sets,
+                            &staged.target,
+                            &probes,
+                            &timings,
+                        )
+                    });
+                    (Outcome::Trial { timings, loads: schedule.loads }, calibration.flatten())
+                }
+            }
+        };
+        if let Some(file) = self.calibrate.as_ref().filter(|_| !self.dry_run) {
+            match &calibration {
+                Some(calibration) => store::save(file, calibration)?,
+                None => output.warn(&format!(
+                    "{} was not written: nothing that was timed can calibrate the model",
+                    file.display()
+                )),
+            }
+        }
+        Ok(Live { probes, fingerprint, calibration, outcome })
+    }
+
+    fn ask(&self, notice: &str, output: &Output) -> anyhow::Result<()> {
+        output.note(notice);
+        if self.yes {
+            return Ok(());
+        }
+        ensure!(
+            io::stdin().is_terminal() && io::stderr().is_terminal(),
+            "nothing was changed; pass --yes to agree to the trial"
+        );
+        output.note("Go on? [y/N] ");
+        let answer = io::stdin().lock().lines().next().transpose()?.unwrap_or_default();
+        if !["y", "yes"].contains(&answer.trim().to_lowercase().as_str()) {
+            bail!("nothing was changed");
+        }
+        Ok(())
+    }
+}
+
+fn notice(schedule: &Schedule, permit: &Permit) -> String {
+    let leftovers =
+        permit.has_leftovers.then_some("A trial that was killed has left its rules behind; they are removed first.");
+    let points: String = leftovers.into_iter().chain(TRACES).map(|point| format!("  - {point}\n")).collect();
+    let Schedule { loads, expected_seconds, .. } = schedule;
+    format!(
+        "Audit is unused here, so a trial can load each set {loads} times, which takes about {:.0} s.\n{points}",
+        expected_seconds.ceil()
+    )
+}
+
+fn warn_about(timings: &Timings, staged: &Staged, output: &Output) {
+    for (load, refused) in staged.loads.iter().zip(&timings.refused) {
+        for (index, cause) in refused {
+            let place = load.set.entries[*index].lines.first().map(|line| line.place()).unwrap_or_default();
+            output.warn(&format!("{place}: timed without this rule, which this kernel refuses: {cause}"));
+        }
+    }
+    if timings.keeps_login_id {
+        output.warn(
+            &"the probes keep your login id, which cannot be unset here; a daemon has none, and may pay differently",
+        );
+    }
+}
+
+fn interval(rounds: &Rounds) -> Option<Interval> {
+    rounds.estimate().interval(CONFIDENCE)
+}
+
+fn verdict(difference: &Rounds) -> &'static str {
+    match interval(difference) {
+        Some(Interval { low, .. }) if low > 0.0 => "slower",
+        Some(Interval { high, .. }) if high < 0.0 => "faster",
+        _ => "no difference shown",
+    }
+}
+
+fn with_margin(rounds: &Rounds) -> String {
+    let mean = rounds.estimate().mean;
+    format!("{mean:.1} ± {:.1}", interval(rounds).map_or(f64::NAN, |interval| interval.high - mean))
+}
+
+impl Live {
+    /// A rough one, from the loaded rules, does not take the place of one that the user gave.
+    pub fn best_calibration(live: Option<&Live>, given: Calibration) -> Calibration {
+        live.and_then(|live| live.calibration.clone()).filter(|_| given.basis == Basis::Uncalibrated).unwrap_or(given)
+    }
+
+    /// Adds the timed fields to the `calls` of one set's summary.
+    pub fn add_to(&self, set: usize, summary: &mut Value) {
+        let Outcome::Trial { timings, .. } = &self.outcome else { return };
+        let ends = |rounds: &Rounds| interval(rounds).map(|interval| interval.ends().map(rounded));
+        for (probe, figures) in self.probes.iter().zip(&timings.figures) {
+            let mut calls = summary["calls"].as_array_mut().into_iter().flatten();
+            let Some(call) = calls.find(|call| call["call"] == probe.name()) else { continue };
+            let whole = &figures.sets[set];
+            let (rule, change) = (figures.rules_of(set), whole.minus(&figures.sets[0]));
+            call["timed_ns"] = json!(rounded(whole.estimate().mean));
+            call["timed_rule_ns"] = json!(rounded(rule.estimate().mean));
+            call["timed_rule_interval_ns"] = json!(ends(&rule));
+            call["timed_loads_ns"] = whole.0.iter().map(|ns| rounded(*ns)).collect();
+            if set > 0 {
+                call["versus_first"] = json!({ "difference_ns": rounded(change.estimate().mean), "interval_ns": ends(&change), "verdict": verdict(&change) });
+            }
+        }
+    }
+
+    pub fn json(&self, calibration: &Calibration) -> Value {
+        let mut json = match &self.outcome {
+            Outcome::DryRun(notice) => json!({ "mode": "dry-run", "notice": notice }),
+            Outcome::InUse(in_use) => in_use.json(calibration),
+            Outcome::Trial { timings, loads } => {
+                let floor = self.probes.iter().zip(&timings.figures).map(|(probe, figures)| {
+                    json!({ "call": probe, "timed_ns": rounded(figures.floor.estimate().mean), "unaudited_ns": rounded(figures.unaudited_ns) })
+                });
+                json!({ "mode": "trial", "loads": loads, "floor": floor.collect::<Value>(), "traces": TRACES })
+            }
+        };
+        json["fingerprint"] = self.fingerprint.clone();
+        json
+    }
+
+    pub fn text(&self, names: &[String], calibration: &Calibration) -> String {
+        let (timings, loads) = match &self.outcome {
+            Outcome::DryRun(notice) => return format!("{notice}This was a dry run: nothing was changed.\n"),
+            Outcome::InUse(in_use) => return in_use.text(calibration),
+            Outcome::Trial { timings, loads } => (timings, loads),
+        };
+        let heading = ["timed, ns", "whole call", "rules", "best load", "worst load", "against the first", ""];
+        let mut rows =
+            vec![heading.iter().take(if names.len() > 1 { 7 } else { 5 }).map(ToString::to_string).collect()];
+        for (probe, figures) in self.probes.iter().zip(&timings.figures) {
+            rows.push(vec![format!("{probe}, unaudited"), figure(figures.unaudited_ns)]);
+            rows.push(vec!["  one unrelated rule".to_owned(), figure(figures.floor.estimate().mean)]);
+            for (set, name) in names.iter().enumerate() {
+                let whole = &figures.sets[set];
+                let (spread, change) = (whole.spread(), whole.minus(&figures.sets[0]));
+                let cells = [
+                    format!("  {}", printable(name)),
+                    figure(spread.mean),
+                    with_margin(&figures.rules_of(set)),
+                    figure(spread.min),
+                    figure(spread.max),
+                ];
+                rows.push(
+                    cells
+                        .into_iter()
+                        .chain([with_margin(&change), verdict(&change).to_owned()].into_iter().filter(|_| set > 0))
+                        .collect(),
+                );
+            }
+        }
+        format!(
+            "{}Timed on {} over {loads} loads of each set, with every path that the rules name in place; ± is a 95% interval.\n\
+             The cost of writing records is left out. Audit is off again.\n",
+            table(&rows),
+            printable(&fingerprint::cpu_name(&self.fingerprint))
+        )
+    }
+}

@@ -1,0 +1,133 @@
+//! `compare`.
+
+mod page;
+mod report;
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, ensure};
+use report::Report;
+use systoll_measure::campaign::Campaign;
+use systoll_measure::compare::{Comparison, Judgement, Side, read_sides};
+use systoll_measure::store;
+
+use crate::audit::input::name_of;
+use crate::output::{Exit, Output};
+
+/// Every interval is widened for the others, so many more would show nothing.
+const MAX_SIDES: usize = 100;
+
+#[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Markdown,
+    /// The changes alone, a row each.
+    Csv,
+}
+
+/// Say whether saved results differ, by how much, and what differs between their machines.
+#[derive(clap::Args)]
+#[command(after_help = "Examples:\n  systoll compare before.json after.json --fail-above 5%\n  \
+                        systoll compare old.perf new.perf --calls 10000000\n  \
+                        systoll compare boots.json --correlate getpid:cycles,getpid:l1d_misses")]
+pub struct Args {
+    /// Results of bench or campaign, or output of perf stat; - is standard input. All are compared with the first.
+    #[arg(value_name = "RESULT", required = true)]
+    results: Vec<PathBuf>,
+    /// How many calls one run under perf stat made.
+    #[arg(long, value_name = "N", value_parser = count)]
+    calls: Option<f64>,
+    /// Exit 1 if a probe is shown to be slower, and by more than this; exit 3 if it only seems so.
+    #[arg(long, value_name = "PERCENT", value_parser = percent)]
+    fail_above: Option<f64>,
+    /// Pearson's r between two quantities, each PROBE or PROBE:MEASURE, across boots or else processes. Repeat it for more.
+    #[arg(long, value_name = "X,Y", value_parser = two_names)]
+    correlate: Vec<[String; 2]>,
+    /// The layout of the result.
+    #[arg(long, value_enum, default_value_t = Format::Text, conflicts_with = "json")]
+    format: Format,
+}
+
+fn count(text: &str) -> Result<f64, &'static str> {
+    let count = text
+        .replace('_', "")
+        .parse()
+        .ok()
+        .filter(|count: &f64| *count >= 1.0 && count.fract() == 0.0 && !text.contains(".0"));
+    count.ok_or("give a whole number above 0, such as 10000000 or 1e7")
+}
+
+fn percent(text: &str) -> Result<f64, &'static str> {
+    let percent =
+        text.trim_end_matches('%').parse().ok().filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
+    percent.ok_or("give a percentage, such as 5% or 0.5%")
+}
+
+fn two_names(text: &str) -> Result<[String; 2], &'static str> {
+    text.split_once(',')
+        .map(|(x, y)| [x, y].map(|name| name.trim().to_owned()))
+        .ok_or("name two quantities, such as getpid,getpid:cycles")
+}
+
+fn read_all(args: &Args) -> anyhow::Result<Vec<Side>> {
+    ensure!(
+        args.results.iter().filter(|path| *path == Path::new("-")).count() < 2,
+        "standard input can be read only once"
+    );
+    let (mut sides, mut mistakes) = (Vec::new(), Vec::new());
+    for path in &args.results {
+        let name = name_of(path);
+        match store::read_text(path).and_then(|text| read_sides(&name, &text, args.calls)) {
+            Ok(found) => sides.extend(found),
+            Err(error) => mistakes.push(format!("{name}: {error:#}")),
+        }
+        ensure!(
+            sides.len() <= MAX_SIDES,
+            "there are more than {MAX_SIDES} things to compare, which is systoll's limit"
+        );
+    }
+    ensure!(mistakes.is_empty(), mistakes.join("\nerror: "));
+    Ok(sides)
+}
+
+pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
+    let comparison = Comparison::of(read_all(args)?)?;
+    let mut report = Report::of(&comparison);
+    for names in &args.correlate {
+        report.correlate(names)?;
+    }
+    let has_summary = args.format != Format::Csv && (report.has_boots() || !args.correlate.is_empty());
+    ensure!(
+        comparison.sides.len() > 1 || has_summary,
+        "{} is one result; name another to compare it with",
+        comparison.sides[0].name
+    );
+    if let Some(limit) = args.fail_above {
+        report.limit = Some((
+            limit,
+            comparison.judge(limit).context("--fail-above needs a time on two sides, and these results have none")?,
+        ));
+    }
+    match args.format {
+        Format::Text => output.result(|| report.json(), || report.page().text())?,
+        Format::Markdown => output.print(&report.page().markdown())?,
+        Format::Csv => {
+            output.print(&report.csv()?)?;
+            report
+                .limit_notes()
+                .iter()
+                .for_each(|note| output.note(&format!("{}\n", systoll_rules::source::printable(note))));
+        }
+    }
+    Ok(match report.limit.iter().flat_map(|limit| &limit.1).map(|judged| judged.1).max() {
+        Some(Judgement::Exceeded) => Exit::Different,
+        Some(Judgement::Unproven) => Exit::Undecided,
+        _ => Exit::Fine,
+    })
+}
+
+pub fn show_campaign(campaign: Campaign, output: &Output) -> anyhow::Result<()> {
+    let comparison = Comparison::of(Side::of_campaign(campaign)?)?;
+    let report = Report::of(&comparison);
+    output.result(|| report.json(), || report.page().text())
+}
