@@ -9,7 +9,7 @@ mod common;
 use std::path::{Path, PathBuf};
 use std::process::{Command, ExitCode};
 
-use common::Scratch;
+use common::{Scratch, report_goal};
 
 const CALLS: [&str; 5] = ["getpid", "futex", "read", "stat", "open+close"];
 /// The defaults, then the same with the flags that give up some of the proof's reach.
@@ -67,10 +67,6 @@ fn count(file: &Path) -> Counts {
     result["sets"].as_array().unwrap().iter().map(of_set).collect()
 }
 
-fn verdict(is_met: bool) -> &'static str {
-    if is_met { "met" } else { "MISSED" }
-}
-
 fn report_counts(files: &[PathBuf]) -> bool {
     // Counts do not depend on the load, so two guests can run at once.
     let counts: Vec<Counts> = std::thread::scope(|scope| {
@@ -101,13 +97,11 @@ fn report_counts(files: &[PathBuf]) -> bool {
                 Goal::Instructions(limit) => (format!("at most {limit}"), most <= limit),
                 Goal::Share(limit) => (format!("at most {:.0}%", limit * 100.0), share <= limit),
             };
-            let is_met = is_met && dearest <= MOST_DEARER;
-            println!(
-                "{name:11}{level_name:6} {:5.1}% left, at most {most:5}, whole call at worst {dearest:.3}×; {goal}: {}",
-                share * 100.0,
-                verdict(is_met)
+            let line = format!(
+                "{name:11}{level_name:6} {:5.1}% left, at most {most:5}, whole call at worst {dearest:.3}×; {goal}",
+                share * 100.0
             );
-            all_met &= is_met;
+            all_met &= report_goal(line, is_met && dearest <= MOST_DEARER);
         }
     }
     all_met
@@ -126,12 +120,12 @@ fn report_time(name: &str, file: &Path, most_seconds: f64, most_megabytes: f64) 
         (seconds.parse::<f64>().unwrap(), kilobytes.parse::<f64>().unwrap() / 1000.0)
     });
     let (seconds, megabytes) = runs.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
-    let is_met = seconds <= most_seconds && megabytes <= most_megabytes;
-    println!(
-        "tune {name}: {seconds:.2} s and {megabytes:.0} MB, timed; at most {most_seconds} s and {most_megabytes} MB: {}",
-        verdict(is_met)
-    );
-    is_met
+    report_goal(
+        format!(
+            "tune {name}: {seconds:.2} s and {megabytes:.0} MB, timed; at most {most_seconds} s and {most_megabytes} MB"
+        ),
+        seconds <= most_seconds && megabytes <= most_megabytes,
+    )
 }
 
 fn main() -> ExitCode {

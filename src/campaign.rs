@@ -165,15 +165,20 @@ fn choose_method(accel: Accel, begun: Option<Method>, guest: &Guest, output: &Ou
         (Accel::Auto, Some(begun)) => begun,
         (Accel::Auto, None) => {
             let guest = Guest { patience: guest.patience.min(KVM_PATIENCE), ..guest.clone() };
-            let booted = Job { plan: None, method: Method::Timed, rules: None }.boot(&guest, "");
-            if let Err(error) = &booted {
-                let cause: Vec<String> = error.to_string().lines().take(2).map(|line| printable(line.trim())).collect();
-                output.warn(&format!(
-                    "KVM does not work here, so instructions are counted under emulation ({})",
-                    cause.join(": ")
-                ));
+            let empty = Job { plan: None, method: Method::Timed, rules: None };
+            match empty.boot(&guest, "") {
+                Ok(_) => Method::Timed,
+                Err(error @ systoll_guest::Error::Host(_)) => return Err(error.into()),
+                Err(error) => {
+                    let cause: Vec<String> =
+                        error.to_string().lines().take(2).map(|line| printable(line.trim())).collect();
+                    output.warn(&format!(
+                        "KVM does not work here, so instructions are counted under emulation ({})",
+                        cause.join(": ")
+                    ));
+                    Method::Counted
+                }
             }
-            if booted.is_ok() { Method::Timed } else { Method::Counted }
         }
     };
     ensure!(
@@ -198,14 +203,15 @@ fn in_guests(args: &Args, file: &Path, output: &Output) -> anyhow::Result<()> {
     let total = usize::from(args.boots) * boots.len();
     while let Some(Boot { arm, guest, rules }) = campaign.next_arm(args.boots.into()).map(|index| &boots[index]) {
         output.note(&format!("boot {} of {total}: {}\n", campaign.runs.len() + 1, printable(&arm.label)));
-        let kept = format!(
-            "{} keeps {}, and the same command goes on from there",
-            file.display(),
-            counted(campaign.runs.len(), "finished boot")
-        );
-        let run = Job { plan: Some(plan.clone()), method, rules: rules.clone() }
-            .boot(guest, &arm.command_line)
-            .context(kept)?;
+        let job = Job { plan: Some(plan.clone()), method, rules: rules.clone() };
+        let run = job.boot(guest, &arm.command_line).inspect_err(|_| {
+            let kept = counted(campaign.runs.len(), "finished boot");
+            output.note(&printable(&format!(
+                "{} keeps {kept}, and the same command goes on from there.",
+                file.display()
+            )));
+            output.note("\n");
+        })?;
         let run = Run { label: Some(arm.label.clone()), ..run.context("the guest gave no result")? };
         if campaign.boots_of(arm) == 0 {
             bench::warn_about(&run, output);

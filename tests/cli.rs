@@ -4,7 +4,6 @@ mod common;
 
 use std::fs::{self, Permissions};
 use std::os::unix::fs::{MetadataExt, PermissionsExt, symlink};
-use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use common::{EXAMPLE, SYSTOLL, Scratch, rules_of, run};
@@ -210,20 +209,10 @@ fn the_target_is_read_from_its_root() {
 
 #[test]
 fn a_path_that_cannot_be_read_is_unknown_and_its_rule_stays() {
-    const NOBODY: u32 = 65534;
     let scratch = Scratch::with(&["/secret/inner/"]);
     scratch.write("a", "-w /secret/inner -p w\n");
-    fs::copy(SYSTOLL, scratch.path("systoll")).unwrap();
-    fs::set_permissions(scratch.path(""), Permissions::from_mode(0o755)).unwrap();
     fs::set_permissions(scratch.path("root/secret"), Permissions::from_mode(0o000)).unwrap();
-    let mut command = Command::new(scratch.path("systoll"));
-    command.current_dir(scratch.path("")).args(scratch.command("tune a -o -").get_args());
-    if fs::metadata(scratch.path("a")).unwrap().uid() == 0 {
-        command.uid(NOBODY).gid(NOBODY);
-    }
-    // Another test's child may still hold the fresh copy open for writing.
-    while command.output().is_err_and(|error| error.kind() == std::io::ErrorKind::ExecutableFileBusy) {}
-    let tuned = run(&mut command, b"").exits(0).stdout;
+    let tuned = scratch.without_root(&scratch.command("tune a -o -")).exits(0).stdout;
     fs::set_permissions(scratch.path("root/secret"), Permissions::from_mode(0o755)).unwrap();
     assert_eq!(rules_of(&tuned), ["-w /secret/inner -p w"]);
     assert!(tuned.contains("a file or a directory is unknown"), "{tuned}");

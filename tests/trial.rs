@@ -247,7 +247,7 @@ fn a_trial_finds_what_the_rules_cost_and_what_tuning_saves() {
 }
 
 #[test]
-fn where_audit_is_in_use_nothing_changes_and_nothing_is_logged() {
+fn where_audit_is_in_use_nothing_changes_and_no_loop_is_logged() {
     in_guest(0, Clock::Instructions, || {
         for index in 0..20 {
             fs::create_dir(format!("/d{index}")).unwrap();
@@ -282,11 +282,15 @@ fn where_audit_is_in_use_nothing_changes_and_nothing_is_logged() {
         let mut records = Vec::new();
         std::thread::sleep(Duration::from_millis(200));
         daemon.collect(&mut records).unwrap();
-        assert!(records.iter().filter(|record| record.1.contains("systoll-probe")).count() == 0, "{records:?}");
+        let of_probes = |records: &[(u16, String)]| {
+            records.iter().filter(|record| record.1.contains("comm=\"systoll-probe\"")).count()
+        };
+        // Each process of stat makes its file in /tmp, once.
+        assert_eq!(of_probes(&records), 17, "{records:?}");
         assert_eq!((auditctl("-l"), auditctl("-s").lines().take(3).collect::<String>()), before);
         systoll("bench futex --allow-logged --time 0.0001 --processes 2").exits(0);
         daemon.collect(&mut records).unwrap();
-        assert!(records.iter().any(|record| record.1.contains("systoll-probe")));
+        assert!(of_probes(&records) > 30);
     });
 }
 

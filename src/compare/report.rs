@@ -84,7 +84,7 @@ impl<'a> Report<'a> {
     }
 
     pub fn has_boots(&self) -> bool {
-        self.across_boots().next().is_some()
+        self.comparison.sides.iter().any(|side| side.level != Level::Process && !side.is_of_perf_stat())
     }
 
     fn method(&self) -> Method {
@@ -98,12 +98,10 @@ impl<'a> Report<'a> {
 
     /// With one side there is nothing else to show, so it is summed up whatever its level.
     fn across_boots(&self) -> impl Iterator<Item = (usize, &'a Quantity, Spread)> {
-        let sides = self
-            .comparison
-            .sides
-            .iter()
-            .enumerate()
-            .filter(|(_, side)| side.level != Level::Process && !side.is_of_perf_stat());
+        let is_alone = self.comparison.sides.len() == 1;
+        let sides = self.comparison.sides.iter().enumerate();
+        let sides =
+            sides.filter(move |(_, side)| (is_alone || side.level != Level::Process) && !side.is_of_perf_stat());
         sides.flat_map(|(index, side)| {
             side.quantities.iter().map(move |quantity| (index, quantity, Spread::of(&quantity.values)))
         })

@@ -1,8 +1,10 @@
-//! What the tests and the benchmark share: running the real binary, and scratch targets.
+//! What the tests and the benchmarks share: running the real binary, and scratch targets.
 #![allow(dead_code)]
 
 use std::fs;
 use std::io::Write;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -101,7 +103,8 @@ impl Scratch {
             return first;
         }
         // Past the test harness, which would hide it.
-        writeln!(std::io::stderr(), "WARNING: `{words}` is tried once more, after {}", first.stderr).unwrap();
+        let warning = format!("WARNING: `{words}` is tried once more, after {}", first.stderr);
+        std::io::stderr().write_all(warning.as_bytes()).unwrap();
         self.audit(words)
     }
 
@@ -114,6 +117,24 @@ impl Scratch {
         let mut command = Command::new(SYSTOLL);
         command.current_dir(self.0.path()).env("TMPDIR", self.0.path()).args(words.split_whitespace());
         command
+    }
+
+    /// The same command, as nobody if the tests run as root.
+    pub fn without_root(&self, like: &Command) -> Run {
+        const NOBODY: u32 = 65534;
+        let copy = self.path("systoll");
+        if !copy.exists() {
+            fs::copy(SYSTOLL, &copy).unwrap();
+        }
+        fs::set_permissions(self.0.path(), fs::Permissions::from_mode(0o777)).unwrap();
+        let mut command = Command::new(copy);
+        command.current_dir(self.0.path()).env("TMPDIR", self.0.path());
+        if rustix::process::geteuid().is_root() {
+            command.uid(NOBODY).gid(NOBODY);
+        }
+        // Another test's child may still hold the fresh copy open for writing.
+        while command.output().is_err_and(|error| error.kind() == std::io::ErrorKind::ExecutableFileBusy) {}
+        run(command.args(like.get_args()), b"")
     }
 
     pub fn json(&self, name: &str) -> Value {
@@ -129,6 +150,12 @@ pub fn run(command: &mut Command, input: &[u8]) -> Run {
     Run { code: output.status.code().expect("it was killed"), stdout: text(output.stdout), stderr: text(output.stderr) }
 }
 
+/// Prints a benchmark's line with its verdict, and passes that on.
+pub fn report_goal(line: String, is_met: bool) -> bool {
+    println!("{line}: {}", if is_met { "met" } else { "MISSED" });
+    is_met
+}
+
 /// A rule file without its comments and blank lines.
 pub fn rules_of(text: &str) -> Vec<&str> {
     text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect()
@@ -139,6 +166,12 @@ pub fn kernels() -> Vec<PathBuf> {
     let kernels = systoll_guest::unpacked_kernels();
     assert!(!kernels.is_empty(), "no guest kernel: run scripts/setup-guest, or scripts/test, which does");
     kernels
+}
+
+/// A file of `tests/data/formats`, which has one of each stored format and version.
+pub fn stored(name: &str) -> Value {
+    let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/formats").join(name);
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
 /// The `*.rules` files of a folder, by name.

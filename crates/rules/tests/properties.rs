@@ -5,16 +5,19 @@ mod common;
 use common::{random, rules_of, target, tune};
 use fastrand::Rng;
 use systoll_rules::calls::{CallTable, Kernels};
-use systoll_rules::event::{Act, Event};
+use systoll_rules::event::{Act, Event, World};
+use systoll_rules::foresee::Intent;
 use systoll_rules::guard::{Level, Policy};
 use systoll_rules::interpret::Interpreter;
 use systoll_rules::load::load;
 use systoll_rules::passes::Pass;
 use systoll_rules::prove::{Horizon, Judge, Verdict};
+use systoll_rules::rule::{Field, Rule};
 use systoll_rules::set::RuleSet;
 use systoll_rules::source::{File, Source};
 use systoll_rules::target::Target;
 use systoll_rules::version::Version;
+use systoll_rules::wire;
 
 const EVENTS: usize = 600;
 /// What the rarer passes look for, and chance alone seldom makes.
@@ -176,4 +179,60 @@ fn damaged_text_gets_an_error_or_a_proof_and_never_a_panic() {
         }
     }
     assert!(tuned > 0);
+}
+
+/// The rules of a random set that load as they stand.
+fn loadable_rules(random: &mut Rng, length: usize) -> RuleSet {
+    let mut set = load(&source(&random::set(random, length, true)), &target(), false).set;
+    set.entries.retain(|entry| entry.needs.is_empty());
+    set
+}
+
+#[test]
+fn a_rule_crosses_netlink_unchanged_and_a_cut_one_is_refused() {
+    for seed in seeds(100) {
+        let random = &mut Rng::with_seed(seed);
+        for rule in loadable_rules(random, 10).rules() {
+            let bytes = wire::encode(rule).unwrap();
+            let resolved = Rule { fields: rule.fields.iter().map(Field::resolved).collect(), ..rule.clone() };
+            assert_eq!(wire::decode(&bytes), Some(resolved), "seed {seed}");
+            assert_eq!(wire::decode(&bytes[..random.usize(..bytes.len())]), None, "seed {seed}");
+        }
+    }
+}
+
+#[test]
+fn a_probe_that_is_foreseen_to_be_silent_is_never_logged() {
+    let (tables, mut outcomes) = (target().call_tables(Kernels::Target), std::collections::BTreeMap::new());
+    for seed in seeds(300) {
+        let random = &mut Rng::with_seed(seed);
+        let set = loadable_rules(random, 12);
+        let rules: Vec<Rule> = set.rules().map(|rule| wire::decode(&wire::encode(rule).unwrap()).unwrap()).collect();
+        for _ in 0..200 {
+            let mut event = random::event(random, &tables, true);
+            let Act::Call(call) = &mut event.act else { continue };
+            if call.abi.is_32_bit() || call.work.returned.is_none() || !call.inline_ops.is_empty() {
+                continue;
+            }
+            // As a probe: it opens for reading, writes no record of its own, and keeps its ids.
+            (call.args[2], call.work.side_record, call.work.sends_signal) = (0, None, false);
+            let (call, process) = (call.clone(), event.process.clone());
+            (event.born_as, event.world) = (process.clone(), World::default());
+            let is_foreseen = Intent {
+                nr: call.nr,
+                process: &process,
+                may_fail: call.work.returned.is_some_and(|returned| !returned.success),
+                is_program: &|path| process.exe.contains(path),
+                touches: &|path| {
+                    call.work.names.iter().any(|name| name.paths.iter().chain(&name.trees).any(|own| own == path))
+                },
+            }
+            .may_be_logged(&rules, &tables);
+            let written = Interpreter { set: &set, tables: &tables }.run(&event).written;
+            let is_logged = written.iter().any(|step| !step.records.is_empty());
+            assert!(is_foreseen || !is_logged, "seed {seed}\n{event:#?}\n{rules:#?}");
+            *outcomes.entry((is_foreseen, is_logged)).or_insert(0) += 1;
+        }
+    }
+    assert!(outcomes[&(true, true)] > 500 && outcomes[&(false, false)] > 3 * outcomes[&(true, false)], "{outcomes:?}");
 }

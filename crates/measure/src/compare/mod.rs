@@ -62,8 +62,8 @@ impl Change {
             steadied.map_or(Some(plain), |(base, other)| Some(plain.hull(interval(base, other)?)))
         };
         let difference = cover(&|base, other| other.minus(base).interval(confidence));
-        // The same values added up in another order may differ in their last digit.
-        let rounding = 1e-9 * base.estimate.mean.abs();
+        // Times are stored to a hundredth, and the same values added up in another order may differ in their last digit.
+        let rounding = if base.measure == TIME { 0.02 } else { 1e-9 * base.estimate.mean.abs() };
         let verdict = match difference {
             None => Verdict::NoInterval,
             Some(difference) if difference.low > rounding => Verdict::Higher,
