@@ -178,39 +178,49 @@ fn tuned(files: &[PathBuf]) -> Vec<bool> {
     met
 }
 
-/// The model is calibrated first, in a trial that has seen none of the files.
+/// The calibration sees only the synthetic sets. They share one trial with the files, so that both meet the same noise.
 fn model(files: &[PathBuf]) -> Vec<bool> {
-    let scratch = Scratch::new();
-    scratch.write("one", "-a always,exit -S mount\n");
-    trial(&scratch, "--calls getpid,read --loads 16 --calibrate cpu one");
+    /// A rule cost is judged only if its interval reaches less than this share of it.
+    const RESOLVED: f64 = 0.1;
+    let names: Vec<String> = files.iter().map(|file| file.display().to_string()).collect();
+    let result = trial(&Scratch::new(), &format!("--calls getpid,read --loads 14 --calibrate cpu {}", names.join(" ")));
     println!("rule cost, ns: entries walked, modelled, timed and its interval, error; error of the whole call");
-    let (mut cases, mut rule_hits, mut whole_hits) = (0, 0, 0);
-    for file in files {
-        let result = trial(&scratch, &format!("--calls getpid,read --calibration cpu {}", file.display()));
+    let (mut whole_errors, mut rule_errors, mut other_errors_ns) = (Vec::new(), Vec::new(), Vec::new());
+    for (file, set) in files.iter().zip(result["sets"].as_array().unwrap()) {
         for name in ["getpid", "read"] {
-            let call = call(&result["sets"][0]["calls"], name);
+            let call = call(&set["calls"], name);
             let [modelled, rule, whole] =
                 ["modelled_ns", "timed_rule_ns", "timed_ns"].map(|field| number(&call[field]));
             let [of_rule, of_whole] = [rule, whole].map(|timed| 100.0 * (modelled - rule) / timed.abs());
+            let margin = number(&call["timed_rule_interval_ns"][1]) - rule;
             println!(
-                "  {:28}{name:7}{:4}{modelled:8.1}{rule:8.1} ±{:6.1}{of_rule:+7.1}%{of_whole:+7.1}%",
+                "  {:28}{name:7}{:4}{modelled:8.1}{rule:8.1} ±{margin:6.1}{of_rule:+8.1}%{of_whole:+7.1}%",
                 file.file_stem().unwrap().display(),
                 number(&call["entries_walked"]),
-                number(&call["timed_rule_interval_ns"][1]) - rule
             );
-            cases += 1;
-            rule_hits += usize::from(of_rule.abs() <= 20.0);
-            whole_hits += usize::from(of_whole.abs() <= 20.0);
+            whole_errors.push(of_whole.abs());
+            match margin < RESOLVED * rule {
+                true => rule_errors.push(of_rule.abs()),
+                false => other_errors_ns.push((modelled - rule).abs()),
+            }
         }
     }
-    [("the whole call", whole_hits), ("the rule cost alone", rule_hits)]
-        .map(|(what, hits)| {
-            report_goal(
-                format!("the model is within 20% of {what} in {hits} cases of {cases}; goal all"),
-                hits == cases,
-            )
-        })
-        .to_vec()
+    println!(
+        "{} rule costs are too small to time so closely; the model is off by at most {:.0} ns",
+        other_errors_ns.len(),
+        Spread::of(&other_errors_ns).max
+    );
+    let judge = |(what, errors): (&str, Vec<f64>)| {
+        let Spread { median, max, .. } = Spread::of(&errors);
+        report_goal(
+            format!(
+                "{what}, {} cases: the model is off by {median:.1}% in the median and {max:.1}% at most; goal 20%",
+                errors.len()
+            ),
+            max <= 20.0,
+        )
+    };
+    [("whole call", whole_errors), ("rule cost alone", rule_errors)].map(judge).to_vec()
 }
 
 fn main() -> ExitCode {

@@ -8,7 +8,8 @@ use serde_json::{Value, json};
 use systoll_measure::bench::SETS;
 use systoll_measure::campaign::Campaign;
 use systoll_measure::results::{Method, ProbeResult, Run};
-use systoll_measure::{Probe, fingerprint, store};
+use systoll_measure::store::{self, Stored};
+use systoll_measure::{Probe, fingerprint};
 use systoll_rules::describe::listed;
 use systoll_rules::source::printable;
 use systoll_stats::Histogram;
@@ -41,7 +42,9 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let file = args.output.as_deref().filter(|path| *path != Path::new("-"));
     if let Some(file) = file {
         check_writable(file)?;
-        let is_campaign = file.is_file() && store::open::<Campaign>(file).is_ok();
+        // By its text, so that one that is damaged or newer is safe too.
+        let is_campaign = file.is_file()
+            && store::read_text(file).is_ok_and(|text| text.contains(&format!("\"{}\"", Campaign::FORMAT)));
         ensure!(
             !is_campaign,
             "{} holds a campaign, which would be lost; `systoll campaign --append` adds to one",

@@ -81,6 +81,7 @@ fn mistakes_are_named_before_anything_is_timed_or_replaced() {
     let scratch = Scratch::new();
     let campaign = common::stored("campaign-1.json").to_string();
     scratch.write("boots", &campaign);
+    scratch.write("cut", &campaign[..500]);
     for (words, cause) in [
         ("getpd", "there is no probe `getpd`"),
         ("--cpu 99999", "this process may use"),
@@ -90,6 +91,7 @@ fn mistakes_are_named_before_anything_is_timed_or_replaced() {
         ("--time 3600 -o missing/out", "cannot write missing/out"),
         ("--time 3600 -o root", "cannot write root"),
         ("--time 3600 -o boots", "holds a campaign"),
+        ("--time 3600 -o cut", "holds a campaign"),
     ] {
         let run = scratch.systoll(&format!("bench {words}")).exits(2);
         assert!(run.stderr.contains(cause), "{words}: {run:?}");
@@ -130,4 +132,12 @@ fn a_trial_without_root_says_what_it_needs() {
     scratch.write("a", "-a always,exit -S mount\n");
     let run = scratch.without_root(&scratch.plain_command("audit cost --live --dry-run a")).exits(2);
     assert!(run.stderr.contains("--guest"), "{run:?}");
+}
+
+#[test]
+fn a_calibration_never_replaces_rules() {
+    let scratch = Scratch::new();
+    scratch.write("a", "-a always,exit -S mount\n");
+    let run = scratch.systoll("audit cost --live --dry-run a --calibrate a").exits(2);
+    assert!(run.stderr.contains("replaces only a calibration"), "{run:?}");
 }

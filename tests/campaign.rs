@@ -100,6 +100,7 @@ fn appended_runs_are_all_kept_even_when_they_come_at_once() {
         [(&json!("run"), &json!(2)); 2]
     );
 
+    assert!(scratch.systoll("campaign --append -").exits(2).stderr.contains("needs a file"));
     let damaged = scratch.read("boots")[..1000].to_owned();
     scratch.write("boots", &damaged);
     assert!(scratch.systoll("campaign --append boots").exits(2).stderr.contains("cut short"));

@@ -25,7 +25,7 @@ fn run_of(processes: impl IntoIterator<Item = (f64, f64)>) -> Value {
 
 /// Sixteen processes around this time.
 fn steady(ns: f64, swing_ns: f64, control_ns: f64) -> Value {
-    run_of((0..16).map(|index| (ns + swing_ns * f64::from(index % 2 * 2 - 1), control_ns)))
+    run_of((0..16).map(|index| (ns + swing_ns * f64::from(index / 2 % 2 * 2 - 1), control_ns)))
 }
 
 /// Runs that real hosts have appended: each is a label, a boot and its time.
@@ -68,9 +68,9 @@ fn a_change_is_claimed_only_where_it_is_shown() {
         scratch.systoll(&format!("compare base {other}")).exits(0);
     }
     let change = &scratch.systoll("compare base plus-10 --json").json()["changes"][0];
-    // Each side's standard error is 1/√15, and t is 2.042 at thirty degrees of freedom.
+    // Over eight stretches each side's standard error is 1/√7, and t is 2.1448 at fourteen degrees of freedom.
     let low = change["difference_interval_per_call"][0].as_f64().unwrap();
-    assert!((low - (10.0 - 2.042 * (2.0f64 / 15.0).sqrt())).abs() < 0.001, "{change}");
+    assert!((low - (10.0 - 2.1448 * (2.0f64 / 7.0).sqrt())).abs() < 0.001, "{change}");
     assert!((change["change_percent"].as_f64().unwrap() - 10.0).abs() < 1e-9);
 }
 
@@ -111,6 +111,8 @@ fn what_differs_between_the_machines_is_listed() {
     assert_eq!((&facts[1]["fact"], &facts[2]), (&json!("kernel.command_line"), &Value::Null));
     assert!(scratch.systoll("compare a b").stdout.contains("… audit=1"));
     assert!(scratch.systoll("compare a both").stdout.contains("Only one of A and B has read"));
+    let limit = scratch.systoll("compare both a --fail-above 5% --json").exits(3).json()["fail_above"].clone();
+    assert_eq!(limit["undecided"], json!([{ "side": 1, "probe": "read" }]));
 }
 
 #[test]

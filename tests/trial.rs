@@ -4,6 +4,7 @@
 mod common;
 
 use std::fs;
+use std::os::unix::process::CommandExt;
 use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
@@ -58,6 +59,7 @@ fn systoll(words: &str) -> Run {
     common::run(&mut command(words), b"")
 }
 
+#[track_caller]
 fn auditctl(words: &str) -> String {
     common::run(inside::tool(inside::TOOLS.as_ref(), "auditctl").args(words.split_whitespace()), b"").exits(0).stdout
 }
@@ -90,7 +92,6 @@ fn processes(name: &str) -> Vec<Pid> {
 
 /// A trial that has got as far as the user's own rules.
 fn running_trial() -> Child {
-    use std::os::unix::process::CommandExt;
     let trial = command(ENDLESS).process_group(0).stdout(Stdio::null()).stderr(Stdio::piped()).spawn().unwrap();
     wait_until("the trial loads the set", || {
         loaded_rules().iter().any(|rule| rule.key.as_deref() == Some("everything"))
@@ -136,7 +137,8 @@ fn the_audit_state_comes_back_however_a_trial_ends() {
         let asked = systoll("audit cost --live /tmp/rules").exits(2);
         assert!(asked.stderr.contains("can never be audited") && asked.stderr.contains("--yes"), "{asked:?}");
         assert_eq!(systoll("audit cost --live --dry-run --json /tmp/rules").exits(0).json()["live"]["mode"], "dry-run");
-        systoll("audit cost --live --yes --loads 2 --calls getpid /tmp/rules").exits(0);
+        let whole = systoll("audit cost --live --yes --loads 2 --calls getpid /tmp/rules").exits(0);
+        assert!(whole.stderr.contains("without its task rules"), "{whole:?}");
         assert_restored();
 
         for signal in [Signal::INT, Signal::TERM, Signal::ABORT, Signal::KILL] {
@@ -219,6 +221,24 @@ fn a_trial_logs_nobody_and_yields_to_whoever_comes_to_use_audit() {
         auditctl("-D");
         auditctl("-e 0");
 
+        // With the command stopped, the watchdog changes no rule until it sees that someone else does.
+        fs::write("/theirs", "-D\n-a always,exit -F arch=b64 -S mount\n").unwrap();
+        fs::write(
+            "/tmp/rules",
+            RULES.to_owned().replace("-e 2\n", "")
+                + &(1..80).map(|id| format!("-a always,exit -S all -F uid={id}\n")).collect::<String>(),
+        )
+        .unwrap();
+        let trial = running_trial();
+        kill_process(Pid::from_child(&trial), Signal::STOP).unwrap();
+        wait_until("the set is loaded whole", || loaded_rules().len() == 85);
+        auditctl("-R /theirs");
+        kill_process(Pid::from_child(&trial), Signal::CONT).unwrap();
+        assert!(complaint_of(trial).contains("load them again"));
+        assert_eq!(auditctl("-l"), "-a always,exit -F arch=b64 -S mount\n");
+        auditctl("-D");
+        auditctl("-e 0");
+
         let trial = running_trial();
         let _daemon = Client::open().unwrap().into_daemon().unwrap();
         assert!(complaint_of(trial).contains("its daemon is process 1"));
@@ -291,6 +311,15 @@ fn where_audit_is_in_use_nothing_changes_and_no_loop_is_logged() {
         systoll("bench futex --allow-logged --time 0.0001 --processes 2").exits(0);
         daemon.collect(&mut records).unwrap();
         assert!(of_probes(&records) > 30);
+
+        // Who may not read the rules finds out by trying.
+        let mut as_nobody = command("bench getpid futex --time 0.001 --processes 2 --json");
+        let bench = common::run(as_nobody.uid(65534).gid(65534), b"").exits(0).json();
+        assert_eq!((&bench["results"][0]["probe"], &bench["skipped"][0]["probe"]), (&"getpid".into(), &"futex".into()));
+        auditctl("-D");
+        auditctl("-a never,exit -S all -F exe=/tools/systoll/program");
+        auditctl("-a always,exit -F arch=b64 -S execve");
+        assert!(systoll("bench exec").exits(2).stderr.contains("may log it"));
     });
 }
 

@@ -1,7 +1,7 @@
 //! `audit cost --live` and `audit tune --measure`: asking first, measuring, and saying what came of it.
 
 use std::io::{self, BufRead, IsTerminal};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
@@ -12,7 +12,7 @@ use systoll_measure::trial::{self, Availability, Permit, TRACES, Timings, Trial}
 use systoll_measure::{CONFIDENCE, Probe, bench, calibrate, fingerprint, loaded, store};
 use systoll_rules::calibration::{Basis, Calibration};
 use systoll_rules::cost::HOT_CALLS;
-use systoll_rules::rule::Rule;
+use systoll_rules::rule::{List, Rule};
 use systoll_rules::source::{Source, printable};
 use systoll_rules::target::Target;
 use systoll_stats::Interval;
@@ -84,7 +84,7 @@ impl LiveFlags {
             running.machine,
             like.machine
         );
-        self.calibrate.iter().try_for_each(|file| check_writable(file))?;
+        let old_basis = self.calibrate.as_deref().map(basis_in).transpose()?.flatten();
         let cpu = bench::choose_cpu(self.cpu)?;
         let wanted =
             HOT_CALLS.iter().filter(|hot| self.calls.is_empty() || self.calls.iter().any(|call| call == hot.name));
@@ -135,6 +135,9 @@ impl LiveFlags {
         };
         if let Some(file) = self.calibrate.as_ref().filter(|_| !self.dry_run) {
             match &calibration {
+                Some(new) if new.basis != Basis::Trial && old_basis == Some(Basis::Trial) => {
+                    output.warn(&format!("{} was kept: it is from a trial, and better than this one", file.display()))
+                }
                 Some(calibration) => store::save(file, calibration)?,
                 None => output.warn(&format!(
                     "{} was not written: nothing that was timed can calibrate the model",
@@ -163,6 +166,16 @@ impl LiveFlags {
     }
 }
 
+/// Of the calibration that is about to be replaced. `--calibrate` reads like a switch, so the file may be rules.
+fn basis_in(file: &Path) -> anyhow::Result<Option<Basis>> {
+    check_writable(file)?;
+    let old = file.metadata().is_ok_and(|found| found.len() > 0).then(|| store::open::<Calibration>(file));
+    Ok(old
+        .transpose()
+        .context("--calibrate names the file to write, and replaces only a calibration")?
+        .map(|old| old.basis))
+}
+
 fn notice(schedule: &Schedule, permit: &Permit) -> String {
     let leftovers =
         permit.has_leftovers.then_some("A trial that was killed has left its rules behind; they are removed first.");
@@ -179,6 +192,18 @@ fn warn_about(timings: &Timings, staged: &Staged, output: &Output) {
         for (index, cause) in refused {
             let place = load.set.entries[*index].lines.first().map(|line| line.place()).unwrap_or_default();
             output.warn(&format!("{place}: timed without this rule, which this kernel refuses: {cause}"));
+        }
+    }
+    for set in staged.loads.iter().map(|load| &load.set) {
+        if let Some(line) =
+            set.entries.iter().find(|entry| entry.rule.list == List::Task).and_then(|entry| entry.lines.first())
+        {
+            output.warn(&format!(
+                "{}: timed without its task rules; a process that they exempt pays the unaudited time",
+                line.place()
+            ));
+        } else if !set.rules().any(|rule| rule.list == List::Exit) {
+            output.warn(&"a set with no exit rule is timed at the floor, and really costs less");
         }
     }
     if timings.keeps_login_id {

@@ -122,6 +122,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     Ok(match report.limit.iter().flat_map(|limit| &limit.1).map(|judged| judged.1).max() {
         Some(Judgement::Exceeded) => Exit::Different,
         Some(Judgement::Unproven) => Exit::Undecided,
+        Some(Judgement::Within) if comparison.missing().next().is_some() => Exit::Undecided,
         _ => Exit::Fine,
     })
 }

@@ -236,7 +236,9 @@ impl<'a> Report<'a> {
                 Judgement::Exceeded => Some(format!("Regressed: {what} is more than {limit}% slower.")),
             }
         });
-        Some(breaches.collect::<Vec<_>>())
+        let missing =
+            self.comparison.missing().map(|(side, probe)| format!("Undecided: {} lacks {probe}.", letter(*side)));
+        Some(breaches.chain(missing).collect::<Vec<_>>())
             .filter(|breaches| !breaches.is_empty())
             .unwrap_or_else(|| vec![format!("No probe is more than {limit}% slower.")])
     }
@@ -277,8 +279,10 @@ impl<'a> Report<'a> {
             .into_iter()
             .map(|(name, values)| json!({ "fact": name, "values": values }));
         let limit = self.limit.as_ref().map(|(limit, judged)| {
-            let probes = |wanted| judged.iter().filter(|one| one.1 == wanted).map(|(change, _)| json!({ "side": change.side, "probe": change.base.probe })).collect::<Value>();
-            json!({ "limit_percent": limit, "regressed": probes(Judgement::Exceeded), "undecided": probes(Judgement::Unproven) })
+            let probes = |wanted| judged.iter().filter(move |one| one.1 == wanted).map(|(change, _)| (change.side, &change.base.probe));
+            let missing = self.comparison.missing().map(|(side, probe)| (*side, probe));
+            let named = |(side, probe): (usize, &String)| json!({ "side": side, "probe": probe });
+            json!({ "limit_percent": limit, "regressed": probes(Judgement::Exceeded).map(named).collect::<Value>(), "undecided": probes(Judgement::Unproven).chain(missing).map(named).collect::<Value>() })
         });
         json!({
             "method": self.method(),

@@ -6,6 +6,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
 
+use crate::kauditd::Kauditd;
 use crate::loaded::Loaded;
 use crate::results::{Measured, Method, ProbeResult, Run, Skipped};
 use crate::worker::{Batch, Counted, Worker};
@@ -14,7 +15,8 @@ use crate::{Probe, fingerprint};
 /// Short enough that most batches meet no timer tick, and that some fall into a neighbour's pauses.
 const BATCH_NS: f64 = 100_000.0;
 const FEWEST_BATCHES: usize = 5;
-const MOST_BATCHES: usize = 20_000;
+/// Of each probe, in all. A long run gets longer batches, so that its samples still fit into a file.
+const MOST_BATCHES: f64 = 200_000.0;
 /// Counters need far fewer batches than times do.
 const BATCHES_PER_COUNTED: usize = 10;
 /// Of each probe, in all; fewer if they would take longer than its batches.
@@ -115,13 +117,25 @@ impl Plan {
     }
 
     fn size(&self, probe: Probe, cpu: usize, loaded: Option<&Loaded>) -> anyhow::Result<Series> {
+        let mut worker = Worker::start(cpu, &self.folder, None)?;
         ensure!(
-            self.allow_logged || !loaded.is_some_and(|loaded| loaded.may_log(probe, &self.folder)),
+            self.allow_logged || !self.may_be_logged(probe, &mut worker, loaded)?,
             "the loaded audit rules may log it, which would flood the log; --allow-logged runs it all the same"
         );
-        let (batch, batch_ns) = Worker::start(cpu, &self.folder, None)?.size(probe, BATCH_NS)?;
-        let batches = (self.seconds * 1e9 / self.processes as f64 / batch_ns) as usize;
-        Ok(Series { batch, batches: batches.clamp(FEWEST_BATCHES, MOST_BATCHES), measured: Vec::new() })
+        let whole_ns = self.seconds * 1e9;
+        let (batch, batch_ns) = worker.size(probe, BATCH_NS.max(whole_ns / MOST_BATCHES))?;
+        let batches = (whole_ns / batch_ns).min(2.0 * MOST_BATCHES) as usize / self.processes;
+        Ok(Series { batch, batches: batches.max(FEWEST_BATCHES), measured: Vec::new() })
+    }
+
+    /// By the rules if they can be read, and else by trying a few calls.
+    fn may_be_logged(&self, probe: Probe, worker: &mut Worker, loaded: Option<&Loaded>) -> anyhow::Result<bool> {
+        match loaded {
+            Some(loaded) => Ok(loaded.may_log(probe, &self.folder)),
+            None => Kauditd::find().map_or(Ok(false), |kauditd| {
+                kauditd.is_woken_by(|| worker.time(Batch { probe, calls: 1 }, 1).map(drop))
+            }),
+        }
     }
 
     fn measure(&self, &Series { batch, batches, .. }: &Series, cpu: usize, method: Method) -> anyhow::Result<Measured> {

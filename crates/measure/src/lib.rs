@@ -8,6 +8,7 @@ pub mod campaign;
 pub mod compare;
 pub mod fingerprint;
 mod helper;
+mod kauditd;
 pub mod loaded;
 pub mod results;
 pub mod store;

@@ -79,9 +79,8 @@ impl Loaded {
             // Which files the loader will open is not known.
             other => other == Probe::Exec,
         };
-        let is_program = |path: &str| {
-            is_same_file(path.as_ref(), "/proc/self/exe".as_ref()) || probe == Probe::Exec && path.ends_with("/true")
-        };
+        let is_program =
+            |path: &str| (probe != Probe::Exec).then(|| is_same_file(path.as_ref(), "/proc/self/exe".as_ref()));
         let numbers = probe.calls().filter_map(|name| tables[0].abi.call_number(name));
         numbers.chain((probe == Probe::Invalid).then_some(Probe::INVALID_NUMBER)).any(|nr| {
             let may_fail = matches!(probe, Probe::Invalid | Probe::Exec);

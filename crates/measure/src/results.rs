@@ -159,7 +159,7 @@ impl ProbeResult {
         let samples_ns: Vec<f64> =
             measured.iter().flat_map(|one| &one.samples).map(|sample| rounded(sample.call_ns)).collect();
         let Spread { min, mean: mean_ns, median, max } = Spread::of(&samples_ns);
-        let quiet = Estimate::of(&processes.iter().map(|process| process.quiet_ns).collect::<Vec<_>>());
+        let quiet = Estimate::of_series(&processes.iter().map(|process| process.quiet_ns).collect::<Vec<_>>());
         let interval = quiet.interval(CONFIDENCE);
         let is_wide = |interval: Interval| interval.high > quiet.mean * (1.0 + NOISY_MARGIN);
         let mut counters: BTreeMap<String, Vec<f64>> = BTreeMap::new();

@@ -12,8 +12,8 @@ pub struct Intent<'a> {
     /// Only its user and group ids are looked at.
     pub process: &'a Process,
     pub may_fail: bool,
-    /// Whether a path leads to the caller's program.
-    pub is_program: &'a dyn Fn(&str) -> bool,
+    /// Whether a path leads to the caller's program; `None` if the program changes.
+    pub is_program: &'a dyn Fn(&str) -> Option<bool>,
     /// Whether a watched path is, or is above, a file that the call looks up.
     pub touches: &'a dyn Fn(&str) -> bool,
 }
@@ -54,7 +54,7 @@ impl Intent<'_> {
             Field::Compare { left, op, right } if !right.is_of_name() => {
                 Some(op.holds(self.process.numbers.get(left), self.process.numbers.get(right)))
             }
-            Field::Exe { op, ref path } if list == List::Exit => Some((self.is_program)(path) == (op == Op::Eq)),
+            Field::Exe { op, ref path } if list == List::Exit => Some((self.is_program)(path)? == (op == Op::Eq)),
             Field::Perm(perm) if opens => Some(perm.contains(Perm::READ)),
             Field::Path(ref path) | Field::Dir(ref path) if !(self.touches)(path) => Some(false),
             _ => None,

@@ -222,7 +222,7 @@ fn a_probe_that_is_foreseen_to_be_silent_is_never_logged() {
                 nr: call.nr,
                 process: &process,
                 may_fail: call.work.returned.is_some_and(|returned| !returned.success),
-                is_program: &|path| process.exe.contains(path),
+                is_program: &|path| (seed % 2 == 0).then(|| process.exe.contains(path)),
                 touches: &|path| {
                     call.work.names.iter().any(|name| name.paths.iter().chain(&name.trees).any(|own| own == path))
                 },

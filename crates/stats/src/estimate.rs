@@ -39,6 +39,14 @@ fn critical_t(freedom: f64, confidence: f64) -> Option<f64> {
 }
 
 impl Estimate {
+    /// Of values in the order of time, where neighbours may be alike. Only whole stretches count as independent.
+    pub fn of_series(values: &[f64]) -> Estimate {
+        const STRETCHES: usize = 8;
+        let count = values.len().min(STRETCHES);
+        let stretch = |index: usize| mean(&values[index * values.len() / count..(index + 1) * values.len() / count]);
+        Estimate { mean: mean(values), ..Estimate::of(&(0..count).map(stretch).collect::<Vec<_>>()) }
+    }
+
     /// The values must be independent: one for each process or boot, not one for each batch.
     pub fn of(values: &[f64]) -> Estimate {
         let (mean, count) = (mean(values), values.len() as f64);
@@ -100,6 +108,21 @@ mod tests {
         assert_eq!(Estimate::of(&[6.0; 2]).ratio_interval(same, 0.95).unwrap().ends(), [1.5, 1.5]);
         assert_eq!(same.ratio_interval(zero, 0.95), None);
         assert_eq!(same.minus(zero).interval(0.95).unwrap().ends(), [4.0, 4.0]);
+    }
+
+    #[test]
+    fn a_series_whose_neighbours_are_alike_keeps_its_95_in_100() {
+        let random = &mut fastrand::Rng::with_seed(2);
+        let mut covered = [0, 0];
+        for _ in 0..1000 {
+            let values: Vec<f64> = (0..8).flat_map(|_| [normal(random, 1, 100.0, 5.0).mean; 4]).collect();
+            for (count, estimate) in covered.iter_mut().zip([Estimate::of_series(&values), Estimate::of(&values)]) {
+                *count += usize::from(estimate.interval(0.95).unwrap().contains(100.0));
+            }
+        }
+        assert!(covered[0] > 930 && covered[1] < 750, "{covered:?}");
+        let uneven: Vec<f64> = (0..11).map(|value| f64::from(value * value)).collect();
+        assert_eq!((Estimate::of_series(&uneven).mean, Estimate::of_series(&uneven[..2]).freedom), (35.0, 1.0));
     }
 
     #[test]

@@ -143,6 +143,11 @@ impl Comparison {
         Some(judged.collect::<Vec<_>>()).filter(|judged| !judged.is_empty())
     }
 
+    /// Probes of the first side that another lacks, so that nothing shows whether they have regressed.
+    pub fn missing(&self) -> impl Iterator<Item = &(usize, String)> {
+        self.unmatched.iter().filter(|(_, probe)| self.sides[0].probes().contains(probe.as_str()))
+    }
+
     /// Without the boot id where a side has many boots anyway.
     pub fn fingerprint_differences(&self) -> Vec<(String, Vec<Vec<String>>)> {
         let groups: Vec<_> = self.sides.iter().map(Side::fingerprints).collect();

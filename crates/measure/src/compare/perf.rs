@@ -52,7 +52,7 @@ fn side(name: String, runs: &[perf_stat::Run], calls: f64) -> Side {
             }
             _ => Estimate::of(&values),
         };
-        Quantity { probe: ANY_CALL.to_owned(), measure, estimate, values, controls_ns: Vec::new() }
+        Quantity { probe: ANY_CALL.to_owned(), measure, estimate, values, controls_ns: Vec::new(), level: Level::Run }
     });
     let is_repeated = runs.len() == 1 && runs[0].events.iter().any(|event| event.relative_error.is_some());
     let units = if is_repeated { runs[0].repeats } else { Some(runs.len()) };

@@ -22,6 +22,13 @@ pub enum Level {
     Boot,
 }
 
+impl Level {
+    /// A run's processes follow each other within milliseconds, so neighbours meet the same noise.
+    fn estimate(self, values: &[f64]) -> Estimate {
+        if self == Level::Process { Estimate::of_series(values) } else { Estimate::of(values) }
+    }
+}
+
 #[derive(Clone, Debug)]
 pub struct Quantity {
     pub probe: String,
@@ -31,6 +38,7 @@ pub struct Quantity {
     pub values: Vec<f64>,
     /// The control loop's time beside each value, where there was one.
     pub(super) controls_ns: Vec<f64>,
+    pub(super) level: Level,
 }
 
 impl Quantity {
@@ -45,7 +53,7 @@ impl Quantity {
             .iter()
             .zip(&self.controls_ns)
             .map(|(value, control_ns)| value * (reference_ns / control_ns).powi(power));
-        self.control_ns().map(|_| Estimate::of(&scaled.collect::<Vec<_>>()))
+        self.control_ns().map(|_| self.level.estimate(&scaled.collect::<Vec<_>>()))
     }
 }
 
@@ -105,8 +113,8 @@ impl Side {
         let quantities = grouped(measures).into_iter().filter_map(|((probe, measure), _)| {
             let (values, controls_ns): (Vec<f64>, Vec<f64>) =
                 side.paired((probe, measure), (probe, "control")).into_iter().unzip();
-            let estimate = (!values.is_empty()).then(|| Estimate::of(&values))?;
-            Some(Quantity { probe: probe.clone(), measure: measure.to_owned(), estimate, values, controls_ns })
+            let estimate = (!values.is_empty()).then(|| level.estimate(&values))?;
+            Some(Quantity { probe: probe.clone(), measure: measure.to_owned(), estimate, values, controls_ns, level })
         });
         side.quantities = quantities.collect();
         side

@@ -1,6 +1,7 @@
 //! A trial's rules: the fence that keeps every other process out of it, and the mark by which they are known again.
 
 use std::io;
+use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use systoll_linux::audit::{Client, Setting};
@@ -17,6 +18,9 @@ pub const PROBE_GROUP: u32 = 0x7379_7374;
 const SERIAL_AT: u32 = 1952;
 const MARK_AT: u32 = SERIAL_AT + 32;
 const MARK: u32 = 0x7472_6961;
+
+/// Many times as long as the kernel takes to delete a rule.
+const SETTLING: Duration = Duration::from_millis(300);
 
 fn bits(at: u32, word: u32) -> Mask {
     (0..32).filter(|bit| word >> bit & 1 == 1).map(|bit| at + bit).collect()
@@ -84,10 +88,37 @@ pub fn delete(audit: &Client, rule: &[u8]) -> io::Result<()> {
     audit.delete_rule(rule).or_else(|error| if error.kind() == io::ErrorKind::NotFound { Ok(()) } else { Err(error) })
 }
 
+/// `auditctl -D` lists the rules and then deletes them, the task rule first. If one is gone by then it fails, and
+/// takes the rest of its file with it. So while someone else is deleting, we keep our hands off.
+fn once_settled(audit: &Client) -> io::Result<Loaded> {
+    let count = |loaded: &Loaded| loaded.raw_rules.iter().filter(|rule| own(rule).is_some()).count();
+    let mut loaded = Loaded::through(audit)?;
+    let mut before = usize::MAX;
+    while !is_standing(&loaded) && (1..before).contains(&count(&loaded)) {
+        before = count(&loaded);
+        std::thread::sleep(SETTLING);
+        loaded = Loaded::through(audit)?;
+    }
+    Ok(loaded)
+}
+
+/// The fence keeps what the exit rules match out of the log, so it goes last. If someone else has come, it would hide
+/// their events too, and goes first. Watches wait, since they see only the scratch root.
+fn turn_to_go(rule: &Rule, has_company: bool) -> u8 {
+    let is_watch = rule.fields.iter().any(|field| matches!(field, Field::Path(_) | Field::Dir(_)));
+    match (rule.list, rule.action) {
+        (List::Exit, _) if is_watch => 3,
+        (List::Exit, Action::Always) => 1,
+        (List::Exit, Action::Never) => 2,
+        _ if has_company => 0,
+        _ => 4,
+    }
+}
+
 /// Takes out all that any trial has put in, and nothing else. Audit goes off first, unless someone else has come to
 /// use it; `is_known_ours` says that we turned it on, even if the fence has gone since.
 pub fn withdraw(audit: &Client, is_known_ours: bool) -> anyhow::Result<()> {
-    let loaded = Loaded::through(audit)?;
+    let loaded = once_settled(audit)?;
     let is_alone =
         |loaded: &Loaded| loaded.status.daemon_pid == 0 && loaded.raw_rules.iter().all(|rule| own(rule).is_some());
     if loaded.status.enabled == 1 && is_alone(&loaded) && (is_known_ours || is_standing(&loaded)) {
@@ -96,10 +127,14 @@ pub fn withdraw(audit: &Client, is_known_ours: bool) -> anyhow::Result<()> {
             audit.set(Setting::Enabled, 1)?;
         }
     }
-    // What could hide a newcomer's events goes first.
     let mut ours: Vec<(Rule, &Vec<u8>)> = loaded.raw_rules.iter().filter_map(|raw| Some((own(raw)?, raw))).collect();
-    ours.sort_by_key(|(rule, _)| (rule.list == List::Exit, rule.action == Action::Always));
-    let failures: Vec<io::Error> = ours.iter().filter_map(|(_, raw)| delete(audit, raw).err()).collect();
+    let mut failures = Vec::new();
+    while !ours.is_empty() {
+        // A long list takes seconds, in which someone may come.
+        let has_company = audit.status().is_ok_and(|status| status.enabled != 0 || status.daemon_pid != 0);
+        let next = (0..ours.len()).min_by_key(|index| turn_to_go(&ours[*index].0, has_company)).unwrap_or(0);
+        failures.extend(delete(audit, ours.remove(next).1).err());
+    }
     match failures.first() {
         None => Ok(()),
         Some(_) if audit.status()?.enabled == 2 => {
@@ -116,6 +151,17 @@ pub fn withdraw(audit: &Client, is_known_ours: bool) -> anyhow::Result<()> {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn the_fence_goes_last_unless_someone_has_come() {
+        let exit = |action| Rule { list: List::Exit, action, mask: Mask::ALL, fields: Vec::new(), key: None };
+        for part in fence() {
+            let turns = |has_company| {
+                [&part, &exit(Action::Always), &exit(Action::Never)].map(|rule| turn_to_go(rule, has_company))
+            };
+            assert!(turns(true).is_sorted_by(|a, b| a < b) && turns(false)[0] > turns(false)[2]);
+        }
+    }
 
     #[test]
     fn only_marked_exit_rules_are_a_trials_and_real_calls_keep_their_bits() {

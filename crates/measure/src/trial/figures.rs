@@ -38,7 +38,7 @@ impl Rounds {
     }
 }
 
-/// One probe's figures, as they would be on a quiet machine.
+/// One probe's figures, scaled to a quiet machine. What the rules add still reads higher beside a busy neighbour.
 pub struct Figures {
     pub unaudited_ns: f64,
     pub floor: Rounds,

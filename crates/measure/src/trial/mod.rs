@@ -18,7 +18,7 @@ use systoll_linux::audit::Client;
 use systoll_linux::process;
 use systoll_referee::stage::Stage;
 use systoll_rules::cost::Caller;
-use systoll_rules::rule::{Action, List, Rule, UNSET};
+use systoll_rules::rule::{Action, Field, List, Rule, UNSET};
 use watchdog::Watchdog;
 
 use crate::Probe;
@@ -29,14 +29,16 @@ use crate::worker::{Batch, Worker};
 const SCRATCH: &str = "/tmp";
 const ROOT: &str = "/tmp/root";
 const WORK: &str = "/tmp/work";
+const NO_PROGRAM: &str = "/dev/null";
 /// Of the twin. The shorter the batches, the likelier that both of a pair meet the same noise.
 const BATCH_NS: f64 = 50_000.0;
 /// One inode for all who can change audit, whatever their mounts, and no file to leave behind.
 const LOCK: &str = "/proc/self/ns/pid";
 
 /// What the user must agree to.
-pub const TRACES: [&str; 4] = [
+pub const TRACES: [&str; 5] = [
     "Audit is turned on for the trial, behind a fence that keeps all calls out of the log, and off again after it.",
+    "The fence hides seccomp's records too. Start no auditd and load no rules meanwhile: the load could fail.",
     "Until reboot, new processes get an audit context, which costs a little per call.",
     "Processes that start during the trial can never be audited.",
     "Older processes that hold a context pay for the rules while the trial runs.",
@@ -73,7 +75,7 @@ pub fn availability() -> anyhow::Result<Availability> {
     let has_leftovers = fence::has_trial_rules(&loaded);
     match fence::other_use(&loaded) {
         Some(_) if has_leftovers => bail!(
-            "rules of a trial that was killed are still loaded among yours, and may hide events; load your rules again, after `auditctl -D`"
+            "a trial that was killed has left its rules among yours, and its fence HIDES EVERY SYSCALL RECORD; run `auditctl -D`, and load your rules again"
         ),
         Some(reason) => Ok(Availability::InUse { loaded, reason }),
         None => Ok(Availability::Free(Permit { lock, has_leftovers })),
@@ -97,6 +99,18 @@ pub struct Timings {
     pub refused: Vec<Vec<(usize, String)>>,
     /// Whether the probes ran under the user's login id, which could not be unset.
     pub keeps_login_id: bool,
+}
+
+/// With its paths in the scratch root. But the kernel looks up an `exe` even to delete its rule, and anyone's
+/// `auditctl -D` would fail on one that only the trial can see.
+fn confined(rule: &Rule) -> Rule {
+    let mut rule = Stage::moved_under(rule, ROOT);
+    for field in &mut rule.fields {
+        if let Field::Exe { path, .. } = field {
+            NO_PROGRAM.clone_into(path);
+        }
+    }
+    rule
 }
 
 impl Trial<'_> {
@@ -143,7 +157,7 @@ impl Trial<'_> {
             key: Some("floor".to_owned()),
         }];
         let encode = |set: &Vec<Rule>| -> (Vec<usize>, Vec<Vec<u8>>) {
-            let encode = |(index, rule)| Some((index, fence::encode(&Stage::moved_under(rule, ROOT), index as u32)?));
+            let encode = |(index, rule)| Some((index, fence::encode(&confined(rule), index as u32)?));
             set.iter().enumerate().filter_map(encode).unzip()
         };
         let sets: Vec<_> = [&floor].into_iter().chain(self.sets).map(encode).collect();

@@ -4,7 +4,7 @@
 use std::fs::{self, File};
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
 use systoll_linux::audit::Client;
 
@@ -64,9 +64,13 @@ pub fn serve() -> anyhow::Result<()> {
     let mut keeper =
         Keeper { audit: Client::open()?, parent, has_enabled: false, rules: Vec::new(), last_look: Instant::now() };
     let ending = keeper.obey();
-    let withdrawn = fence::withdraw(&keeper.audit, keeper.has_enabled);
+    // After a failure, the old socket may still hold replies.
+    let withdrawn = fence::withdraw(Client::open().as_ref().unwrap_or(&keeper.audit), keeper.has_enabled);
     if let Err(reason) = ending {
-        keeper.parent.reply(Err::<(), _>(reason.context("the trial was called off")));
+        keeper.parent.reply(Err::<(), _>(anyhow!(
+            "the trial was called off: {reason:#}\nIf rules were being loaded just now, that may have failed: check \
+             `auditctl -l`, and load them again."
+        )));
     }
     withdrawn
 }

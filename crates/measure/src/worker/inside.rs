@@ -16,6 +16,8 @@ use crate::helper::Channel;
 
 /// A figure that only sizes or corrects others is the least, or the median, of so many.
 const TRIES: usize = 5;
+/// A busy neighbour pauses often enough that the two short controls next to a batch may both miss it.
+const CONTROLS_AROUND: usize = 8;
 
 pub fn serve() -> anyhow::Result<()> {
     let Some(mut parent) = Channel::to_parent()? else { return Ok(()) };
@@ -74,17 +76,23 @@ fn size(calls: &mut Loop, probe: Probe, batch_ns: f64) -> io::Result<(Batch, f64
 fn time(calls: &mut Loop, count: u64, batches: usize) -> io::Result<Vec<Sample>> {
     let empty_ns = quantile(&repeated(TRIES, &mut Loop::empty(), count)?, 0.0);
     calls.time_ns((count * batches as u64).div_ceil(10))?;
-    let mut samples = Vec::with_capacity(batches);
-    let mut before_ns = control_ns();
+    let (mut batches_ns, mut controls_ns) = (Vec::with_capacity(batches), Vec::with_capacity(batches + 1));
+    controls_ns.push(control_ns());
     for _ in 0..batches {
-        let (batch_ns, after_ns) = (calls.time_ns(count)?, control_ns());
-        samples.push(Sample {
-            call_ns: (batch_ns - empty_ns).max(0.0) / count as f64,
-            control_ns: before_ns.max(after_ns),
-        });
-        before_ns = after_ns;
+        batches_ns.push(calls.time_ns(count)?);
+        controls_ns.push(control_ns());
     }
-    Ok(samples)
+    let sample = |(batch, batch_ns): (usize, f64)| Sample {
+        call_ns: (batch_ns - empty_ns).max(0.0) / count as f64,
+        control_ns: slowest_around(&controls_ns, batch),
+    };
+    Ok(batches_ns.into_iter().enumerate().map(sample).collect())
+}
+
+/// Batch `n` ran between controls `n` and `n + 1`. The first and last batches look further the other way.
+fn slowest_around(controls_ns: &[f64], batch: usize) -> f64 {
+    let start = (batch + 1).saturating_sub(CONTROLS_AROUND / 2).min(controls_ns.len().saturating_sub(CONTROLS_AROUND));
+    controls_ns[start..].iter().take(CONTROLS_AROUND).copied().fold(0.0, f64::max)
 }
 
 /// The empty loop is counted too and taken off, and with it the calls that start and stop the counters.
@@ -110,4 +118,17 @@ fn count(calls: &mut Loop, count: u64, batches: usize, cpu: usize) -> io::Result
 fn single_calls(calls: &mut Loop, count: usize) -> io::Result<Vec<f64>> {
     let clock_ns = median(&repeated(100 * TRIES, &mut Loop::empty(), 1)?);
     Ok(repeated(count, calls, 1)?.into_iter().map(|call_ns| (call_ns - clock_ns).max(0.0)).collect())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_short_pause_of_the_neighbour_is_not_taken_for_quiet() {
+        let controls_ns = [[1.0; 2].as_slice(), &[9.0], &[1.0; 7], &[9.0], &[1.0; 8]].concat();
+        let quiet: Vec<usize> = (0..18).filter(|batch| slowest_around(&controls_ns, *batch) == 1.0).collect();
+        assert_eq!(quiet, [14, 15, 16, 17]);
+        assert_eq!(slowest_around(&[1.0, 2.0], 0), 2.0);
+    }
 }

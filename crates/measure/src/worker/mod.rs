@@ -39,7 +39,7 @@ enum Request {
 pub struct Sample {
     /// Of one call, without the empty loop.
     pub call_ns: f64,
-    /// The slower of the control loops just before and after.
+    /// The slowest of the control loops around it.
     pub control_ns: f64,
 }
 
