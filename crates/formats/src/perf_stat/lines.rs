@@ -17,6 +17,8 @@ pub enum Line {
     Split,
     /// It starts like a count and does not go on like one.
     Garbled,
+    /// It ends like a count and does not start like one.
+    Damaged,
     Other,
 }
 
@@ -60,7 +62,8 @@ impl Line {
         } else if line.starts_with(|c: char| c.is_ascii_digit()) {
             if is_under_heading { Line::text(line) } else { Line::separated(line) }.unwrap_or(Line::Garbled)
         } else {
-            Line::Other
+            let tail = line.find([',', ';', '\t', '|']).and_then(|at| Line::separated(&format!("0{}", &line[at..])));
+            if matches!(tail, Some(Line::Event(_))) { Line::Damaged } else { Line::Other }
         }
     }
 

@@ -7,6 +7,7 @@ use lines::Line;
 
 /// The name under which a run's wall-clock time stands among its events.
 pub const ELAPSED: &str = "duration_time";
+const CLOCKS: [&str; 2] = ["task-clock", "cpu-clock"];
 
 #[derive(Clone, Debug, PartialEq)]
 pub struct Event {
@@ -51,6 +52,7 @@ pub fn parse(text: &str) -> Result<Vec<Run>, Error> {
         if has_headings && open_since.is_none() && !matches!(line, Line::Heading(_)) {
             continue;
         }
+        let garbled = || Error::Garbled(number, text.trim().chars().take(80).collect());
         match line {
             Line::Heading(run) => {
                 if let Some(start) = open_since.replace(number) {
@@ -62,12 +64,15 @@ pub fn parse(text: &str) -> Result<Vec<Run>, Error> {
                 open_since = None;
                 add(&mut runs, event, false);
             }
+            // With no unit, or a strange one, it could be off by a factor of a million.
+            Line::Event(event) if !event.is_time && CLOCKS.iter().any(|clock| event.name.starts_with(clock)) => {
+                return Err(garbled());
+            }
+            Line::Damaged => return Err(garbled()),
             Line::Event(event) => add(&mut runs, event, !has_headings),
             Line::Uncounted => is_perfs = true,
             Line::Split => return Err(Error::Split(number)),
-            Line::Garbled if !runs.is_empty() => {
-                return Err(Error::Garbled(number, text.trim().chars().take(80).collect()));
-            }
+            Line::Garbled if !runs.is_empty() => return Err(garbled()),
             Line::Garbled | Line::Other => {}
         }
     }
@@ -166,6 +171,8 @@ mod tests {
             ("1,,a,9,100.00\n22,,instr", Error::Garbled(2, "22,,instr".to_owned())),
             ("1,,a,9,100.00\n22", Error::Garbled(2, "22".to_owned())),
             ("     0.125,1.65,msec,task-clock,16,100.00,,\n", Error::Split(1)),
+            ("n/a,,a,9,100.00\n1,,b,9,100.00\n", Error::Garbled(1, "n/a,,a,9,100.00".to_owned())),
+            ("1.5,MSEC,task-clock,9,100.00\n", Error::Garbled(1, "1.5,MSEC,task-clock,9,100.00".to_owned())),
             ("CPU0,1.65,msec,task-clock,16,100.00,,\n", Error::Split(1)),
             (" Performance counter stats for 'system wide':\nCPU0   4.14 msec task-clock\n", Error::Split(2)),
             ("#           time             counts unit events\n  1.0001  5  cycles\n", Error::Split(1)),
