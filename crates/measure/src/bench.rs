@@ -5,6 +5,7 @@ use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, bail, ensure};
 use serde::{Deserialize, Serialize};
+use systoll_stats::mean;
 
 use crate::kauditd::Kauditd;
 use crate::loaded::Loaded;
@@ -73,6 +74,8 @@ pub fn choose_cpu(wanted: Option<usize>) -> anyhow::Result<usize> {
 struct Series {
     batch: Batch,
     batches: usize,
+    /// At the best speed. The empty loop, which no sample includes, would make a very quick probe overshoot.
+    most_batches: usize,
     measured: Vec<Measured>,
 }
 
@@ -100,6 +103,9 @@ impl Plan {
         for process in 0..self.processes {
             for series in &mut all {
                 let measured = self.measure(series, cpu, method).with_context(|| series.batch.probe)?;
+                // On a machine that has slowed down, the run keeps to its time.
+                let calls_ns: Vec<f64> = measured.samples.iter().map(|sample| sample.call_ns).collect();
+                series.batches = self.batches_of(mean(&calls_ns) * series.batch.calls as f64).min(series.most_batches);
                 series.measured.push(measured);
             }
             progress(process + 1, self.processes);
@@ -122,10 +128,14 @@ impl Plan {
             self.allow_logged || !self.may_be_logged(probe, &mut worker, loaded)?,
             "the loaded audit rules may log it, which would flood the log; --allow-logged runs it all the same"
         );
-        let whole_ns = self.seconds * 1e9;
-        let (batch, batch_ns) = worker.size(probe, BATCH_NS.max(whole_ns / MOST_BATCHES))?;
-        let batches = (whole_ns / batch_ns).min(2.0 * MOST_BATCHES) as usize / self.processes;
-        Ok(Series { batch, batches: batches.max(FEWEST_BATCHES), measured: Vec::new() })
+        let (batch, batch_ns) = worker.size(probe, BATCH_NS.max(self.seconds * 1e9 / MOST_BATCHES))?;
+        let batches = self.batches_of(batch_ns);
+        Ok(Series { batch, batches, most_batches: batches, measured: Vec::new() })
+    }
+
+    /// How many fit into one process's share of the time.
+    fn batches_of(&self, batch_ns: f64) -> usize {
+        ((self.seconds * 1e9 / batch_ns).min(2.0 * MOST_BATCHES) as usize / self.processes).max(FEWEST_BATCHES)
     }
 
     /// By the rules if they can be read, and else by trying a few calls.
