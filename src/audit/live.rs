@@ -5,6 +5,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, bail, ensure};
 use serde_json::{Value, json};
+use systoll_measure::compare::{TIME, Verdict};
 use systoll_measure::results::rounded;
 use systoll_measure::trial::figures::Rounds;
 use systoll_measure::trial::schedule::Schedule;
@@ -218,11 +219,7 @@ fn interval(rounds: &Rounds) -> Option<Interval> {
 }
 
 fn verdict(difference: &Rounds) -> &'static str {
-    match interval(difference) {
-        Some(Interval { low, .. }) if low > 0.0 => "slower",
-        Some(Interval { high, .. }) if high < 0.0 => "faster",
-        _ => "no difference shown",
-    }
+    Verdict::of(interval(difference), 0.0).words(TIME)
 }
 
 fn with_margin(rounds: &Rounds) -> String {

@@ -4,7 +4,6 @@ mod cost;
 mod diff;
 mod differences;
 mod flags;
-
 mod in_use;
 pub mod input;
 mod live;

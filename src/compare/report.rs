@@ -44,14 +44,7 @@ fn level_words(level: Level) -> [&'static str; 2] {
 }
 
 fn verdict_words(change: &Change) -> &'static str {
-    match (change.verdict, change.base.measure == TIME) {
-        (Verdict::Higher, true) => "slower",
-        (Verdict::Lower, true) => "faster",
-        (Verdict::Higher, false) => "higher",
-        (Verdict::Lower, false) => "lower",
-        (Verdict::NoDifferenceShown, _) => "no difference shown",
-        (Verdict::NoInterval, _) => "no interval",
-    }
+    change.verdict.words(&change.base.measure)
 }
 
 /// The tables leave out a counter that is next to zero on both sides. JSON and CSV have it.

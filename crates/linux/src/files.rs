@@ -50,11 +50,15 @@ pub fn check_replaceable(path: &Path) -> io::Result<()> {
     match fs::metadata(path) {
         Ok(old) if old.is_dir() => Err(Errno::ISDIR.into()),
         Ok(old) if !old.is_file() => Ok(()),
-        _ => {
-            let path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
-            Ok(access(path.parent().unwrap_or(&path), Access::WRITE_OK | Access::EXEC_OK)?)
-        }
+        _ => Ok(access(folder_of(path)?, Access::WRITE_OK | Access::EXEC_OK)?),
     }
+}
+
+/// Where the file is, past any symbolic link, or where it would be made.
+pub fn folder_of(path: &Path) -> io::Result<PathBuf> {
+    let mut path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    path.pop();
+    Ok(path)
 }
 
 /// A folder that stands for `/`: symbolic links and `..` never lead out of it.

@@ -73,7 +73,6 @@ pub fn choose_cpu(wanted: Option<usize>) -> anyhow::Result<usize> {
 
 struct Series {
     batch: Batch,
-    batches: usize,
     /// At the best speed. The empty loop, which no sample includes, would make a very quick probe overshoot.
     most_batches: usize,
     measured: Vec<Measured>,
@@ -103,9 +102,6 @@ impl Plan {
         for process in 0..self.processes {
             for series in &mut all {
                 let measured = self.measure(series, cpu, method).with_context(|| series.batch.probe)?;
-                // On a machine that has slowed down, the run keeps to its time.
-                let calls_ns: Vec<f64> = measured.samples.iter().map(|sample| sample.call_ns).collect();
-                series.batches = self.batches_of(mean(&calls_ns) * series.batch.calls as f64).min(series.most_batches);
                 series.measured.push(measured);
             }
             progress(process + 1, self.processes);
@@ -129,13 +125,19 @@ impl Plan {
             "the loaded audit rules may log it, which would flood the log; --allow-logged runs it all the same"
         );
         let (batch, batch_ns) = worker.size(probe, BATCH_NS.max(self.seconds * 1e9 / MOST_BATCHES))?;
-        let batches = self.batches_of(batch_ns);
-        Ok(Series { batch, batches, most_batches: batches, measured: Vec::new() })
+        Ok(Series { batch, most_batches: self.batches_of(batch_ns), measured: Vec::new() })
     }
 
     /// How many fit into one process's share of the time.
     fn batches_of(&self, batch_ns: f64) -> usize {
         ((self.seconds * 1e9 / batch_ns).min(2.0 * MOST_BATCHES) as usize / self.processes).max(FEWEST_BATCHES)
+    }
+
+    /// At the last process's speed, so that the run keeps to its time on a machine that has slowed down.
+    fn next_batches(&self, series: &Series) -> usize {
+        let Some(last) = series.measured.last() else { return series.most_batches };
+        let calls_ns: Vec<f64> = last.samples.iter().map(|sample| sample.call_ns).collect();
+        self.batches_of(mean(&calls_ns) * series.batch.calls as f64).min(series.most_batches)
     }
 
     /// By the rules if they can be read, and else by trying a few calls.
@@ -148,7 +150,8 @@ impl Plan {
         }
     }
 
-    fn measure(&self, &Series { batch, batches, .. }: &Series, cpu: usize, method: Method) -> anyhow::Result<Measured> {
+    fn measure(&self, series: &Series, cpu: usize, method: Method) -> anyhow::Result<Measured> {
+        let (batch, batches) = (series.batch, self.next_batches(series));
         let mut worker = Worker::start(cpu, &self.folder, None)?;
         let samples = worker.time(batch, batches)?;
         let single_calls = (SINGLE_CALLS / self.processes).min(batches * batch.calls as usize);

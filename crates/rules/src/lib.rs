@@ -6,7 +6,6 @@
 pub mod abi;
 pub mod calibration;
 pub mod calls;
-
 pub mod cost;
 pub mod describe;
 pub mod emit;

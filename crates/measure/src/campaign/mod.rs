@@ -60,8 +60,7 @@ impl Campaign {
     /// The folder is locked, since the file itself is replaced.
     fn update(path: &Path, design: Option<&Design>, run: Option<Run>) -> anyhow::Result<Campaign> {
         ensure!(path != Path::new("-"), "a campaign needs a file, since it is saved after each boot");
-        let absolute = path.canonicalize().or_else(|_| std::path::absolute(path))?;
-        let folder = File::open(absolute.parent().unwrap_or(&absolute))
+        let folder = File::open(systoll_linux::files::folder_of(path)?)
             .with_context(|| format!("cannot write {}", path.display()))?;
         // Some network filesystems lock no folder; there only one writer at a time is safe.
         let _ = flock(&folder, FlockOperation::LockExclusive);

@@ -25,6 +25,29 @@ pub enum Verdict {
     NoInterval,
 }
 
+impl Verdict {
+    /// Of a difference. One that may be within `rounding` of zero is not shown.
+    pub fn of(difference: Option<Interval>, rounding: f64) -> Verdict {
+        match difference {
+            None => Verdict::NoInterval,
+            Some(difference) if difference.low > rounding => Verdict::Higher,
+            Some(difference) if difference.high < -rounding => Verdict::Lower,
+            Some(_) => Verdict::NoDifferenceShown,
+        }
+    }
+
+    pub fn words(self, measure: &str) -> &'static str {
+        match (self, measure == TIME) {
+            (Verdict::Higher, true) => "slower",
+            (Verdict::Lower, true) => "faster",
+            (Verdict::Higher, false) => "higher",
+            (Verdict::Lower, false) => "lower",
+            (Verdict::NoDifferenceShown, _) => "no difference shown",
+            (Verdict::NoInterval, _) => "no interval",
+        }
+    }
+}
+
 /// One quantity of one side, against the first side's.
 #[derive(Clone, Debug)]
 pub struct Change {
@@ -64,19 +87,13 @@ impl Change {
         let difference = cover(&|base, other| other.minus(base).interval(confidence));
         // Times are stored to a hundredth, and the same values added up in another order may differ in their last digit.
         let rounding = if base.measure == TIME { 0.02 } else { 1e-9 * base.estimate.mean.abs() };
-        let verdict = match difference {
-            None => Verdict::NoInterval,
-            Some(difference) if difference.low > rounding => Verdict::Higher,
-            Some(difference) if difference.high < -rounding => Verdict::Lower,
-            Some(_) => Verdict::NoDifferenceShown,
-        };
         Change {
             side,
             base: base.clone(),
             other: other.clone(),
             difference,
             ratio: cover(&|base, other| other.ratio_interval(base, confidence)),
-            verdict,
+            verdict: Verdict::of(difference, rounding),
             machine_drift: steadied.and(other.control_ns().zip(reference_ns)).map(|(other, base)| other / base),
         }
     }

@@ -56,7 +56,15 @@ fn side(name: String, runs: &[perf_stat::Run], calls: f64) -> Side {
     });
     let is_repeated = runs.len() == 1 && runs[0].events.iter().any(|event| event.relative_error.is_some());
     let units = if is_repeated { runs[0].repeats } else { Some(runs.len()) };
-    Side { name, method: Method::Timed, level: Level::Run, units, quantities: quantities.collect(), runs: Vec::new() }
+    Side {
+        name,
+        method: Method::Timed,
+        level: Level::Run,
+        units,
+        quantities: quantities.collect(),
+        runs: Vec::new(),
+        boot_of_run: Vec::new(),
+    }
 }
 
 /// Reports of the same command are runs of one side. `calls` is how many calls one run made.

@@ -67,6 +67,8 @@ pub struct Side {
     pub quantities: Vec<Quantity>,
     /// None for perf stat.
     pub(super) runs: Vec<Run>,
+    /// For each run, its boot's place in time.
+    pub(super) boot_of_run: Vec<usize>,
 }
 
 fn measure_of(process: &ProcessResult, measure: &str) -> Option<f64> {
@@ -96,13 +98,16 @@ pub(super) fn grouped<K: PartialEq, T>(items: impl IntoIterator<Item = (K, T)>) 
 impl Side {
     /// There must be a run.
     pub fn of_runs(name: String, runs: Vec<Run>) -> Side {
-        let boots = grouped(runs.iter().map(|run| (&run.fingerprint["boot_id"], ()))).len();
-        let (level, units) = match (boots, runs.len()) {
-            (2.., _) => (Level::Boot, boots),
+        let boots = grouped(runs.iter().map(|run| (&run.fingerprint["boot_id"], ())));
+        let boot_of = |run: &Run| boots.iter().position(|boot| *boot.0 == run.fingerprint["boot_id"]).unwrap_or(0);
+        let boot_of_run = runs.iter().map(boot_of).collect();
+        let (level, units) = match (boots.len(), runs.len()) {
+            (2.., _) => (Level::Boot, boots.len()),
             (_, 2..) => (Level::Run, runs.len()),
             _ => (Level::Process, runs[0].results[0].processes.len()),
         };
-        let mut side = Side { name, method: runs[0].method, level, units: Some(units), quantities: Vec::new(), runs };
+        let mut side =
+            Side { name, method: runs[0].method, level, units: Some(units), quantities: Vec::new(), runs, boot_of_run };
         let results = side.runs.iter().flat_map(|run| &run.results);
         let measures = results.flat_map(|result| {
             [TIME]
@@ -165,14 +170,12 @@ impl Side {
 
     /// The value in each unit that has one, by the unit's place in time.
     fn series(&self, probe: &str, measure: &str) -> BTreeMap<usize, f64> {
-        let boots = grouped(self.runs.iter().map(|run| (&run.fingerprint["boot_id"], ())));
         let mut units: BTreeMap<usize, Vec<f64>> = BTreeMap::new();
         for (run_index, run) in self.runs.iter().enumerate() {
-            let boot_index = boots.iter().position(|boot| *boot.0 == run.fingerprint["boot_id"]).unwrap_or(0);
             let processes =
                 run.results.iter().filter(|result| result.probe == probe).flat_map(|result| &result.processes);
             for (process_index, process) in processes.enumerate() {
-                let unit = [process_index, run_index, boot_index][self.level as usize];
+                let unit = [process_index, run_index, self.boot_of_run[run_index]][self.level as usize];
                 let value = if measure == "order" { Some(unit as f64) } else { measure_of(process, measure) };
                 value.into_iter().for_each(|value| units.entry(unit).or_default().push(value));
             }

@@ -50,13 +50,14 @@ fn fence() -> [Rule; 2] {
     ]
 }
 
-pub fn has_trial_rules(loaded: &Loaded) -> bool {
-    loaded.raw_rules.iter().any(|rule| own(rule).is_some())
+/// How many of the loaded rules are a trial's.
+pub fn count_own(loaded: &Loaded) -> usize {
+    loaded.raw_rules.iter().filter(|rule| own(rule).is_some()).count()
 }
 
 /// Why no trial may run, if someone else uses audit. What a trial has loaded or turned on does not count.
 pub fn other_use(loaded: &Loaded) -> Option<String> {
-    let foreign = loaded.raw_rules.iter().filter(|rule| own(rule).is_none()).count();
+    let foreign = loaded.raw_rules.len() - count_own(loaded);
     Some(match loaded.status {
         status if status.enabled == 2 => "it is locked until reboot".to_owned(),
         status if status.daemon_pid != 0 => format!("its daemon is process {}", status.daemon_pid),
@@ -91,11 +92,10 @@ pub fn delete(audit: &Client, rule: &[u8]) -> io::Result<()> {
 /// `auditctl -D` lists the rules and then deletes them, the task rule first. If one is gone by then it fails, and
 /// takes the rest of its file with it. So while someone else is deleting, we keep our hands off.
 fn once_settled(audit: &Client) -> io::Result<Loaded> {
-    let count = |loaded: &Loaded| loaded.raw_rules.iter().filter(|rule| own(rule).is_some()).count();
     let mut loaded = Loaded::through(audit)?;
     let mut before = usize::MAX;
-    while !is_standing(&loaded) && (1..before).contains(&count(&loaded)) {
-        before = count(&loaded);
+    while !is_standing(&loaded) && (1..before).contains(&count_own(&loaded)) {
+        before = count_own(&loaded);
         std::thread::sleep(SETTLING);
         loaded = Loaded::through(audit)?;
     }
@@ -119,8 +119,7 @@ fn turn_to_go(rule: &Rule, has_company: bool) -> u8 {
 /// use it; `is_known_ours` says that we turned it on, even if the fence has gone since.
 pub fn withdraw(audit: &Client, is_known_ours: bool) -> anyhow::Result<()> {
     let loaded = once_settled(audit)?;
-    let is_alone =
-        |loaded: &Loaded| loaded.status.daemon_pid == 0 && loaded.raw_rules.iter().all(|rule| own(rule).is_some());
+    let is_alone = |loaded: &Loaded| loaded.status.daemon_pid == 0 && count_own(loaded) == loaded.raw_rules.len();
     if loaded.status.enabled == 1 && is_alone(&loaded) && (is_known_ours || is_standing(&loaded)) {
         audit.set(Setting::Enabled, 0)?;
         if !is_alone(&Loaded::through(audit)?) {

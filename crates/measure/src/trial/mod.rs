@@ -72,7 +72,7 @@ pub fn availability() -> anyhow::Result<Availability> {
     if !is_locked {
         bail!("another timing trial is running on this machine; wait until it has ended");
     }
-    let has_leftovers = fence::has_trial_rules(&loaded);
+    let has_leftovers = fence::count_own(&loaded) > 0;
     match fence::other_use(&loaded) {
         Some(_) if has_leftovers => bail!(
             "a trial that was killed has left its rules among yours, and its fence HIDES EVERY SYSCALL RECORD; run `auditctl -D`, and load your rules again"
