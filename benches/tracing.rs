@@ -5,13 +5,12 @@
 #[path = "../tests/common/mod.rs"]
 mod common;
 
-use std::fmt::Write as _;
 use std::io::Write;
 use std::process::{Command, ExitCode, Stdio};
 use std::time::{Duration, Instant};
 
 use common::traced::{compile, named, names, number};
-use common::{SYSTOLL, Scratch, report_goal};
+use common::{SYSTOLL, Scratch, report_goal, synthetic};
 use systoll_stats::median;
 
 type Part = fn(&Scratch) -> Vec<bool>;
@@ -102,23 +101,6 @@ fn profile(scratch: &Scratch) -> Vec<bool> {
     vec![same_order, report_goal(line, pile_up["function"] == theirs[0].0)]
 }
 
-/// Adds a random call. Each function has `choices` others that it may call.
-fn call(random: &mut fastrand::Rng, start: &str, [function, depth, choices]: [usize; 3], text: &mut String) -> f64 {
-    let (indent, callees) = ("  ".repeat(depth), random.usize(..9usize.saturating_sub(depth).clamp(1, 5)));
-    let mut us = 0.1 + random.f64();
-    if callees == 0 {
-        writeln!(text, "{start}  {us:.3} us    |  {indent}function_{function}();").unwrap();
-        return us;
-    }
-    writeln!(text, "{start}              |  {indent}function_{function}() {{").unwrap();
-    for _ in 0..callees {
-        let callee = (function * 31 + 1 + random.usize(..choices)) % 5000;
-        us += call(random, start, [callee, depth + 1, choices], text);
-    }
-    writeln!(text, "{start}  {us:.3} us    |  {indent}}}").unwrap();
-    us
-}
-
 fn show(scratch: &Scratch) -> Vec<bool> {
     const BYTES: usize = 1_000_000_000;
     let cases = [
@@ -127,16 +109,7 @@ fn show(scratch: &Scratch) -> Vec<bool> {
         ("too many paths, as JSON", 40, false, "--json"),
     ];
     let one = |(case, choices, has_all_columns, flags): (&str, usize, bool, &str)| {
-        let (mut random, mut block) = (fastrand::Rng::with_seed(1), String::new());
-        while block.len() < BYTES / 20 {
-            let (cpu, pid) = (random.usize(..8), random.usize(1000..1200));
-            let start = if has_all_columns {
-                format!("  384.905506 |   {cpu})  postgre-{pid}  |  ..... | ")
-            } else {
-                format!(" {cpu}) ")
-            };
-            call(&mut random, &start, [pid % 4, 0, choices], &mut block);
-        }
+        let block = synthetic::trace(BYTES / 20, choices, has_all_columns);
         let mut file = std::fs::File::create(scratch.path("trace")).unwrap();
         (0..20).for_each(|_| file.write_all(block.as_bytes()).unwrap());
         file.sync_all().unwrap();

@@ -8,7 +8,7 @@
 mod common;
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, ExitCode};
+use std::process::ExitCode;
 
 use common::{Scratch, report_goal};
 
@@ -108,19 +108,16 @@ fn report_counts(files: &[PathBuf]) -> bool {
     all_met
 }
 
-/// The least of five runs, by GNU time.
+/// The least of five runs.
 fn report_time(verb: &str, name: &str, file: &Path, most_seconds: f64, most_megabytes: f64) -> bool {
     let scratch = Scratch::staged_for(file);
     let tune =
         scratch.command(&format!("{verb} source.rules --keep-going {}", if verb == "tune" { "-o tuned" } else { "" }));
     let runs = (0..5).map(|_| {
-        let mut timed = Command::new("/usr/bin/time");
-        timed.current_dir(scratch.path("")).args(["-q", "-f", "%e %M"]).arg(tune.get_program()).args(tune.get_args());
-        let run = common::run(&mut timed, b"");
+        let (run, seconds, megabytes) = common::timed(&tune);
         let has_ended_well = run.code == 0 || (run.code == 1 && verb == "lint");
         assert!(has_ended_well && !run.stdout.contains("taken back") && !run.stderr.contains("outgrew"), "{run:#?}");
-        let (seconds, kilobytes) = run.stderr.lines().last().unwrap().split_once(' ').unwrap();
-        (seconds.parse::<f64>().unwrap(), kilobytes.parse::<f64>().unwrap() / 1000.0)
+        (seconds, megabytes)
     });
     let (seconds, megabytes) = runs.min_by(|a, b| a.0.total_cmp(&b.0)).unwrap();
     report_goal(
@@ -155,7 +152,7 @@ fn main() -> ExitCode {
             vec![scratch.path("hardened.rules")]
         }
     };
-    scratch.write("synthetic.rules", common::synthetic_set(5000, 1));
+    scratch.write("synthetic.rules", common::synthetic::rules(5000, 1));
     let largest = files.iter().max_by_key(|file| size(file)).unwrap();
     let mut met = Vec::new();
     for verb in ["tune", "lint"] {

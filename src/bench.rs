@@ -13,15 +13,15 @@ use systoll_measure::{Probe, fingerprint};
 use systoll_rules::describe::listed;
 use systoll_rules::source::printable;
 use systoll_stats::Histogram;
+use systoll_units::figure;
 
-use crate::output::{Exit, Output, check_writable, figure, table};
+use crate::output::{Exit, Output, check_writable, table};
 use crate::probes::ProbeFlags;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
 
 /// Time system calls, so that a small change can be trusted. Needs no root.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  systoll bench getpid read -o before.json")]
 pub struct Args {
     #[command(flatten)]
     probes: ProbeFlags,

@@ -17,12 +17,13 @@ use systoll_rules::prove::Horizon;
 use systoll_rules::source::{Source, abridged, printable};
 use systoll_rules::target::Target;
 use systoll_rules::tune::Job;
+use systoll_units::{figure, time};
 
 use crate::audit::input::{self, Tolerate};
 use crate::audit::show::Snapshot;
 use crate::audit::target::TargetFlags;
-use crate::output::{BadInput, Exit, Output, aligned, figure, table};
-use crate::watching::{self, WatchFlags, cpu_time};
+use crate::output::{BadInput, Exit, Output, aligned, paragraphs, table};
+use crate::watching::WatchFlags;
 
 const DEFAULT_DURATION: Duration = Duration::from_secs(10);
 const CALLS_SHOWN: usize = 12;
@@ -30,10 +31,6 @@ const RULES_SHOWN: usize = 5;
 
 /// Count a workload's syscalls, and price what audit charges for them each second.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  systoll bill -p 1234 -o bill.json\n  systoll bill --rules /etc/audit/rules.d -- make\n  \
-                  systoll audit tune --workload bill.json"
-)]
 pub struct Args {
     #[command(flatten)]
     watch: WatchFlags,
@@ -44,7 +41,7 @@ pub struct Args {
     #[arg(last = true, value_name = "COMMAND", group = "subject")]
     command: Vec<OsString>,
     /// How long to count. A command that runs longer gets SIGTERM [default: 10s, or until the command ends]
-    #[arg(long, value_name = "TIME", value_parser = watching::duration)]
+    #[arg(long, value_name = "TIME", value_parser = crate::times::duration)]
     duration: Option<Duration>,
     /// Price the calls under these rules, which are not loaded [default: the loaded ones]
     #[arg(long, value_name = "RULES")]
@@ -137,7 +134,7 @@ fn calls_table(bill: &Bill) -> String {
         let prices = call
             .modelled_ns_per_call
             .zip(call.modelled_ns_per_second)
-            .map(|(each, all)| [format!("{each:.0} ns"), cpu_time(all)]);
+            .map(|(each, all)| [format!("{each:.0} ns"), time(all)]);
         let cells =
             [name, call.count.to_string(), figure(call.per_second)].into_iter().chain(prices.into_iter().flatten());
         rows.push(cells.chain(call.logged.then(|| "logged".to_owned())).collect());
@@ -150,16 +147,16 @@ fn price_text(price: &Priced, calibration: &Calibration) -> String {
     let mut text = format!(
         "Under {}, audit takes {} of CPU time a second ({:.2}% of a CPU): {} in the rules, {} of fixed work.\n",
         printable(&price.rules),
-        cpu_time(price.modelled_ns_per_second),
+        time(price.modelled_ns_per_second),
         price.modelled_ns_per_second / 1e7,
-        cpu_time(price.rule_ns_per_second),
-        cpu_time(price.fixed_ns_per_second)
+        time(price.rule_ns_per_second),
+        time(price.fixed_ns_per_second)
     );
     for saving in &price.if_tuned {
         text += &format!(
             "`audit tune --guard {}` for this workload would give back {}.\n",
             saving.guard,
-            cpu_time(saving.saved_ns_per_second)
+            time(saving.saved_ns_per_second)
         );
     }
     if price.logged_calls_per_second > 0.0 {
@@ -170,7 +167,7 @@ fn price_text(price: &Priced, calibration: &Calibration) -> String {
     }
     let dearest = price.by_rule.iter().take(RULES_SHOWN).map(|rule| {
         let place = rule.place.iter().map(|place| printable(place));
-        [format!("  {}", cpu_time(rule.modelled_ns_per_second))]
+        [format!("  {}", time(rule.modelled_ns_per_second))]
             .into_iter()
             .chain(place)
             .chain([printable(&abridged(&rule.text, 80))])
@@ -194,10 +191,10 @@ fn text(bill: &Bill, calibration: &Calibration) -> String {
     text.extend(bill.syscalls.first().map(|_| calls_table(bill) + "\n"));
     text.extend(bill.price.iter().map(|price| price_text(price, calibration)));
     text.extend(bill.counting_ns_per_call.map(|ns| {
-        let all = cpu_time(ns * bill.total_calls as f64 / bill.duration_s);
+        let all = time(ns * bill.total_calls as f64 / bill.duration_s);
         format!(
             "Being counted cost the workload about {ns:.0} ns a call, {all} a second, so its own rates may be higher.\n"
         )
     }));
-    text + &watching::paragraphs(&bill.notes)
+    text + &paragraphs(&bill.notes)
 }

@@ -37,10 +37,6 @@ enum Accel {
 
 /// Run the same benchmark over many boots of several kernels, command lines or rule sets.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  systoll campaign getpid --kernel-image old --kernel-image new --boots 20 -o kernels.json\n  \
-                        systoll campaign --append /var/lib/systoll/boots.json"
-)]
 pub struct Args {
     #[command(flatten)]
     probes: ProbeFlags,
@@ -81,8 +77,8 @@ pub struct Args {
     #[arg(long, help_heading = "In guests")]
     keep_going: bool,
     /// Give up on a guest that shows no sign of life for this long.
-    #[arg(long, value_name = "SECONDS", default_value_t = 300, help_heading = "In guests")]
-    timeout: u64,
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = crate::times::timeout, help_heading = "In guests")]
+    timeout: Duration,
     #[command(flatten)]
     target: TargetFlags,
 }
@@ -105,6 +101,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
 /// Adds the present boot to the file.
 fn measure(args: &Args, file: &Path, label: Option<String>, output: &Output) -> anyhow::Result<(Campaign, Run)> {
     let plan = args.probes.plan(Method::Timed)?;
+    crate::output::check_writable(file)?;
     Campaign::resume(file, None)?;
     let run =
         Run { label, ..plan.run_for_campaign(Method::Timed, &|done, total| output.progress("timing", done, total))? };
@@ -154,6 +151,7 @@ fn boots(args: &Args, output: &Output) -> anyhow::Result<Vec<Boot>> {
     let mut boots: Vec<Boot> = Vec::new();
     for (kernel, kernel_name) in kernels.iter().zip(short_names(&kernels)) {
         ensure!(kernel.is_file(), "--kernel-image {}: no such file", kernel.display());
+        crate::audit::flags::check_is_image(kernel)?;
         let kernel_sha256 =
             sha256(&std::fs::read(kernel).with_context(|| format!("cannot read {}", kernel.display()))?);
         for (line, (set_name, rules)) in lines.iter().flat_map(|line| sets.iter().map(move |set| (line, set))) {
@@ -171,7 +169,7 @@ fn boots(args: &Args, output: &Output) -> anyhow::Result<Vec<Boot>> {
                 command_line: line.clone(),
                 rules_sha256: rules.as_ref().map(Rules::sha256),
             };
-            let patience = Duration::from_secs(args.timeout);
+            let patience = args.timeout;
             let guest = Guest {
                 kernel_image: kernel.clone(),
                 init: init.clone(),

@@ -3,14 +3,13 @@
 use serde_json::json;
 use systoll_observe::clock::{Clocks, Measured, Reading, Usage};
 use systoll_rules::source::printable;
+use systoll_units::{figure, time};
 
-use crate::following::{Followed, cells, time};
-use crate::output::{Exit, Output, figure, table};
-use crate::watching::{cpu_time, paragraphs};
+use crate::following::Followed;
+use crate::output::{Exit, Output, cells, paragraphs, table};
 
 /// Say what each clock resolves and costs and whether it enters the kernel, or which clocks a program reads.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  systoll clock\n  systoll clock -p 1234\n  systoll clock -- pgbench -T 5")]
 pub struct Args {
     #[command(flatten)]
     followed: Followed,
@@ -60,7 +59,7 @@ fn clocks_text(clocks: &Clocks) -> String {
             time(clock.shortest_event_ns),
         ]
     };
-    let heading = cells(["Clock", "resolution", "smallest step", "a read, timed", "by", "shortest event"]);
+    let heading = cells(["clock", "resolution", "smallest step", "a read, timed", "by", "shortest event"]);
     let mut text = table(&[heading].into_iter().chain(clocks.clocks.iter().map(row)).collect::<Vec<_>>())
         + "\n"
         + &source_text(clocks);
@@ -79,12 +78,16 @@ fn usage_text(usage: &Usage, clocks: &Clocks) -> String {
             figure(one.per_second),
             vdso,
             syscalls,
-            or_unknown(one.modelled_ns_per_second, cpu_time),
+            or_unknown(one.modelled_ns_per_second, time),
         ]
     };
     let reads: u64 = usage.readings.iter().map(|one| one.reads).sum();
-    let mut text =
-        format!("In {:.2} s, {} read a clock {reads} times.\n\n", usage.duration_s, printable(&usage.subject));
+    let mut text = format!(
+        "In {:.2} s, {} read a clock {}.\n\n",
+        usage.duration_s,
+        printable(&usage.subject),
+        systoll_rules::describe::counted(reads as usize, "time")
+    );
     if reads > 0 {
         let heading = cells(["", "reads", "a second", "vDSO calls", "syscalls", "CPU a second, modelled"]);
         text += &(table(&[heading].into_iter().chain(usage.readings.iter().map(row)).collect::<Vec<_>>()) + "\n");

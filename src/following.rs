@@ -1,7 +1,6 @@
-//! What the commands that follow a program share: choosing it, and showing times.
+//! What the commands that follow a program share: choosing it, and showing its latencies and stacks.
 
 use std::ffi::OsString;
-use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -10,12 +9,11 @@ use systoll_observe::flame::Stacks;
 use systoll_observe::scope::Scope;
 use systoll_stats::Summary;
 
-use crate::output::{Output, aligned, check_writable};
-use crate::watching;
+use crate::output::{Output, aligned, cells, check_writable, save};
+use systoll_units::whole_time;
 
 const PROCESS_TIME: Duration = Duration::from_secs(5);
 const BAR_WIDTH: u64 = 40;
-const NEW_FILE_MODE: u32 = 0o666;
 
 #[derive(clap::Args)]
 pub struct Followed {
@@ -23,7 +21,7 @@ pub struct Followed {
     #[arg(short, long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..), group = "subject")]
     pid: Option<i32>,
     /// How long to watch; a command that still runs then gets SIGTERM [default: 5s, or until the command ends]
-    #[arg(long, value_name = "TIME", value_parser = watching::duration, requires = "subject")]
+    #[arg(long, value_name = "TIME", value_parser = crate::times::duration, requires = "subject")]
     duration: Option<Duration>,
     /// Run this, with its output going to standard error.
     #[arg(last = true, value_name = "COMMAND", group = "subject")]
@@ -45,38 +43,6 @@ impl Followed {
     pub fn duration(&self) -> Option<Duration> {
         self.duration.or(self.pid.map(|_| PROCESS_TIME))
     }
-}
-
-/// A number with `ns`, `us`, `ms` or `s`.
-pub fn nanoseconds(text: &str) -> Result<u64, &'static str> {
-    let units = [("ns", 1.0), ("us", 1e3), ("µs", 1e3), ("μs", 1e3), ("ms", 1e6), ("s", 1e9)];
-    let ns = units.iter().find_map(|(unit, ns)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * ns));
-    let ns = ns.or((text == "0").then_some(0.0)).filter(|ns| (0.0..1e15).contains(ns));
-    ns.map(|ns| ns.round() as u64).ok_or("give a time with its unit, such as 500ns, 20us, 1.5ms or 1s")
-}
-
-/// To three digits, in the unit that suits it.
-pub fn time(ns: f64) -> String {
-    let (value, unit) = match ns.abs() {
-        ..999.5 => return format!("{ns:.0} ns"),
-        ..999.5e3 => (ns / 1e3, "µs"),
-        ..999.5e6 => (ns / 1e6, "ms"),
-        _ => (ns / 1e9, "s"),
-    };
-    let decimals = usize::from(value.abs() < 99.95) + usize::from(value.abs() < 9.995);
-    format!("{value:.decimals$} {unit}")
-}
-
-pub fn whole_time(ns: u64) -> String {
-    time(ns as f64)
-}
-
-pub fn percent(share: f64) -> String {
-    format!("{:.1}%", 100.0 * share)
-}
-
-pub fn cells<const N: usize>(words: [&str; N]) -> Vec<String> {
-    words.map(str::to_owned).into()
 }
 
 pub fn summary_heading(first: &str) -> Vec<String> {
@@ -101,11 +67,6 @@ pub fn histogram(of: &Summary) -> String {
         ]
     };
     aligned(&of.histogram.iter().map(row).collect::<Vec<_>>(), 0..4)
-}
-
-pub fn save(path: &Path, contents: impl Read) -> anyhow::Result<()> {
-    systoll_linux::files::replace_from(path, contents, NEW_FILE_MODE)
-        .with_context(|| format!("cannot write {}", path.display()))
 }
 
 #[derive(clap::Args)]
@@ -135,7 +96,7 @@ impl StackFiles {
         let Some(stacks) = (self.flame.is_some() || self.folded.is_some()).then(stacks) else { return Ok(false) };
         self.flame.iter().try_for_each(|path| save(path, stacks.svg(title).as_bytes()))?;
         match &self.folded {
-            Some(_) if self.is_printed() => output.print(&stacks.folded()).map(|()| true),
+            Some(_) if self.is_printed() => output.print_data(&stacks.folded()).map(|()| true),
             Some(path) => save(path, stacks.folded().as_bytes()).map(|()| false),
             None => Ok(false),
         }

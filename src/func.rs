@@ -5,17 +5,14 @@ use std::path::PathBuf;
 use serde_json::json;
 use systoll_observe::func::{Ending, Function, Request, Timed};
 use systoll_rules::source::printable;
+use systoll_units::whole_time;
 
-use crate::following::{Followed, histogram, summary_heading, summary_row, whole_time};
-use crate::output::{Exit, Output, table};
-use crate::watching::paragraphs;
+use crate::following::{Followed, histogram, summary_heading, summary_row};
+use crate::output::{Exit, Output, paragraphs, table};
 
 /// Count and time the calls of functions in a running program, a library or the kernel.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Exits 3 if none of the functions was called.\n\nExamples:\n  systoll func postgres:ReadBufferExtended -p 1234\n  \
-                        systoll func libc:malloc 'db::Table::scan' -- ./server\n  systoll func kernel:vfs_read -p 1234"
-)]
+#[command(after_help = "Exits 3 if none of the functions was called.")]
 pub struct Args {
     /// BINARY is a path, a library's or a program's name, or `kernel`. Without it: the program, then the kernel.
     #[arg(value_name = "BINARY:SYMBOL", required = true)]

@@ -5,14 +5,10 @@ use std::path::PathBuf;
 use serde_json::json;
 use systoll_headers::{Headers, Link};
 
-use crate::output::{Exit, Output};
-use crate::watching::paragraphs;
+use crate::output::{Exit, Output, paragraphs};
 
 /// Tell whether a module can be built for a kernel, and what to install if not.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  systoll headers\n  systoll headers --kernel 5.15.0-205.149.5.1.el8uek.x86_64 --fix"
-)]
 pub struct Args {
     /// As `uname -r` gives it [default: the running kernel]
     #[arg(long, value_name = "RELEASE")]

@@ -8,22 +8,28 @@ mod campaign;
 mod clock;
 mod compare;
 mod dive;
+mod examples;
 mod following;
 mod func;
 mod headers;
+mod manual;
 mod mem;
+mod metrics;
 mod output;
 mod overview;
 mod probes;
 mod profile;
+mod report;
 mod sleep;
+mod times;
 mod watching;
 mod why;
 
 use std::process::ExitCode;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use output::{Exit, Output};
+use systoll_rules::source::is_invisible;
 
 /// Finds what every system call pays on Linux, says why, and removes the toll.
 ///
@@ -56,9 +62,28 @@ enum Command {
     Bench(bench::Args),
     Compare(compare::Args),
     Campaign(campaign::Args),
+    Metrics(metrics::Args),
+    Report(report::Args),
     Mem(mem::Args),
     Boot(boot::Args),
     Headers(headers::Args),
+    Manual(manual::Args),
+}
+
+/// The one source of the parser, the help, the manual pages and the completions.
+fn definition() -> clap::Command {
+    examples::add_to(Cli::command())
+}
+
+fn parse() -> Cli {
+    definition().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| {
+        // It repeats the word at fault, which may be the name of someone's file.
+        if error.use_stderr() && std::env::args_os().any(|word| word.to_string_lossy().contains(is_invisible)) {
+            Output { json: false }.note(&error.render().to_string());
+            std::process::exit(Exit::Failure as i32);
+        }
+        error.exit()
+    })
 }
 
 fn main() -> ExitCode {
@@ -66,7 +91,7 @@ fn main() -> ExitCode {
     systoll_measure::serve_if_helper();
     systoll_deploy::watchdog::serve_if_watchdog();
     systoll_observe::serve_if_helper();
-    let cli = Cli::parse();
+    let cli = parse();
     let output = Output { json: cli.json };
     let result = match cli.command {
         None => overview::run(&output),
@@ -81,9 +106,12 @@ fn main() -> ExitCode {
         Some(Command::Bench(args)) => bench::run(&args, &output),
         Some(Command::Compare(args)) => compare::run(&args, &output),
         Some(Command::Campaign(args)) => campaign::run(&args, &output),
+        Some(Command::Metrics(args)) => metrics::run(&args, &output),
+        Some(Command::Report(args)) => report::run(&args, &output),
         Some(Command::Mem(args)) => mem::run(&args, &output),
         Some(Command::Boot(args)) => boot::run(&args, &output),
         Some(Command::Headers(args)) => headers::run(&args, &output),
+        Some(Command::Manual(args)) => manual::run(&args, definition(), &output),
     };
     ExitCode::from(result.unwrap_or_else(|error| {
         output.failure(&error);

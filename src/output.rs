@@ -1,5 +1,6 @@
 //! The conventions of every command: results on standard output, everything else on standard error.
 
+use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
 use std::ops::Range;
@@ -8,7 +9,7 @@ use std::path::Path;
 use anyhow::Context;
 use serde_json::{Value, json};
 use systoll_rules::prove::Verdict;
-use systoll_rules::source::{Diagnostic, printable};
+use systoll_rules::source::{Diagnostic, is_invisible, printable};
 
 /// The version of the JSON that every command prints.
 const SCHEMA: u32 = 1;
@@ -60,6 +61,27 @@ impl fmt::Display for BadInput {
 
 impl std::error::Error for BadInput {}
 
+fn with_escapes(text: &str, escaped: fn(char) -> String) -> Cow<'_, str> {
+    let acts = |c: char| !matches!(c, ' '..='~' | '\n' | '\t') && is_invisible(c);
+    if !text.contains(acts) {
+        return Cow::Borrowed(text);
+    }
+    Cow::Owned(text.chars().map(|c| if acts(c) { escaped(c) } else { c.to_string() }).collect())
+}
+
+/// With nothing in it that a terminal would act on, but for line ends and tabs.
+fn inert(text: &str) -> Cow<'_, str> {
+    with_escapes(text, |c| c.escape_default().to_string())
+}
+
+/// Lines after the first are indented, so that a name with a line end in it cannot pass for a message of its own.
+fn one_message(text: &str) -> String {
+    let line = |(index, line): (usize, &str)| {
+        format!("{}{}", if index == 0 || line.starts_with(' ') { "" } else { "  " }, printable(line))
+    };
+    text.split_terminator('\n').enumerate().map(line).collect::<Vec<_>>().join("\n")
+}
+
 pub struct Output {
     pub json: bool,
 }
@@ -74,7 +96,7 @@ impl Output {
         if let Value::Object(fields) = json() {
             object.extend(fields);
         }
-        self.print(&format!("{:#}\n", Value::Object(object)))
+        self.print_json(&format!("{:#}\n", Value::Object(object)))
     }
 
     /// Like [`Output::result`], for fields that would take much memory as a `Value`.
@@ -89,23 +111,36 @@ impl Output {
             #[serde(flatten)]
             fields: T,
         }
-        self.print(&if self.json {
-            serde_json::to_string_pretty(&Object { schema: SCHEMA, fields: fields() })? + "\n"
-        } else {
-            text()
-        })
+        match self.json {
+            true => {
+                self.print_json(&(serde_json::to_string_pretty(&Object { schema: SCHEMA, fields: fields() })? + "\n"))
+            }
+            false => self.print(&text()),
+        }
     }
 
+    /// For people to read. Whoever puts a user's text in a line makes it [`printable`]; this is the net below that.
     pub fn print(&self, text: &str) -> anyhow::Result<()> {
+        self.write(&inert(text))
+    }
+
+    /// For rules and the like: a file must get each byte, and a terminal none that it would act on.
+    pub fn print_data(&self, text: &str) -> anyhow::Result<()> {
+        if io::stdout().is_terminal() { self.print(text) } else { self.write(text) }
+    }
+
+    /// It means the same with the characters escaped that JSON lets pass and a terminal acts on.
+    pub fn print_json(&self, json: &str) -> anyhow::Result<()> {
+        let escaped = |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
+        self.write(&with_escapes(json, escaped))
+    }
+
+    fn write(&self, text: &str) -> anyhow::Result<()> {
         let mut stdout = io::stdout().lock();
         match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
             Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
             result => result.context("cannot write to standard output"),
         }
-    }
-
-    pub fn is_terminal(&self) -> bool {
-        io::stdout().is_terminal()
     }
 
     pub fn reads_terminal(&self) -> bool {
@@ -114,27 +149,24 @@ impl Output {
 
     /// To standard error, where a failure to write has nowhere to be told.
     pub fn note(&self, text: &str) {
-        let _ = io::stderr().write_all(text.as_bytes());
+        let _ = io::stderr().write_all(inert(text).as_bytes());
     }
 
     pub fn warn(&self, warning: &impl fmt::Display) {
-        self.note(&format!("warning: {warning}\n"));
+        self.note(&format!("warning: {}\n", one_message(&warning.to_string())));
     }
 
     /// Only on a terminal. The line is wiped when the work is done.
     pub fn progress(&self, what: &str, done: usize, total: usize) {
         if io::stderr().is_terminal() {
             let line = if done < total { format!("{what}: {}%", 100 * done / total) } else { String::new() };
-            self.note(&format!("\r{line:40}\r"));
+            let _ = write!(io::stderr(), "\r{:40}\r", inert(&line));
         }
     }
 
     pub fn failure(&self, error: &anyhow::Error) {
         let bad_input = error.downcast_ref::<BadInput>();
-        let message = bad_input.map_or_else(
-            || format!("{error:#}").lines().map(printable).collect::<Vec<_>>().join("\n"),
-            ToString::to_string,
-        );
+        let message = bad_input.map_or_else(|| one_message(&format!("{error:#}")), ToString::to_string);
         self.note(&format!("error: {message}\n"));
         let details = || {
             json!({ "error": {
@@ -148,17 +180,6 @@ impl Output {
     }
 }
 
-/// With as many decimals as its size calls for.
-pub fn figure(value: f64) -> String {
-    let decimals = match value.abs() {
-        0.0 | 10_000.0.. => 0,
-        10.0.. => 1,
-        0.1.. => 2,
-        _ => 4,
-    };
-    format!("{value:.decimals$}")
-}
-
 /// For a CSV file: a spreadsheet would run text that starts like a formula.
 pub fn spreadsheet_text(text: &str) -> String {
     format!("{}{}", if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" }, printable(text))
@@ -167,6 +188,20 @@ pub fn spreadsheet_text(text: &str) -> String {
 /// Finds out before a long measurement, and not after it, that its result cannot be saved.
 pub fn check_writable(path: &Path) -> anyhow::Result<()> {
     systoll_linux::files::check_replaceable(path).with_context(|| format!("cannot write {}", path.display()))
+}
+
+/// A file that the user asked for, whose mode follows the umask.
+pub fn save(path: &Path, contents: impl io::Read) -> anyhow::Result<()> {
+    systoll_linux::files::replace_from(path, contents, 0o666)
+        .with_context(|| format!("cannot write {}", path.display()))
+}
+
+pub fn paragraphs(notes: &[String]) -> String {
+    notes.iter().map(|note| format!("{}\n", printable(note))).collect()
+}
+
+pub fn cells<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<String> {
+    texts.into_iter().map(str::to_owned).collect()
 }
 
 /// Rows in columns: the first to the left, the others to the right.

@@ -4,8 +4,9 @@ use serde_json::json;
 use systoll_measure::fingerprint;
 use systoll_observe::overview::Overview;
 use systoll_rules::source::printable;
+use systoll_units::figure;
 
-use crate::output::{Exit, Output, aligned, figure};
+use crate::output::{Exit, Output, aligned};
 
 pub fn run(output: &Output) -> anyhow::Result<Exit> {
     let overview = Overview::take()?;
@@ -22,6 +23,6 @@ fn text(overview: &Overview) -> String {
         vec![format!("  {}", toll.name), price, toll.priced_by.unwrap_or_default().to_owned(), printable(&toll.state)]
     });
     text += &format!("\n{}\n", aligned(&rows.collect::<Vec<_>>(), 1..2));
-    text += &crate::watching::paragraphs(&overview.notes);
+    text += &crate::output::paragraphs(&overview.notes);
     text + &format!("Next: `{}` {}. `systoll --help` lists the rest.\n", overview.next.command, overview.next.reason)
 }

@@ -10,7 +10,6 @@ use systoll_measure::results::Method;
 /// Processes and seconds for each probe. A count repeats, so a few short runs are enough, and emulation is slow.
 const TIMED_EFFORT: (u16, f64) = (32, 0.7);
 const COUNTED_EFFORT: (u16, f64) = (3, 0.006);
-const MOST_SECONDS: f64 = 3600.0;
 
 #[derive(clap::Args)]
 pub struct ProbeFlags {
@@ -20,8 +19,8 @@ pub struct ProbeFlags {
     /// Fresh processes for each probe [default: 32]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(2..=1000))]
     processes: Option<u16>,
-    /// Time to spend in each probe's loop [default: 0.7]
-    #[arg(long, value_name = "SECONDS", value_parser = seconds)]
+    /// Time to spend in each probe's loop [default: 0.7s]
+    #[arg(long, alias = "duration", value_name = "TIME", value_parser = crate::times::loop_time)]
     time: Option<f64>,
     /// The CPU to pin to [default: the last one allowed]
     #[arg(long, value_name = "N")]
@@ -35,11 +34,6 @@ pub struct ProbeFlags {
     /// Run even the probes that the loaded audit rules may log, at a record a call.
     #[arg(long)]
     allow_logged: bool,
-}
-
-fn seconds(text: &str) -> Result<f64, String> {
-    let seconds = text.trim_end_matches('s').parse().ok().filter(|seconds| *seconds > 0.0 && *seconds <= MOST_SECONDS);
-    seconds.ok_or_else(|| format!("give a number of seconds above 0 and up to {MOST_SECONDS}"))
 }
 
 /// For a command that takes no sets.

@@ -7,10 +7,10 @@ use serde_json::json;
 use systoll_observe::profile::skew::Skew;
 use systoll_observe::profile::{Event, PileUp, Profile, Recorded, Request, Samples};
 use systoll_rules::source::printable;
+use systoll_units::{percent, time};
 
-use crate::following::{Followed, StackFiles, cells, percent, time};
-use crate::output::{Exit, Output, aligned};
-use crate::watching::paragraphs;
+use crate::following::{Followed, StackFiles};
+use crate::output::{Exit, Output, aligned, cells, paragraphs};
 
 const STACKS_SHOWN: usize = 5;
 const FRAMES_SHOWN: usize = 8;
@@ -25,9 +25,7 @@ enum EventName {
 
 /// Sample a program: its top functions and stacks in user space and the kernel, and a flame graph.
 #[derive(clap::Args)]
-#[command(after_help = "Exits 1 if --skew finds skew, and 3 if there are no samples or --skew has only one event.\n\n\
-                        Examples:\n  systoll profile -p 1234 --flame db.svg\n  systoll profile --skew -- ./load\n  \
-                        systoll profile --skew cycles.txt cpu-clock.txt")]
+#[command(after_help = "Exits 1 if --skew finds skew, and 3 if there are no samples or --skew has only one event.")]
 pub struct Args {
     /// In place of sampling, read the output of `perf script` or `perf report --stdio`.
     #[arg(value_name = "FILE", num_args = 0..=2, conflicts_with_all = ["subject", "event", "frequency", "stack_bytes"])]
@@ -44,8 +42,8 @@ pub struct Args {
     /// How much of the user's stack each sample copies, to find the callers. With 0, frame pointers find them.
     #[arg(long, value_name = "BYTES", default_value_t = 16_384, value_parser = clap::value_parser!(u32).range(..=60_000))]
     stack_bytes: u32,
-    /// How many functions to list [default: 15, and 200 in JSON]
-    #[arg(long, value_name = "COUNT")]
+    /// The most functions to list [default: 15, and 200 in JSON]
+    #[arg(long, value_name = "N")]
     top: Option<usize>,
     #[command(flatten)]
     stacks: StackFiles,

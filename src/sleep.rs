@@ -3,10 +3,10 @@
 use serde_json::json;
 use systoll_observe::sleep::{Cause, Condition, Experiment, Sleeper, Split, Wakeup, Watched};
 use systoll_rules::source::printable;
+use systoll_units::{percent, time, whole_time};
 
-use crate::following::{self, Followed, cells, histogram, percent, summary_heading, summary_row, time, whole_time};
-use crate::output::{Exit, Output, table};
-use crate::watching::paragraphs;
+use crate::following::{Followed, histogram, summary_heading, summary_row};
+use crate::output::{Exit, Output, cells, paragraphs, table};
 
 const THREADS_SHOWN: usize = 10;
 const LONGEST_SLEEP_NS: u64 = 1_000_000_000;
@@ -15,29 +15,28 @@ const MOST_SLEEPING_NS: u64 = 600 * LONGEST_SLEEP_NS;
 
 /// Say why a sleep takes longer than was asked, or how long a program's threads wait for a CPU.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  systoll sleep\n  systoll sleep 100us 1ms --cpu 2\n  systoll sleep -p 1234")]
 pub struct Args {
     /// The sleeps to try, such as 50us or 1ms.
-    #[arg(value_name = "DURATION", default_value = "1us", value_parser = asked, conflicts_with = "subject")]
+    #[arg(value_name = "TIME", default_value = "1us", value_parser = asked, conflicts_with = "subject")]
     asked_ns: Vec<u64>,
     /// Sleeps under each condition [default: up to 1000]
-    #[arg(short = 'n', long, value_parser = clap::value_parser!(u32).range(1..=1_000_000), conflicts_with = "subject")]
+    #[arg(short = 'n', long, value_name = "N", value_parser = clap::value_parser!(u32).range(1..=1_000_000), conflicts_with = "subject")]
     count: Option<u32>,
     /// Sleep on this CPU only.
-    #[arg(long, conflicts_with = "subject")]
+    #[arg(long, value_name = "N", conflicts_with = "subject")]
     cpu: Option<usize>,
     /// The real-time condition's FIFO priority.
-    #[arg(long, default_value_t = 1, value_parser = clap::value_parser!(i32).range(1..=99), conflicts_with = "subject")]
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(i32).range(1..=99), conflicts_with = "subject")]
     priority: i32,
     /// List so many wake-ups: those that waited the longest for a CPU.
-    #[arg(long, value_name = "COUNT", default_value_t = 5)]
+    #[arg(long, value_name = "N", default_value_t = 5)]
     wakeups: usize,
     #[command(flatten)]
     followed: Followed,
 }
 
 fn asked(text: &str) -> Result<u64, &'static str> {
-    Some(following::nanoseconds(text)?)
+    Some(crate::times::nanoseconds(text)?)
         .filter(|ns| (1..=LONGEST_SLEEP_NS).contains(ns))
         .ok_or("give a time from 1ns to 1s")
 }
@@ -130,7 +129,7 @@ fn experiment_text(experiment: &Experiment) -> String {
     let steps = experiment.sweep.iter().map(|step| {
         vec![format!("  {}", whole_time(step.asked_ns)), whole_time(step.default_ns), whole_time(step.no_slack_ns)]
     });
-    text += &table(&[cells(["Asked", "default", "no slack"])].into_iter().chain(steps).collect::<Vec<_>>());
+    text += &table(&[cells(["asked", "default", "no slack"])].into_iter().chain(steps).collect::<Vec<_>>());
     let shortest = |ns: Option<u64>| ns.map_or_else(|| "longer than any of these".to_owned(), whole_time);
     text += &format!(
         "The shortest sleep worth asking for, which takes at most twice as long, is {}; without slack, {}.\n\n\
@@ -170,7 +169,7 @@ fn watched_text(watched: &Watched) -> String {
             .collect()
     });
     if !watched.threads.is_empty() {
-        let heading = cells(["Thread", "wake-ups", "wait", "delay", "max delay", "run", "preempted"]);
+        let heading = cells(["thread", "wake-ups", "wait", "delay", "max delay", "run", "preempted"]);
         text += &format!("\n{}", table(&[heading].into_iter().chain(threads).collect::<Vec<_>>()));
     }
     text += &(wakeups_text(&watched.wakeups) + "\n");

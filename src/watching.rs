@@ -1,15 +1,11 @@
 //! What `why` and `bill` share: choosing what to watch, and saving the result.
 
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
 use systoll_measure::store::{self, Stored};
 use systoll_observe::scope::Scope;
-use systoll_rules::source::printable;
 
 use crate::output::Output;
-
-const MOST_SECONDS: f64 = 86_400.0;
 
 #[derive(clap::Args)]
 pub struct WatchFlags {
@@ -22,24 +18,6 @@ pub struct WatchFlags {
     /// Also save the result here.
     #[arg(short, long, value_name = "FILE")]
     output: Option<PathBuf>,
-}
-
-/// Seconds, or a number with `ms`, `s`, `m` or `h`.
-pub fn duration(text: &str) -> Result<Duration, &'static str> {
-    let units = [("ms", 0.001), ("s", 1.0), ("m", 60.0), ("h", 3600.0), ("", 1.0)];
-    let seconds =
-        units.iter().find_map(|(unit, seconds)| Some(text.strip_suffix(unit)?.trim().parse::<f64>().ok()? * seconds));
-    let seconds = seconds.filter(|seconds| (0.01..=MOST_SECONDS).contains(seconds));
-    seconds.map(Duration::from_secs_f64).ok_or("give a time from 10ms to 24h, such as 10, 500ms or 2m")
-}
-
-/// CPU time for each second, in the unit that suits it.
-pub fn cpu_time(ns: f64) -> String {
-    if ns.abs() < 1e6 { format!("{:.1} µs", ns / 1e3) } else { format!("{:.1} ms", ns / 1e6) }
-}
-
-pub fn paragraphs(notes: &[String]) -> String {
-    notes.iter().map(|note| format!("{}\n", printable(note))).collect()
 }
 
 impl WatchFlags {

@@ -1,21 +1,24 @@
 //! `why`.
 
+use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::bail;
 use systoll_measure::Probe;
 use systoll_measure::trial::{self, Availability};
+use systoll_observe::scope::Scope;
 use systoll_observe::why::{Part, Per, Why};
 use systoll_rules::describe::listed;
 use systoll_rules::rule::Rule;
 use systoll_rules::source::printable;
+use systoll_units::{figure, time};
 
 use crate::audit::consent::Consent;
 use crate::audit::staged::Staged;
 use crate::audit::target::TargetFlags;
-use crate::output::{Exit, Output, aligned, figure, table};
-use crate::watching::{self, WatchFlags, cpu_time};
+use crate::output::{Exit, Output, aligned, paragraphs, table};
+use crate::watching::WatchFlags;
 
 const FUNCTIONS_SHOWN: usize = 10;
 const PROBE_TIME: Duration = Duration::from_secs(2);
@@ -23,34 +26,38 @@ const WORKLOAD_TIME: Duration = Duration::from_secs(5);
 
 /// Say where a call's time goes, or a running workload's: audit, seccomp, tracing, mitigations, or the call itself.
 #[derive(clap::Args)]
-#[command(after_help = "Exits 3 if the kernel's time could not be split.\n\nExamples:\n  systoll why read\n  \
-                        systoll why -p 1234 --duration 10 -o before.json\n  systoll why --rules /etc/audit/rules.d")]
+#[command(after_help = "Exits 3 if the kernel's time could not be split.")]
 pub struct Args {
     /// One of `systoll bench --list` [default: getpid]
     #[arg(value_name = "PROBE", group = "subject", value_parser = crate::probes::one)]
     probe: Option<Probe>,
     #[command(flatten)]
     watch: WatchFlags,
-    /// How long to sample [default: 2s for a probe, 5s for a workload]
-    #[arg(long, value_name = "TIME", value_parser = watching::duration)]
+    /// How long to sample. A command that runs longer gets SIGTERM [default: 2s for a probe, 5s for a process or a
+    /// cgroup, or until the command ends]
+    #[arg(long, value_name = "TIME", value_parser = crate::times::duration)]
     duration: Option<Duration>,
     /// Run the probe even if the loaded audit rules may log it, at a record a call.
-    #[arg(long, conflicts_with_all = ["pid", "cgroup", "rules"])]
+    #[arg(long, conflicts_with_all = ["pid", "cgroup", "command", "rules"])]
     allow_logged: bool,
     /// Run the probe under these rules, in a confined trial where audit is unused, after asking.
-    #[arg(long, value_name = "RULES", conflicts_with_all = ["pid", "cgroup"], group = "timing")]
+    #[arg(long, value_name = "RULES", conflicts_with_all = ["pid", "cgroup", "command"], group = "timing")]
     rules: Option<PathBuf>,
     /// Go on past lines that auditctl refuses, as its -i does.
     #[arg(long, requires = "rules")]
     keep_going: bool,
     #[command(flatten)]
     consent: Consent,
+    /// Run this, and sample it and its children. Its output goes to standard error.
+    #[arg(last = true, value_name = "COMMAND", group = "subject")]
+    command: Vec<OsString>,
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let (probe, duration) = (args.probe.unwrap_or(Probe::Getpid), args.duration.unwrap_or(PROBE_TIME));
     let why = match (args.watch.scope()?, &args.rules) {
-        (Some(scope), _) => Why::of_workload(&scope, args.duration.unwrap_or(WORKLOAD_TIME))?,
+        _ if !args.command.is_empty() => Why::of_workload(&Scope::Command(args.command.clone()), args.duration)?,
+        (Some(scope), _) => Why::of_workload(&scope, args.duration.or(Some(WORKLOAD_TIME)))?,
         (None, None) => Why::of_probe(probe, duration, &std::env::temp_dir(), args.allow_logged)?,
         (None, Some(path)) => {
             let staged =
@@ -76,7 +83,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
 
 /// Nanoseconds of a call, or CPU time of a second.
 pub fn amount(ns: f64, per: Per) -> String {
-    if per == Per::Call { format!("{} ns", figure(ns)) } else { cpu_time(ns) }
+    if per == Per::Call { format!("{} ns", figure(ns)) } else { time(ns) }
 }
 
 fn advice(toll: &str) -> &'static str {
@@ -101,7 +108,7 @@ fn text(why: &Why) -> String {
             format!("Each second, {subject} takes {total}. By {} samples of the {by}:\n", why.samples)
         }
     };
-    let percent = |ns: f64| format!("{:.1}%", 100.0 * ns / why.total_ns);
+    let percent = |ns: f64| systoll_units::percent(ns / why.total_ns);
     let parts = why
         .parts
         .iter()
@@ -135,5 +142,5 @@ fn text(why: &Why) -> String {
         };
         text.extend(why.blamed.iter().map(|toll| format!("  {}\n", advice(toll))));
     }
-    (text + &watching::paragraphs(&why.notes)).replace("\n\n\n", "\n\n").trim_start().to_owned()
+    (text + &paragraphs(&why.notes)).replace("\n\n\n", "\n\n").trim_start().to_owned()
 }

@@ -3,7 +3,6 @@
 mod common;
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::process::Stdio;
 use std::time::Duration;
 
@@ -17,58 +16,14 @@ fn runs(scratch: &Scratch, file: &str) -> Vec<Value> {
     campaign.map_or(Vec::new(), |campaign| campaign["runs"].as_array().unwrap().clone())
 }
 
-#[test]
-fn an_interrupted_campaign_keeps_its_boots_and_goes_on() {
-    let scratch = Scratch::new();
-    scratch.write("one", "-a always,exit -F arch=b64 -S mount\n");
-    scratch.write(
-        "many",
-        (0..11).map(|id| format!("-a always,exit -F arch=b64 -S mount -F uid={id}\n")).collect::<String>(),
-    );
-    let flags = format!("--accel emulate --kernel-image {} -o boots --rules one", kernels()[0].display());
-    let words = format!("campaign {BRIEFLY} {flags} --rules many --boots 2 --json");
-    let mut first = scratch.plain_command(&words).stderr(Stdio::null()).spawn().unwrap();
-    while runs(&scratch, "boots").is_empty() {
-        assert_eq!(first.try_wait().unwrap(), None);
-        std::thread::sleep(Duration::from_millis(50));
-    }
-    first.kill().unwrap();
-    first.wait().unwrap();
-    let kept = runs(&scratch, "boots");
-    scratch.systoll("compare boots --correlate getpid,getpid:order").exits(0);
-
-    let resumed = scratch.systoll(&words).exits(0);
-    let all = runs(&scratch, "boots");
-    assert_eq!(all[..kept.len()], kept);
-    assert_eq!(resumed.stderr.matches(" of 4: ").count(), 4 - kept.len(), "{resumed:?}");
-    assert_eq!(all.iter().map(|run| &run["label"]).collect::<Vec<_>>(), ["one", "many", "many", "one"]);
-    assert!(!scratch.read("boots").contains("_ns\""), "a count is stored as a time");
-    let change = &resumed.json()["changes"][0];
-    assert_eq!((&change["measure"], &change["verdict"]), (&json!("instructions"), &json!("slower")));
-    let per_entry = (change["other_per_call"].as_f64().unwrap() - change["base_per_call"].as_f64().unwrap()) / 10.0;
-    assert!((6.0..14.0).contains(&per_entry), "{change}");
-
-    for other in [
-        format!("campaign {BRIEFLY} {flags}"),
-        format!("campaign read {flags} --rules many"),
-        "campaign --append boots".to_owned(),
-    ] {
-        assert!(scratch.systoll(&other).exits(2).stderr.contains("holds another campaign"), "{other}");
-    }
-    assert_eq!(runs(&scratch, "boots"), all);
-}
-
 /// With a QEMU that does this shell command when it is asked for KVM, and then emulates.
 fn with_kvm_that(does: &str, scratch: &Scratch, words: &str) -> Run {
-    let path = std::env::var("PATH").unwrap();
-    let script = format!(
-        "#!/bin/bash\nPATH='{path}'\nfor word; do case $word in\nkvm) {does}; words+=(tcg);;\nhost) words+=(Nehalem);;\n\
-         *) words+=(\"$word\");;\nesac; done\nexec qemu-system-x86_64 \"${{words[@]}}\"\n"
+    let code = format!(
+        "for word; do case $word in\nkvm) {does}; words+=(tcg);;\nhost) words+=(Nehalem);;\n\
+         *) words+=(\"$word\");;\nesac; done\nset -- \"${{words[@]}}\""
     );
-    scratch.write("bin/qemu-system-x86_64", script);
-    fs::set_permissions(scratch.path("bin/qemu-system-x86_64"), fs::Permissions::from_mode(0o755)).unwrap();
     let words = format!("campaign {BRIEFLY} --boots 1 --kernel-image {} {words}", kernels()[0].display());
-    common::run(scratch.plain_command(&words).env("PATH", format!("{}:{path}", scratch.path("bin").display())), b"")
+    common::run(scratch.before_qemu(&code, &mut scratch.plain_command(&words)), b"")
 }
 
 #[test]
@@ -105,4 +60,59 @@ fn appended_runs_are_all_kept_even_when_they_come_at_once() {
     scratch.write("boots", &damaged);
     assert!(scratch.systoll("campaign --append boots").exits(2).stderr.contains("cut short"));
     assert_eq!(scratch.read("boots"), damaged);
+}
+
+#[test]
+fn a_lock_that_is_never_given_up_ends_in_a_message() {
+    let scratch = Scratch::new();
+    let strangers = std::fs::File::open(scratch.path("")).unwrap();
+    rustix::fs::flock(&strangers, rustix::fs::FlockOperation::LockExclusive).unwrap();
+    let refusal = scratch.systoll(&format!("campaign {BRIEFLY} --append boots")).exits(2).stderr;
+    assert!(refusal.contains("another process has kept it locked"), "{refusal}");
+}
+
+/// `scripts/test --all` runs these.
+mod slow {
+    use super::*;
+
+    #[test]
+    fn an_interrupted_campaign_keeps_its_boots_and_goes_on() {
+        let scratch = Scratch::new();
+        scratch.write("one", "-a always,exit -F arch=b64 -S mount\n");
+        scratch.write(
+            "many",
+            (0..11).map(|id| format!("-a always,exit -F arch=b64 -S mount -F uid={id}\n")).collect::<String>(),
+        );
+        let flags = format!("--accel emulate --kernel-image {} -o boots --rules one", kernels()[0].display());
+        let words = format!("campaign {BRIEFLY} {flags} --rules many --boots 2 --json");
+        let mut first = scratch.plain_command(&words).stderr(Stdio::null()).spawn().unwrap();
+        while runs(&scratch, "boots").is_empty() {
+            assert_eq!(first.try_wait().unwrap(), None);
+            std::thread::sleep(Duration::from_millis(50));
+        }
+        first.kill().unwrap();
+        first.wait().unwrap();
+        let kept = runs(&scratch, "boots");
+        scratch.systoll("compare boots --correlate getpid,getpid:order").exits(0);
+
+        let resumed = scratch.systoll(&words).exits(0);
+        let all = runs(&scratch, "boots");
+        assert_eq!(all[..kept.len()], kept);
+        assert_eq!(resumed.stderr.matches(" of 4: ").count(), 4 - kept.len(), "{resumed:?}");
+        assert_eq!(all.iter().map(|run| &run["label"]).collect::<Vec<_>>(), ["one", "many", "many", "one"]);
+        assert!(!scratch.read("boots").contains("_ns\""), "a count is stored as a time");
+        let change = &resumed.json()["changes"][0];
+        assert_eq!((&change["measure"], &change["verdict"]), (&json!("instructions"), &json!("slower")));
+        let per_entry = (change["other_per_call"].as_f64().unwrap() - change["base_per_call"].as_f64().unwrap()) / 10.0;
+        assert!((6.0..14.0).contains(&per_entry), "{change}");
+
+        for other in [
+            format!("campaign {BRIEFLY} {flags}"),
+            format!("campaign read {flags} --rules many"),
+            "campaign --append boots".to_owned(),
+        ] {
+            assert!(scratch.systoll(&other).exits(2).stderr.contains("holds another campaign"), "{other}");
+        }
+        assert_eq!(runs(&scratch, "boots"), all);
+    }
 }

@@ -69,7 +69,13 @@ fn a_wide_output_says_so_and_is_the_same_only_under_the_same_flags() {
             .stderr
             .contains("mount gets no new guard")
     );
-    assert!(scratch.audit(&format!("tune {EXAMPLE} --guard-calls raed")).exits(2).stderr.contains("no syscall `raed`"));
+    assert!(
+        scratch
+            .audit(&format!("tune {EXAMPLE} --guard-calls raed"))
+            .exits(2)
+            .stderr
+            .contains("no syscall `raed`; did you mean `read`?")
+    );
     assert!(
         scratch
             .audit(&format!("tune {EXAMPLE} --assume-nameless write"))
@@ -265,7 +271,7 @@ fn cost_shows_the_cliff() {
 #[test]
 fn a_large_set_is_proved_whole() {
     let outside = Scratch::new();
-    outside.write("large.rules", common::synthetic_set(1500, 7));
+    outside.write("large.rules", common::synthetic::rules(1500, 7));
     let report = Scratch::staged_for(&outside.path("large.rules"))
         .audit("tune source.rules --keep-going --json")
         .exits(0)

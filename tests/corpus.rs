@@ -20,11 +20,6 @@ fn is_quick() -> bool {
     std::env::var_os("SYSTOLL_CORPUS_QUICK").is_some()
 }
 
-/// A verification takes minutes on a slow machine, so a quick run takes every fourth file.
-fn for_guests() -> Vec<PathBuf> {
-    corpus().into_iter().rev().step_by(if is_quick() { 4 } else { 1 }).collect()
-}
-
 /// Each pair's title, exit code and scratch folder, with the sets as `a` and `b`.
 fn pairs() -> Vec<(String, i32, Scratch)> {
     let pair = |(title, [a, b]): (String, [String; 2])| {
@@ -60,10 +55,13 @@ fn every_file_is_tuned_proved_and_stable() {
         "--arch s390x",
         "--arch ppc64le",
     ];
-    for file in corpus() {
+    for (index, file) in corpus().into_iter().enumerate() {
+        // The other targets take turns.
+        let targets = if is_quick() { &[targets[0], targets[1 + index % (targets.len() - 1)]][..] } else { &targets };
         let bare = Scratch::new();
         bare.write("source.rules", std::fs::read(&file).unwrap());
-        for (scratch, targets) in [(Scratch::staged_for(&file), &targets[..]), (bare, &targets[..1])] {
+        for (scratch, targets) in [(Scratch::staged_for(&file), targets), (bare, &targets[..usize::from(!is_quick())])]
+        {
             for flags in targets.iter().flat_map(|target| {
                 ["none", "safe", "wide"].map(|level| format!("{target} --guard {level} --keep-going"))
             }) {
@@ -95,9 +93,6 @@ fn the_kernel_agrees_on_every_pair() {
 fn no_rule_that_lint_calls_dead_fires() {
     let mut total = 0;
     for file in corpus() {
-        if is_quick() && total > 0 {
-            break;
-        }
         let scratch = Scratch::staged_for(&file);
         let findings = scratch.audit("lint source.rules --keep-going --json").json()["findings"].take();
         let dead: Vec<&Value> = findings.as_array().unwrap().iter().filter(|finding| finding["dead"] == true).collect();
@@ -147,15 +142,13 @@ fn failure_to_verify(file: &Path, kernel: &Path, level: &str) -> Option<String> 
     (run.code != 0).then_some(report)
 }
 
-/// Every file on every kernel, or in a quick run some on one. The levels take turns, so that each file gets both.
+/// Every file on every kernel. The levels take turns, so that each file gets both.
 #[test]
 #[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
 fn the_kernel_finds_no_difference_after_tuning() {
     let (mut failed, kernels) = (Vec::new(), kernels());
     for (turn, kernel) in kernels.iter().enumerate() {
-        for (index, file) in
-            for_guests().iter().enumerate().filter(|(index, _)| !is_quick() || index / 2 % kernels.len() == turn)
-        {
+        for (index, file) in corpus().iter().enumerate() {
             let level = ["safe", "wide"][(turn + index) % 2];
             failed.extend(failure_to_verify(file, kernel, level));
         }

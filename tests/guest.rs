@@ -48,20 +48,22 @@ fn example() -> String {
     common::rule_files(EXAMPLE.as_ref()).iter().map(|file| fs::read_to_string(file).unwrap()).collect()
 }
 
+fn verify_the_tuned_example(level: &str, index: usize) {
+    let scratch = staged(&example());
+    scratch.audit(&format!("tune source.rules -o tuned --guard {level}")).exits(0);
+    let found = verified(&scratch, &format!("source.rules tuned --guard {level} {}", image(index)), &[0]);
+    assert!(found["a"]["events_logged"].as_u64().unwrap() > 300);
+    assert_eq!(found["b"]["unfired"], json!([]));
+    assert_eq!(
+        found["a"]["unfired"].as_array().unwrap().iter().map(|rule| &rule["status"]).collect::<Vec<_>>(),
+        ["dead"]
+    );
+    assert_eq!(found["allowed_losses"].as_u64().unwrap() > 0, level == "wide");
+}
+
 #[test]
 fn the_tuned_example_logs_the_same() {
-    let scratch = staged(&example());
-    for (index, level) in ["safe", "wide"].into_iter().enumerate() {
-        scratch.audit(&format!("tune source.rules -o tuned --guard {level}")).exits(0);
-        let found = verified(&scratch, &format!("source.rules tuned --guard {level} {}", image(index)), &[0]);
-        assert!(found["a"]["events_logged"].as_u64().unwrap() > 300);
-        assert_eq!(found["b"]["unfired"], json!([]));
-        assert_eq!(
-            found["a"]["unfired"].as_array().unwrap().iter().map(|rule| &rule["status"]).collect::<Vec<_>>(),
-            ["dead"]
-        );
-        assert_eq!(found["allowed_losses"].as_u64().unwrap() > 0, level == "wide");
-    }
+    verify_the_tuned_example("safe", 0);
 }
 
 #[test]
@@ -73,7 +75,8 @@ fn each_kind_of_wrong_rewrite_is_caught() {
              -a always,exit -F arch=b64 -S 424 -k s\n-a never,task -F uid=5\n";
     scratch.write("a", a);
     scratch.write("b", b);
-    let found = verified(&scratch, "a b", &[1]);
+    let found = verified(&scratch, "a b --quick", &[1]);
+    assert_eq!(found["quick"], true);
     let differences = found["differences"].as_array().unwrap();
     for (change, call, words) in [
         ("lost", "write", "side record (LOGIN)"),
@@ -93,44 +96,15 @@ fn each_kind_of_wrong_rewrite_is_caught() {
 }
 
 #[test]
-fn a_rule_that_differs_and_cannot_be_fired_leaves_it_undecided() {
-    let scratch = Scratch::new();
-    scratch.write("a", "-a always,exit -F arch=b64 -S mount -F exit=-EHWPOISON\n-a always,exit -S swapon -F subj_type=t\n-w /f -p x -k first\n-w /f -p x -k second\n",
-    );
-    scratch.write(
-        "b",
-        "-a always,exit -F exit=-EHWPOISON -F arch=b64 -S mount\n-a always,exit -S swapon -F subj_type=t\n-w /f -p x -k first\n-w /f -p x -k second\n",
-    );
-    let found = verified(&scratch, "a b", &[3]);
-    let unfired: Vec<_> = found["a"]["unfired"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(|rule| (rule["status"].as_str().unwrap(), rule["differs"] == true))
-        .collect();
-    assert_eq!(unfired, [("not-fired", true), ("unfireable", false)]);
-}
-
-#[test]
-fn probes_that_send_deadly_signals_spare_the_guest() {
-    let scratch = Scratch::new();
-    let rule = |signal: u32| format!("-a always,exit -F arch=b64 -S kill,tkill -F a1={signal} -k s{signal}\n");
-    scratch.write("a", "-a always,exit -S kill -F a0<2 -F a1=15\n".to_owned() + &(1..32).map(rule).collect::<String>());
-    assert_eq!(verified(&scratch, "a a", &[0])["a"]["unfired"], json!([]));
-}
-
-#[test]
 fn the_loader_refuses_what_auditctl_refuses() {
     let scratch = staged(include_str!("data/odd-lines.rules"));
     scratch.audit("tune source.rules -o tuned --auditctl 3.0.9").exits(0);
-    let found = verified(&scratch, "source.rules tuned", &[0, 3]);
+    let found = verified(&scratch, "source.rules tuned --quick", &[0, 3]);
     assert!(found["a"]["refused"].as_array().unwrap().len() > 60 && found["a"]["rules"].as_u64().unwrap() > 30);
 }
 
-/// `SYSTOLL_SEEDS=50` tries more pairs than CI does.
-#[test]
-fn the_interpreter_agrees_with_the_kernel_on_random_sets() {
-    for seed in 0..std::env::var("SYSTOLL_SEEDS").map_or(2, |count| count.parse().unwrap()) {
+fn compare_random_sets(seeds: std::ops::Range<usize>, flags: &str) {
+    for seed in seeds {
         let random = &mut fastrand::Rng::with_seed(seed as u64);
         let scratch = Scratch::with(&["/srv/a/in/", "/srv/b/", "/etc/f", "/etc/g", "/srv/a/f", "/usr/bin/x"]);
         for name in ["a", "b"] {
@@ -142,10 +116,16 @@ fn the_interpreter_agrees_with_the_kernel_on_random_sets() {
             println!("seed {seed}, {name}:\n{}", scratch.read(name));
         }
         assert!(
-            verified(&scratch, &format!("a b {}", image(seed)), &[1])["a"]["events_logged"].as_u64().unwrap() > 20,
+            verified(&scratch, &format!("a b {flags} {}", image(seed)), &[1])["a"]["events_logged"].as_u64().unwrap()
+                > 20,
             "seed {seed}"
         );
     }
+}
+
+#[test]
+fn the_interpreter_agrees_with_the_kernel_on_random_sets() {
+    compare_random_sets(1..2, "--quick");
 }
 
 #[test]
@@ -187,10 +167,13 @@ fn no_guest_outlives_a_killed_command() {
     let mut systoll = scratch.command("verify a a").stdout(Stdio::null()).spawn().unwrap();
     let is_qemu =
         |pid: &str| fs::read(format!("/proc/{pid}/cmdline")).is_ok_and(|command| command.starts_with(b"qemu"));
-    let children = format!("/proc/{0}/task/{0}/children", systoll.id());
+    let children = || -> String {
+        let threads = fs::read_dir(format!("/proc/{}/task", systoll.id())).unwrap().flatten();
+        threads.filter_map(|thread| fs::read_to_string(thread.path().join("children")).ok()).collect()
+    };
     let guest = (0..600).find_map(|_| {
         std::thread::sleep(Duration::from_millis(50));
-        fs::read_to_string(&children).unwrap().split(' ').find(|pid| !pid.is_empty() && is_qemu(pid)).map(str::to_owned)
+        children().split(' ').find(|pid| !pid.is_empty() && is_qemu(pid)).map(str::to_owned)
     });
     systoll.kill().unwrap();
     systoll.wait().unwrap();
@@ -222,23 +205,88 @@ fn a_folder_is_merged_as_the_real_augenrules_merges_it() {
     assert_eq!(rules_of(&ours), rules_of(&scratch.read("etc/audit.rules")));
 }
 
-/// Linux 6.1 has no fchmodat2, so it logs ENOSYS where 6.12 logs something else.
-#[test]
-fn two_kernels_are_compared_record_by_record() {
+fn against_kernel(other: usize) -> Run {
     let scratch = staged("-a always,exit -F arch=b64 -S 452,chmod -k mode\n-w /srv/file -p wa -k file\n");
-    let against = |other: usize| format!("verify source.rules --json {} --other-{}", image(0), &image(other)[2..]);
+    in_guest(&scratch, &format!("verify source.rules --json {} --other-{}", image(0), &image(other)[2..]))
+}
 
-    let same = in_guest(&scratch, &against(0)).exits(0).json();
-    assert_eq!((&same["differences"], &same["a"]), (&json!([]), &same["b"]));
-    for kind in ["calls_32_bit", "calls_with_login"] {
-        assert_ne!(same["a"]["logged"][kind], 0, "{kind}");
+/// `scripts/test --all` runs these.
+mod slow {
+    use super::*;
+
+    #[test]
+    fn the_example_tuned_wide_loses_only_what_is_allowed() {
+        verify_the_tuned_example("wide", 1);
     }
 
-    assert!(kernels().len() > 1, "this needs both of the kernels that scripts/setup-guest unpacks on Debian 12");
-    let different = in_guest(&scratch, &against(1)).exits(1).json();
-    let differences = different["differences"].as_array().unwrap();
-    let found = differences.iter().find(|difference| difference["probe"] == "fchmodat2").unwrap();
-    let on_newer = found["only_a"].to_string();
-    assert!(on_newer.contains("syscall=452") && !on_newer.contains("exit=-38"), "{found:#}");
-    assert!(found["only_b"].to_string().contains("syscall=452 success=no exit=-38"), "{found:#}");
+    /// `SYSTOLL_SEEDS=50` tries more pairs.
+    #[test]
+    fn the_interpreter_agrees_on_more_random_sets() {
+        compare_random_sets(0..std::env::var("SYSTOLL_SEEDS").map_or(2, |count| count.parse().unwrap()), "");
+    }
+
+    #[test]
+    fn a_kernel_agrees_with_itself() {
+        let same = against_kernel(0).exits(0).json();
+        assert_eq!((&same["differences"], &same["a"]), (&json!([]), &same["b"]));
+        for kind in ["calls_32_bit", "calls_with_login"] {
+            assert_ne!(same["a"]["logged"][kind], 0, "{kind}");
+        }
+    }
+
+    #[test]
+    fn the_versions_are_the_guests_whatever_the_image_says() {
+        let scratch = Scratch::new();
+        let mut image = fs::read(&kernels()[0]).unwrap();
+        let release = 0x200 + usize::from(u16::from_le_bytes([image[0x20e], image[0x20f]]));
+        image[release] = b'4';
+        scratch.write("image", image);
+        scratch.write("a", "-a always,exit -F arch=b64 -S mount\n");
+        let mut verify = scratch.command("verify a a --quick --kernel-image image");
+        let _turn = GUESTS.lock();
+        common::run(scratch.before_qemu("echo >> boots", &mut verify), b"").exits(0);
+        assert_eq!(scratch.read("boots").len(), 2 * 3, "the three guests should run again");
+    }
+
+    #[test]
+    fn a_rule_that_differs_and_cannot_be_fired_leaves_it_undecided() {
+        let scratch = Scratch::new();
+        scratch.write("a", "-a always,exit -F arch=b64 -S mount -F exit=-EHWPOISON\n-a always,exit -S swapon -F subj_type=t\n-w /f -p x -k first\n-w /f -p x -k second\n",
+    );
+        scratch.write(
+        "b",
+        "-a always,exit -F exit=-EHWPOISON -F arch=b64 -S mount\n-a always,exit -S swapon -F subj_type=t\n-w /f -p x -k first\n-w /f -p x -k second\n",
+    );
+        let found = verified(&scratch, "a b", &[3]);
+        let unfired: Vec<_> = found["a"]["unfired"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .map(|rule| (rule["status"].as_str().unwrap(), rule["differs"] == true))
+            .collect();
+        assert_eq!(unfired, [("not-fired", true), ("unfireable", false)]);
+    }
+
+    #[test]
+    fn probes_that_send_deadly_signals_spare_the_guest() {
+        let scratch = Scratch::new();
+        let rule = |signal: u32| format!("-a always,exit -F arch=b64 -S kill,tkill -F a1={signal} -k s{signal}\n");
+        scratch.write(
+            "a",
+            "-a always,exit -S kill -F a0<2 -F a1=15\n".to_owned() + &(1..32).map(rule).collect::<String>(),
+        );
+        assert_eq!(verified(&scratch, "a a", &[0])["a"]["unfired"], json!([]));
+    }
+
+    /// Linux 6.1 has no fchmodat2, so it logs ENOSYS where 6.12 logs something else.
+    #[test]
+    fn two_kernels_are_compared_record_by_record() {
+        assert!(kernels().len() > 1, "this needs both of the kernels that scripts/setup-guest unpacks on Debian 12");
+        let different = against_kernel(1).exits(1).json();
+        let differences = different["differences"].as_array().unwrap();
+        let found = differences.iter().find(|difference| difference["probe"] == "fchmodat2").unwrap();
+        let on_newer = found["only_a"].to_string();
+        assert!(on_newer.contains("syscall=452") && !on_newer.contains("exit=-38"), "{found:#}");
+        assert!(found["only_b"].to_string().contains("syscall=452 success=no exit=-38"), "{found:#}");
+    }
 }

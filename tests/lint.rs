@@ -231,7 +231,7 @@ fn an_event_in_flags_gets_its_cases_and_the_reasons() {
         json!([false, null, "perm=wa does not hold: the call is of another kind"])
     );
     for (words, cause) in [
-        ("--syscall opneat", "no syscall `opneat`"),
+        ("--syscall opneat", "no syscall `opneat`; did you mean `openat`?"),
         ("--syscall openat --path etc", "does not start with `/`"),
         ("--syscall read --path /etc/hosts", "looks up no path"),
         ("--syscall openat --uid nobody", "as a number"),

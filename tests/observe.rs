@@ -145,25 +145,6 @@ fn bill_prices_by_credentials_and_reports_what_it_lost() {
 }
 
 #[test]
-fn bill_copes_with_commands_that_misbehave() {
-    in_guest(0, Clock::Instructions, "", || {
-        fs::write("/proc/sys/kernel/pid_max", "400").unwrap();
-        let brood = systoll(&format!("bill --json -- {WORKLOAD} brood 900")).exits(0).json();
-        assert_eq!(named(&brood["syscalls"], "getsid")["count"], 900);
-        assert!(!brood["notes"].to_string().contains("set-user-id"), "{brood}");
-
-        assert_says(&systoll(&format!("bill {BRIEFLY} -- {WORKLOAD} deaf")).exits(0).json(), "still runs as process");
-
-        fs::copy(WORKLOAD, "/elevated").unwrap();
-        fs::set_permissions("/elevated", fs::Permissions::from_mode(0o4755)).unwrap();
-        assert_says(
-            &systoll(&format!("bill --json -- {WORKLOAD} as 7 /elevated calls 1")).exits(0).json(),
-            "set-user-id",
-        );
-    });
-}
-
-#[test]
 fn the_overview_makes_few_calls_where_it_cannot_see_whether_they_are_logged() {
     in_guest(0, Clock::Instructions, "", || {
         rustix::mount::mount_remount("/proc", MountFlags::empty(), "hidepid=2").unwrap();
@@ -218,84 +199,49 @@ fn why_sees_records_being_written_and_waited_for() {
         logged.kill().and_then(|()| logged.wait()).unwrap();
         assert!(number(&named(&found["parts"], "audit-backlog")["ns"]) > 0.0, "{found}");
         assert_eq!(found["blamed"], json!(["audit"]), "{found}");
+
+        auditctl(&format!("-a always,exit -F arch=b64 -S getpid -F exe={WORKLOAD}"));
+        let found = systoll(&format!("why --duration 2 --json -- {WORKLOAD} spin")).json();
+        assert!(number(&named(&found["parts"], "audit-backlog")["ns"]) > 0.0, "{found}");
+    });
+}
+
+fn find_the_entries_both_ways(kernel: usize) {
+    in_guest(kernel, Clock::Real, "", || {
+        write_rules(70);
+        let mixed = fs::read_to_string("/tmp/rules").unwrap() + "-w /etc/f -p w\n-w /srv/d/ -p w\n-a always,task\n";
+        fs::write("/tmp/mixed", mixed).unwrap();
+        let tried = systoll("audit cache /tmp/mixed --reloads 3 --cpu skylake-x --yes --json").exits(0);
+        assert!(!tried.stdout.contains("ffff") && !tried.stdout.contains("18446"), "an address got out");
+        let (placement, tried) = (tried.json()["placement"].clone(), tried.json());
+        assert_eq!(
+            (&tried["addresses_from"], &placement["entries"], &placement["reachable_sets"]),
+            (&json!("both"), &json!(71), &json!(8))
+        );
+        assert!(number(&placement["predicted_misses"]) > 8.0 && !tried["notes"].to_string().contains("BTF"), "{tried}");
+        assert_eq!(
+            (tried["loads"].as_array().unwrap().len(), &tried["correlations"][0]["with"]),
+            (3, &json!("cacheline_spread"))
+        );
+        assert!(systoll("audit cache").exits(2).stderr.contains("the exit list is empty"));
+
+        load_rules(70);
+        let loaded = systoll("audit cache --cpu-model icelake --json").exits(0).json();
+        assert_eq!((&loaded["addresses_from"], &loaded["placement"]["entries"]), (&json!("kcore"), &json!(70)));
+        let run = systoll("campaign getpid --append /tmp/boots --processes 2 --time 0.05 --json").exits(0).json();
+        assert!(number(&run["run"]["cacheline_spread"]) > 0.0);
+        let overview = systoll("--json").exits(0).json();
+        assert!(
+            named(&overview["tolls"], "audit")["state"].to_string().contains("exit list of 70, PAST"),
+            "{overview}"
+        );
+        assert_eq!(overview["next"]["command"], "systoll audit tune");
     });
 }
 
 #[test]
 fn both_ways_to_the_entries_agree() {
-    for kernel in [0, 1] {
-        in_guest(kernel, Clock::Real, "", || {
-            write_rules(70);
-            let mixed = fs::read_to_string("/tmp/rules").unwrap() + "-w /etc/f -p w\n-w /srv/d/ -p w\n-a always,task\n";
-            fs::write("/tmp/mixed", mixed).unwrap();
-            let tried = systoll("audit cache /tmp/mixed --reloads 3 --cpu skylake-x --yes --json").exits(0);
-            assert!(!tried.stdout.contains("ffff") && !tried.stdout.contains("18446"), "an address got out");
-            let (placement, tried) = (tried.json()["placement"].clone(), tried.json());
-            assert_eq!(
-                (&tried["addresses_from"], &placement["entries"], &placement["reachable_sets"]),
-                (&json!("both"), &json!(71), &json!(8))
-            );
-            assert!(
-                number(&placement["predicted_misses"]) > 8.0 && !tried["notes"].to_string().contains("BTF"),
-                "{tried}"
-            );
-            assert_eq!(
-                (tried["loads"].as_array().unwrap().len(), &tried["correlations"][0]["with"]),
-                (3, &json!("cacheline_spread"))
-            );
-            assert!(systoll("audit cache").exits(2).stderr.contains("the exit list is empty"));
-
-            load_rules(70);
-            let loaded = systoll("audit cache --cpu icelake --json").exits(0).json();
-            assert_eq!((&loaded["addresses_from"], &loaded["placement"]["entries"]), (&json!("kcore"), &json!(70)));
-            let run = systoll("campaign getpid --append /tmp/boots --processes 2 --time 0.05 --json").exits(0).json();
-            assert!(number(&run["run"]["cacheline_spread"]) > 0.0);
-            let overview = systoll("--json").exits(0).json();
-            assert!(
-                named(&overview["tolls"], "audit")["state"].to_string().contains("exit list of 70, PAST"),
-                "{overview}"
-            );
-            assert_eq!(overview["next"]["command"], "systoll audit tune");
-        });
-    }
-}
-
-#[test]
-fn hidden_symbols_and_no_root_give_partial_answers() {
-    in_guest(0, Clock::Instructions, "", || {
-        load_rules(5);
-        let as_nobody = |words: &str| common::run(command(words).uid(65534).gid(65534), b"");
-        let timed = as_nobody(&format!("why {BRIEFLY}")).exits(3).json();
-        assert!(number(&timed["total_ns"]) > 0.0);
-        assert_says(&timed, "takes root");
-        assert!(as_nobody("bill --all").exits(2).stderr.contains("takes root"));
-        assert_eq!(as_nobody("audit cache /tmp/rules --json").exits(3).json()["placement"]["entries"], 5);
-
-        fs::write("/proc/sys/kernel/kptr_restrict", "2").unwrap();
-        let unnamed = systoll(&format!("why {BRIEFLY}")).exits(3).json();
-        assert!(number(&named(&unnamed["parts"], "unknown-kernel")["share"]) > 0.5);
-        assert_says(&unnamed, "kptr_restrict");
-        assert_says(&systoll("audit cache --json").exits(3).json(), "kptr_restrict");
-        assert_eq!(named(&systoll("--json").exits(0).json()["tolls"], "audit")["priced_by"], "modelled");
-    });
-}
-
-#[test]
-fn a_locked_down_kernel_gives_partial_answers() {
-    in_guest(0, Clock::Real, "lockdown=confidentiality", || {
-        load_rules(5);
-        let modelled = systoll("audit cache --json").exits(3).json();
-        assert_eq!(modelled["addresses_from"], "modelled");
-        assert_says(&modelled, "locked down");
-        assert!(systoll("bill --all").exits(2).stderr.contains("locked down"));
-        let overview = systoll("--json").exits(0).json();
-        assert_eq!(named(&overview["tolls"], "audit")["priced_by"], "sampled");
-        assert_eq!(
-            fs::read_to_string("/proc/sys/kernel/tainted").unwrap(),
-            "0\n",
-            "mounting tracefs here makes the kernel oops"
-        );
-    });
+    find_the_entries_both_ways(0);
 }
 
 #[test]
@@ -358,5 +304,75 @@ fn stored_results_of_version_1_open() {
         let tuned =
             scratch.audit(&format!("tune {EXAMPLE} --workload bill --arch {arch} --keep-going --json")).exits(0).json();
         assert!(number(&tuned["workload"]["after_ns_per_second"]) < number(&tuned["workload"]["before_ns_per_second"]));
+    }
+}
+
+/// `scripts/test --all` runs these.
+mod slow {
+    use super::*;
+
+    #[test]
+    fn bill_copes_with_commands_that_misbehave() {
+        in_guest(0, Clock::Instructions, "", || {
+            fs::write("/proc/sys/kernel/pid_max", "400").unwrap();
+            let brood = systoll(&format!("bill --json -- {WORKLOAD} brood 900")).exits(0).json();
+            assert_eq!(named(&brood["syscalls"], "getsid")["count"], 900);
+            assert!(!brood["notes"].to_string().contains("set-user-id"), "{brood}");
+
+            assert_says(
+                &systoll(&format!("bill {BRIEFLY} -- {WORKLOAD} deaf")).exits(0).json(),
+                "still runs as process",
+            );
+
+            fs::copy(WORKLOAD, "/elevated").unwrap();
+            fs::set_permissions("/elevated", fs::Permissions::from_mode(0o4755)).unwrap();
+            assert_says(
+                &systoll(&format!("bill --json -- {WORKLOAD} as 7 /elevated calls 1")).exits(0).json(),
+                "set-user-id",
+            );
+        });
+    }
+
+    #[test]
+    fn both_ways_agree_on_the_older_kernel() {
+        find_the_entries_both_ways(1);
+    }
+
+    #[test]
+    fn a_locked_down_kernel_gives_partial_answers() {
+        in_guest(0, Clock::Real, "lockdown=confidentiality", || {
+            load_rules(5);
+            let modelled = systoll("audit cache --json").exits(3).json();
+            assert_eq!(modelled["addresses_from"], "modelled");
+            assert_says(&modelled, "locked down");
+            assert!(systoll("bill --all").exits(2).stderr.contains("locked down"));
+            let overview = systoll("--json").exits(0).json();
+            assert_eq!(named(&overview["tolls"], "audit")["priced_by"], "sampled");
+            assert_eq!(
+                fs::read_to_string("/proc/sys/kernel/tainted").unwrap(),
+                "0\n",
+                "mounting tracefs here makes the kernel oops"
+            );
+        });
+    }
+
+    #[test]
+    fn hidden_symbols_and_no_root_give_partial_answers() {
+        in_guest(0, Clock::Instructions, "", || {
+            load_rules(5);
+            let as_nobody = |words: &str| common::run(command(words).uid(65534).gid(65534), b"");
+            let timed = as_nobody(&format!("why {BRIEFLY}")).exits(3).json();
+            assert!(number(&timed["total_ns"]) > 0.0);
+            assert_says(&timed, "takes root");
+            assert!(as_nobody("bill --all").exits(2).stderr.contains("takes root"));
+            assert_eq!(as_nobody("audit cache /tmp/rules --json").exits(3).json()["placement"]["entries"], 5);
+
+            fs::write("/proc/sys/kernel/kptr_restrict", "2").unwrap();
+            let unnamed = systoll(&format!("why {BRIEFLY}")).exits(3).json();
+            assert!(number(&named(&unnamed["parts"], "unknown-kernel")["share"]) > 0.5);
+            assert_says(&unnamed, "kptr_restrict");
+            assert_says(&systoll("audit cache --json").exits(3).json(), "kptr_restrict");
+            assert_eq!(named(&systoll("--json").exits(0).json()["tolls"], "audit")["priced_by"], "modelled");
+        });
     }
 }

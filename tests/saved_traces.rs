@@ -120,7 +120,7 @@ fn blocks_are_merged_in_order_and_a_late_fault_is_told() {
     assert_eq!(merged(&lines), machine.truth);
     let text = format!("{}\n{}", lines.join("\n"), "x".repeat(2 << 20));
     let error = Trace::read(text.as_bytes(), None).err().unwrap().to_string();
-    assert_eq!(error, format!("line {} is longer than 1 MiB", text.lines().count()));
+    assert_eq!(error, format!("line {} is longer than 1 MiB, which is systoll's limit", text.lines().count()));
 }
 
 fn show(text: &str, flags: &str) -> Value {
@@ -347,17 +347,21 @@ fn profile_agrees_with_perf_and_reads_its_output() {
     ] {
         scratch.write("saved", perf(words));
         let theirs = scratch.systoll("profile saved --json").exits(0).json();
-        let first = first.get_or_insert_with(|| theirs.clone());
-        for name in TOP {
-            let [ours, theirs, first] =
-                [&ours, &theirs, first].map(|profile| number(&named(&profile["functions"], name)["self_share"]));
-            assert!(
-                (ours - theirs).abs() < 0.1 && (first - theirs).abs() < 0.01,
-                "{words}: {name} has {ours}, {theirs} and {first}"
-            );
-        }
         let skew = &scratch.systoll("profile --skew saved --json").exits(0).json()["skew"];
-        assert_eq!(skew["events"], json!(["cpu-clock", "task-clock"]), "{words}");
+        // Either timer may fire first, and so come first in a script.
+        let side = usize::from(skew["events"][0] != "cpu-clock");
+        assert_eq!([&skew["events"][side], &skew["events"][1 - side]], ["cpu-clock", "task-clock"], "{words}");
+        assert_eq!(theirs["event"], skew["events"][0], "{words}");
+        let first = first.get_or_insert_with(|| (skew.clone(), side));
+        for name in TOP {
+            let [ours, theirs] =
+                [&ours, &theirs].map(|profile| number(&named(&profile["functions"], name)["self_share"]));
+            let share = |skew: &Value, side: usize| number(&named(&skew["functions"], name)["shares"][side]);
+            assert!((ours - theirs).abs() < 0.1, "{words}: {name} has {ours} and {theirs}");
+            assert!((share(skew, 0) - theirs).abs() < 1e-9, "{words}: {name} has another share with --skew");
+            let (first, now) = (share(&first.0, first.1), share(skew, side));
+            assert!((first - now).abs() < 0.01, "{words}: {name} has {first} and {now}");
+        }
     }
 }
 
@@ -386,4 +390,16 @@ fn skew_finds_a_pile_up_and_the_callers_behind_it() {
     assert_has(scratch.systoll("profile --skew timer cycles").exits(1).stdout, "cycles and cpu-clock disagree: 80.0%");
     scratch.systoll("profile --skew timer timer").exits(0);
     assert_has(scratch.systoll("profile --skew timer").exits(2).stderr, "only the event cpu-clock");
+
+    for (saved, compared) in [
+        (["task-clock", "cpu-clock"], ["task-clock", "cpu-clock"]),
+        (["cpu-clock", "task-clock"], ["cpu-clock", "task-clock"]),
+        (["cpu-clock", "cycles"], ["cycles", "cpu-clock"]),
+    ] {
+        scratch.write("both", saved.map(common).concat());
+        assert_eq!(scratch.systoll("profile --skew both --json").exits(0).json()["skew"]["events"], json!(compared));
+        let alone = scratch.systoll("profile both --json").exits(0).json();
+        assert_eq!(alone["event"], saved[0]);
+        assert_has(&alone["notes"], &format!("left out: {}", saved[1]));
+    }
 }

@@ -171,6 +171,12 @@ fn check_sleep() {
 }
 
 fn check_clock(source: &str, falls_back: bool) {
+    // The kernel takes a second after boot to refine the TSC.
+    while fs::read_to_string("/sys/devices/system/clocksource/clocksource0/current_clocksource").unwrap()
+        == "tsc-early\n"
+    {
+        std::thread::sleep(Duration::from_millis(100));
+    }
     let found = result(&format!("clock -- {SUBJECT} clocks 100"));
     assert_eq!((&found["clock_source"], &found["falls_back"]), (&json!(source), &json!(falls_back)));
     let in_vdso = ["CLOCK_MONOTONIC", "CLOCK_MONOTONIC_COARSE", "CLOCK_THREAD_CPUTIME_ID"]

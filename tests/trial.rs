@@ -211,25 +211,6 @@ fn a_trial_logs_nobody_and_yields_to_whoever_comes_to_use_audit() {
     });
 }
 
-/// The guest's clock counts instructions here, so what is "timed" repeats, and can be held against the model's count.
-#[test]
-fn a_trial_finds_what_the_rules_cost_and_what_tuning_saves() {
-    in_guest(0, Clock::Instructions, || {
-        let watches = (0..20).map(|index| format!("-w /srv/d{index}/ -p wa -k k{index}\n"));
-        fs::write("/tmp/rules", watches.collect::<String>()).unwrap();
-        (0..20).for_each(|index| fs::create_dir_all(format!("/srv/d{index}")).unwrap());
-        let tuned =
-            systoll("audit tune /tmp/rules --measure --yes --loads 2 --calls getpid,read --json").exits(0).json();
-        let figure = |set: &str, name: &str| tuned[set]["calls"][0][name].as_f64().unwrap();
-        let ratio = figure("before", "timed_rule_ns") / figure("before", "modelled_instructions");
-        assert!((0.7..1.4).contains(&ratio) && figure("after", "timed_rule_ns") < 150.0, "{tuned:#}");
-        let floor = &tuned["live"]["floor"][0];
-        assert!(floor["timed_ns"].as_f64().unwrap() > 1.5 * floor["unaudited_ns"].as_f64().unwrap(), "{floor}");
-        assert_eq!(tuned["after"]["calls"][0]["versus_first"]["verdict"], "faster");
-        assert_restored();
-    });
-}
-
 #[test]
 fn where_audit_is_in_use_nothing_changes_and_no_loop_is_logged() {
     in_guest(0, Clock::Instructions, || {
@@ -307,4 +288,28 @@ fn our_client_sends_the_kernel_what_auditctl_sends() {
         load.set.rules().for_each(|rule| Client::open().unwrap().add_rule(&wire::encode(rule).unwrap()).unwrap());
         assert_eq!((auditctl("-l"), loaded_rules()), theirs);
     });
+}
+
+/// `scripts/test --all` runs these.
+mod slow {
+    use super::*;
+
+    /// The guest's clock counts instructions here, so what is "timed" repeats, and can be held against the model's count.
+    #[test]
+    fn a_trial_finds_what_the_rules_cost_and_what_tuning_saves() {
+        in_guest(0, Clock::Instructions, || {
+            let watches = (0..20).map(|index| format!("-w /srv/d{index}/ -p wa -k k{index}\n"));
+            fs::write("/tmp/rules", watches.collect::<String>()).unwrap();
+            (0..20).for_each(|index| fs::create_dir_all(format!("/srv/d{index}")).unwrap());
+            let tuned =
+                systoll("audit tune /tmp/rules --measure --yes --loads 2 --calls getpid,read --json").exits(0).json();
+            let figure = |set: &str, name: &str| tuned[set]["calls"][0][name].as_f64().unwrap();
+            let ratio = figure("before", "timed_rule_ns") / figure("before", "modelled_instructions");
+            assert!((0.7..1.4).contains(&ratio) && figure("after", "timed_rule_ns") < 150.0, "{tuned:#}");
+            let floor = &tuned["live"]["floor"][0];
+            assert!(floor["timed_ns"].as_f64().unwrap() > 1.5 * floor["unaudited_ns"].as_f64().unwrap(), "{floor}");
+            assert_eq!(tuned["after"]["calls"][0]["versus_first"]["verdict"], "faster");
+            assert_restored();
+        });
+    }
 }

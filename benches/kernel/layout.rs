@@ -13,7 +13,7 @@ use systoll_referee::stage::Stage;
 use systoll_rules::abi::Abi;
 
 use crate::Args;
-use crate::common::{report_goal, synthetic_set};
+use crate::common::{report_goal, synthetic};
 use crate::inputs::{self, Set};
 use crate::inside::{self, STAGE};
 use crate::kcore::Kernel;
@@ -99,7 +99,7 @@ pub fn check(args: &Args) -> anyhow::Result<bool> {
     let on_exit_list = |set: &Set| set.rules().iter().filter(|rule| rule.is_on_exit_list()).count();
     let longest = inputs::corpus(args).into_iter().max_by_key(on_exit_list).unwrap();
     let mut all_met = true;
-    for set in [longest, Set::new("5000 rules like real ones", synthetic_set(5000, 1)), inputs::unrelated(5000)] {
+    for set in [longest, Set::new("5000 rules like real ones", synthetic::rules(5000, 1)), inputs::unrelated(5000)] {
         let job = Job { stage: set.stage(), rules: inside::encoded(&set) };
         let loaded: Vec<Loaded> =
             inputs::at_once(&guests, |guest| Ok(guest.run(&job, Clock::Instructions, "selinux=0", &|_| {})?))?;

@@ -36,7 +36,7 @@ impl Mark {
         Ok(Mark {
             lists: [cache, kernel].map(|folder| folder.join("passed")),
             part: format!("{part:?}").to_lowercase(),
-            digest: inputs.finalize().iter().map(|byte| format!("{byte:02x}")).collect(),
+            digest: hex::encode(inputs.finalize()),
         })
     }
 

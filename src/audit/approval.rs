@@ -8,16 +8,17 @@ use systoll_deploy::bundle::{self, Bundle, changed_inputs};
 use systoll_deploy::drift::{Approved, Drift};
 use systoll_deploy::kernel::{State, Values};
 use systoll_deploy::plan::{entries_of, identity};
-use systoll_deploy::{accounts, journal};
+use systoll_deploy::{accounts, journal, stage};
 use systoll_linux::audit::Client;
 use systoll_rules::keep::beside;
+use systoll_rules::lint::{HOMES, Service};
 use systoll_rules::load::load;
-use systoll_rules::prove::{Horizon, Judge, Proof};
+use systoll_rules::prove::{Horizon, Judge, Proof, Verdict};
 use systoll_rules::rule::Rule;
 use systoll_rules::send::{self, Sendable};
 use systoll_rules::set::{Entry, RuleSet};
 use systoll_rules::source::Source;
-use systoll_rules::target::Target;
+use systoll_rules::target::{Target, is_within};
 
 use super::input::{self, Input};
 use super::show::LOADED;
@@ -108,6 +109,32 @@ impl Standing {
         let objections =
             self.objections.iter().take(1).map(|objection| format!("the proof no longer holds: {objection}"));
         inputs.chain(&self.broken_facts).cloned().chain(objections).collect()
+    }
+
+    /// All that keeps the next boot from loading it, once it is staged.
+    pub fn faults_at_boot(&self, flags: &TargetFlags) -> Vec<String> {
+        self.faults().into_iter().chain(stage::drop_in_fault(&flags.root())).chain(self.unseen_at_boot(flags)).collect()
+    }
+
+    /// Our step runs in the unit's sandbox, where such a fact is never true.
+    pub fn unseen_at_boot(&self, flags: &TargetFlags) -> Option<String> {
+        let Service::HidesHomes(unit) = flags.loading_service() else { return None };
+        let is_hidden = |path: &&String| HOMES.iter().any(|home| is_within(path, home) && path != home);
+        let path = self.bundle.manifest.facts.directories.iter().find(is_hidden)?;
+        Some(format!(
+            "the bundle relies on {path}, which ProtectHome= hides from {unit}; turn that off, or tune with --keep-key"
+        ))
+    }
+
+    /// Whether the approved set is in force.
+    pub fn verdict(&self, drift: Option<&Drift>) -> Verdict {
+        let has_changes = self.inputs.as_ref().is_some_and(|inputs| !inputs.changes.is_empty());
+        match drift {
+            _ if has_changes || !self.faults().is_empty() => Verdict::Different,
+            Some(drift) if drift.is_none() => Verdict::Same,
+            Some(_) => Verdict::Different,
+            None => Verdict::Undecided,
+        }
     }
 
     pub fn check(&self) -> anyhow::Result<()> {

@@ -19,10 +19,7 @@ use crate::output::{Exit, Output};
 
 /// Check that the approved bundle is what is loaded, and that all it rests on still holds.
 #[derive(clap::Args)]
-#[command(
-    after_help = "It only reads. Exits 0 if all matches, 1 on any drift, 3 if the loaded rules are not known.\n\n\
-    Examples:\n  systoll audit attest approved\n  systoll audit attest approved --facts db1.json"
-)]
+#[command(after_help = "It only reads. Exits 0 if all matches, 1 on any drift, 3 if the loaded rules are not known.")]
 pub struct Args {
     /// A folder of `audit tune --bundle` [default: the bundle that is staged, else the one last applied]
     bundle: Option<PathBuf>,
@@ -32,21 +29,25 @@ pub struct Args {
     target: TargetFlags,
 }
 
-/// The inner error is for a bundle that has been altered.
-fn find_bundle(args: &Args) -> anyhow::Result<(anyhow::Result<Bundle>, Against)> {
-    if let Some(folder) = &args.bundle {
-        return Ok((Bundle::read(folder)?, Against::Either));
+/// The error is for a bundle that has been altered.
+type Found = (anyhow::Result<Bundle>, Against);
+
+/// The bundle that is staged, else the one last applied.
+pub fn deployed_bundle(flags: &TargetFlags) -> anyhow::Result<Option<Found>> {
+    if let Some(staged) = flags.facts.is_none().then(|| stage::staged(&flags.root())).transpose()?.flatten() {
+        return Ok(Some((Bundle::unpack(staged), Against::Boot)));
     }
-    let staged = args.target.facts.is_none().then(|| stage::staged(&args.target.root())).transpose()?.flatten();
-    if let Some(staged) = staged {
-        return Ok((Bundle::unpack(staged), Against::Boot));
-    }
-    let last = args.target.is_this_machine().then(journal::last).transpose()?.flatten().and_then(|last| last.bundle);
-    Ok((Bundle::unpack(last.context("no bundle is staged or has been applied since boot; name one")?), Against::Either))
+    let last = flags.is_this_machine().then(journal::last).transpose()?.flatten().and_then(|last| last.bundle);
+    Ok(last.map(|last| (Bundle::unpack(last), Against::Either)))
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    let (bundle, against) = find_bundle(args)?;
+    let (bundle, against) = match &args.bundle {
+        Some(folder) => (Bundle::read(folder)?, Against::Either),
+        None => {
+            deployed_bundle(&args.target)?.context("no bundle is staged or has been applied since boot; name one")?
+        }
+    };
     let bundle = match bundle.and_then(|bundle| args.expect.check(&bundle.id()).map(|()| bundle)) {
         Ok(bundle) => bundle,
         Err(error) => {
@@ -71,13 +72,7 @@ struct Report {
 
 impl Report {
     fn verdict(&self) -> Verdict {
-        let has_changes = self.standing.inputs.as_ref().is_some_and(|inputs| !inputs.changes.is_empty());
-        match &self.drift {
-            _ if has_changes || !self.standing.faults().is_empty() => Verdict::Different,
-            Some(drift) if drift.is_none() => Verdict::Same,
-            Some(_) => Verdict::Different,
-            None => Verdict::Undecided,
-        }
+        self.standing.verdict(self.drift.as_ref())
     }
 
     fn json(&self) -> Value {

@@ -12,12 +12,13 @@ use systoll_observe::cache::{self, Found, Lens, Load, SWEEPS, Sweep};
 use systoll_rules::cache::{Geometry, Placement};
 use systoll_rules::describe::counted;
 use systoll_rules::rule::Rule;
+use systoll_units::figure;
 
 use super::consent::Consent;
 use super::input;
 use super::staged::Staged;
 use super::target::TargetFlags;
-use crate::output::{Exit, Output, figure, table};
+use crate::output::{Exit, Output, table};
 
 const MOST_SETS_DRAWN: usize = 64;
 const MOST_LINES_DRAWN: u64 = 60;
@@ -25,20 +26,19 @@ const BAR_WIDTH: f64 = 40.0;
 
 /// Show how the exit list's entries fall into the sets of the L1 cache, and what that costs.
 #[derive(clap::Args)]
-#[command(after_help = "Exits 3 if the real addresses could not be found.\n\nExamples:\n  systoll audit cache\n  \
-                        systoll audit cache /etc/audit/rules.d --reloads 20\n  systoll audit cache --sweep")]
+#[command(after_help = "Exits 3 if the real addresses could not be found.")]
 pub struct Args {
     /// Load these, as one set, in a confined trial where audit is unused [default: look at the loaded rules]
     #[arg(group = "timing")]
     rules: Vec<PathBuf>,
     /// Load them so many times, and correlate the time with the placement.
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000), requires = "rules", conflicts_with = "sweep")]
+    #[arg(long, alias = "loads", value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1000), requires = "rules", conflicts_with = "sweep")]
     reloads: Option<u16>,
     /// Time growing lists in a trial, and find the cliff.
     #[arg(long, group = "timing")]
     sweep: bool,
     /// Model this CPU's cache and not this machine's.
-    #[arg(long, value_name = "MODEL", value_parser = PossibleValuesParser::new(Geometry::KNOWN.map(|known| known.0)).try_map(geometry_of))]
+    #[arg(long = "cpu-model", alias = "cpu", value_name = "MODEL", value_parser = PossibleValuesParser::new(Geometry::KNOWN.map(|known| known.0)).try_map(geometry_of))]
     cpu: Option<Geometry>,
     /// The call whose walk it is. One with a number above 127 reads two lines of each entry.
     #[arg(long, value_name = "CALL", default_value = "getpid", value_parser = PossibleValuesParser::new(["getpid", "futex", "read", "write"]).try_map(|name| crate::probes::one(&name)))]
@@ -118,7 +118,8 @@ fn investigate(args: &Args, lens: &Lens, cpu: usize, output: &Output) -> anyhow:
         }
     };
     let loads = args.reloads.map_or(1, usize::from);
-    if !args.consent.is_given(&format!("load the set {}", counted(loads, "time")), &permit, output)? {
+    let deed = if loads == 1 { "load the set once".to_owned() } else { format!("load the set {loads} times") };
+    if !args.consent.is_given(&deed, &permit, output)? {
         return Ok(None);
     }
     let tried = lens.reload((permit, &staged.stage, cpu), &rules, loads, &progress)?;
@@ -130,7 +131,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let cpu = bench::choose_cpu(None)?;
     let own = addresses::l1d_geometry(&fingerprint::take("/".as_ref(), cpu, None));
     let geometry =
-        args.cpu.or(own).context("this machine does not describe its L1 data cache; name a CPU with --cpu")?;
+        args.cpu.or(own).context("this machine does not describe its L1 data cache; name a CPU with --cpu-model")?;
     let lens = Lens::new(geometry, args.call)?;
     let Some(mut report) = investigate(args, &lens, cpu, output)? else { return Ok(Exit::Fine) };
     if own != Some(geometry) && (report.sweep.is_some() || !report.loads.is_empty()) {
@@ -241,5 +242,5 @@ fn text(report: &Report, lens: &Lens) -> String {
     }
     text.extend(report.loads.first().map(|_| loads_text(&report.loads)));
     text.extend(report.sweep.as_ref().map(sweep_text));
-    text + &crate::watching::paragraphs(&report.notes)
+    text + &crate::output::paragraphs(&report.notes)
 }

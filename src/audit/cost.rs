@@ -11,7 +11,7 @@ use systoll_rules::cost::{Cost, HOT_CALLS, Model};
 use systoll_rules::source::{Source, printable};
 use systoll_rules::tune::Summary;
 
-use super::flags::GuestFlags;
+use super::flags::{GuestFlags, ReadingFlags};
 use super::input::{self, Tolerate};
 use super::live::{Live, LiveFlags};
 use super::staged::Staged;
@@ -20,9 +20,6 @@ use crate::output::{Exit, Output, table};
 
 /// Show what each rule set adds to the hot calls: modelled, counted in a guest, or timed here.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Examples:\n  systoll audit cost --guest /etc/audit/rules.d audit.rules\n  systoll audit cost --live /etc/audit/rules.d audit.rules"
-)]
 pub struct Args {
     /// Files, folders or - for standard input; each is a set of its own [default: /etc/audit/rules.d]
     rules: Vec<PathBuf>,
@@ -32,9 +29,8 @@ pub struct Args {
     /// Also time the calls on this machine. Where audit is unused, each set is loaded in a confined trial, after asking.
     #[arg(long, id = "timing")]
     live: bool,
-    /// Go on past lines that auditctl refuses, as its -i does.
-    #[arg(long)]
-    keep_going: bool,
+    #[command(flatten)]
+    reading: ReadingFlags,
     #[command(flatten)]
     guest_flags: GuestFlags,
     #[command(flatten)]
@@ -48,10 +44,10 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let (sources, target) = input::read_sets(&paths, &args.target)?;
     let given = args.live_flags.given_calibration()?;
     let staged =
-        (args.guest || args.live).then(|| Staged::of(sources.clone(), &target, args.keep_going)).transpose()?;
+        (args.guest || args.live).then(|| Staged::of(sources.clone(), &target, args.reading.keep_going)).transpose()?;
     let (loads, target) = match &staged {
         Some(staged) => (staged.loads.clone(), &staged.target),
-        None => (input::load_whole(&sources, &target, args.keep_going, Tolerate::NoStop)?, &target),
+        None => (input::load_whole(&sources, &target, args.reading.keep_going, Tolerate::NoStop)?, &target),
     };
     loads.iter().for_each(|load| input::warn_of_refusals(load, output));
     let counted = staged.as_ref().filter(|_| args.guest).map(|staged| {
@@ -63,7 +59,8 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         })?)
     });
     let counted = counted.transpose()?;
-    let live = args.live.then(|| args.live_flags.measure(&sources, target, args.keep_going, output)).transpose()?;
+    let live =
+        args.live.then(|| args.live_flags.measure(&sources, target, args.reading.keep_going, output)).transpose()?;
     let calibration = Live::best_calibration(live.as_ref(), given);
     let tables = target.call_tables(Kernels::Target);
     let summaries: Vec<Summary> = loads

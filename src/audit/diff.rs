@@ -22,10 +22,7 @@ use crate::output::{Exit, Output};
 
 /// Prove that two rule sets log the same, or show an event that tells them apart.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Exits 0 if they are the same, 1 if different, 3 if undecided.\n\nExamples:\n  systoll audit diff /etc/audit/rules.d audit.rules\n  \
-                  systoll audit diff loaded: /etc/audit/rules.d\n  systoll audit diff --covers required.rules /etc/audit/rules.d"
-)]
+#[command(after_help = "Exits 0 if they are the same, 1 if different, 3 if undecided.")]
 pub struct Args {
     /// A file, a folder, - for standard input, or loaded: for the kernel's.
     a: PathBuf,

@@ -24,9 +24,7 @@ const MAX_DIFFERENCES_SHOWN: usize = 8;
 
 /// Save what tuning needs to know of this host, to tune for it elsewhere with --facts.
 #[derive(clap::Args)]
-#[command(after_help = "It only reads. The rules and the loaded rules take root.\n\n\
-    Examples:\n  systoll audit facts -o db1.json\n  systoll audit tune --facts db1.json --bundle approved\n  \
-    systoll audit facts --classify db*.json")]
+#[command(after_help = "It only reads. The rules and the loaded rules take root.")]
 pub struct Args {
     /// More sets whose paths to look up, such as an agent's. With --classify: the set to tune, if not each host's own.
     rules: Vec<PathBuf>,
@@ -48,7 +46,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let facts = gather(args, output)?;
     let json = store::to_json(&facts);
     let Some(file) = args.output.as_deref().filter(|path| *path != Path::new("-")) else {
-        return output.print(&format!("{json:#}\n")).map(|()| Exit::Fine);
+        return output.print_json(&format!("{json:#}\n")).map(|()| Exit::Fine);
     };
     let is_rules =
         args.rules.iter().any(|rules| rules.canonicalize().is_ok_and(|rules| file.canonicalize().ok() == Some(rules)));

@@ -1,6 +1,6 @@
 //! Flags that several commands share.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -78,13 +78,26 @@ pub struct GuestFlags {
     #[arg(long, value_name = "FILE")]
     auditctl_binary: Option<PathBuf>,
     /// Give up on a guest that shows no sign of life for this long.
-    #[arg(long, value_name = "SECONDS", default_value_t = 300)]
-    timeout: u64,
+    #[arg(long, value_name = "TIME", default_value = "5m", value_parser = crate::times::timeout)]
+    timeout: Duration,
+}
+
+/// A guest's kernel or program is read whole, and more than once. One that is missing is told of where it is read.
+pub fn check_is_image(path: &Path) -> anyhow::Result<()> {
+    const MAX_BYTES: u64 = 2 << 30;
+    ensure!(
+        !path.metadata().is_ok_and(|found| !found.is_file() || found.len() > MAX_BYTES),
+        "{} is not a file of at most {} GiB, which is systoll's limit",
+        path.display(),
+        MAX_BYTES >> 30
+    );
+    Ok(())
 }
 
 impl GuestFlags {
     /// Among the kernels at hand, one of the series that `--kernel` names comes first.
     pub fn guest(&self, kernel: Option<Version>) -> anyhow::Result<Guest> {
+        self.kernel_image.iter().chain(&self.auditctl_binary).try_for_each(|path| check_is_image(path))?;
         let series = kernel.map(|Version(major, minor, _)| format!("{major}.{minor}"));
         Ok(Guest {
             kernel_image: self
@@ -98,7 +111,7 @@ impl GuestFlags {
                 self.auditctl_binary.clone().map_or_else(systoll_guest::find_auditctl, Ok)?,
             )],
             cpus: 1,
-            patience: Duration::from_secs(self.timeout),
+            patience: self.timeout,
         })
     }
 }

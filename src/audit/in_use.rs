@@ -10,9 +10,10 @@ use systoll_rules::calls::Kernels;
 use systoll_rules::cost::{HOT_CALLS, Model};
 use systoll_rules::set::RuleSet;
 use systoll_rules::tune::Summary;
+use systoll_units::figure;
 
 use super::cost::{modelled_cell, summary_json};
-use crate::output::{Output, figure, table};
+use crate::output::{Output, table};
 
 const PROCESSES: usize = 16;
 const SECONDS: f64 = 0.3;

@@ -1,7 +1,6 @@
 //! Reading `RULES` arguments, and deciding whether what loads is fit to work on.
 
-use std::fs;
-use std::io::{self, Read};
+use std::io;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
@@ -10,6 +9,7 @@ use serde_json::{Value, json};
 use systoll_deploy::bundle::{InputHash, input_hashes};
 use systoll_deploy::facts::{RuleFiles, SavedFile};
 use systoll_deploy::unit::{DEFAULT_RULES, LoadStep};
+use systoll_linux::bounded::{self, Bounded, is_past_limit, past_limit, size};
 use systoll_rules::code::Code;
 use systoll_rules::describe::counted;
 use systoll_rules::emit::places;
@@ -23,6 +23,7 @@ use crate::output::{BadInput, Output};
 
 /// Stands for the rules that saved facts hold.
 const OF_FACTS: &str = "facts:";
+const MAX_FOLDER_BYTES: usize = 4 * MAX_BYTES;
 const MAX_LOST_SHOWN: usize = 10;
 
 pub fn or_default(rules: &[PathBuf], flags: &TargetFlags) -> Vec<PathBuf> {
@@ -37,7 +38,7 @@ pub fn name_of(path: &Path) -> String {
     if path == Path::new("-") { "<stdin>".to_owned() } else { path.to_string_lossy().into_owned() }
 }
 
-fn unreadable(path: &Path, error: &io::Error) -> Vec<Diagnostic> {
+pub fn unreadable(path: &Path, error: &io::Error) -> Vec<Diagnostic> {
     let fix = match error.kind() {
         io::ErrorKind::PermissionDenied => "run as root, or on a copy of the rules",
         _ => "name a file of audit rules, a folder of *.rules files, - for standard input, or loaded: for the kernel's",
@@ -46,16 +47,29 @@ fn unreadable(path: &Path, error: &io::Error) -> Vec<Diagnostic> {
     vec![Diagnostic::new(Code::Unreadable, line, format!("cannot read it: {error}"), fix)]
 }
 
-pub fn read_file(path: &Path) -> Result<File, Vec<Diagnostic>> {
-    let mut bytes = Vec::new();
-    let mut read = |from: &mut dyn Read| from.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes);
-    let result = if path == Path::new("-") {
-        read(&mut io::stdin())
-    } else {
-        fs::File::open(path).and_then(|mut file| read(&mut file))
-    };
-    result.map_err(|error| unreadable(path, &error))?;
+fn read_file(path: &Path) -> Result<File, Vec<Diagnostic>> {
+    let bytes =
+        Bounded::named(path, MAX_BYTES as u64).and_then(Bounded::bytes).map_err(|error| unreadable(path, &error))?;
     Ok(File { name: name_of(path), bytes })
+}
+
+/// The files that augenrules would read.
+fn read_folder(folder: &Path) -> Result<Vec<File>, Vec<Diagnostic>> {
+    let names = bounded::names(folder).map_err(|error| unreadable(folder, &error))?;
+    let paths = names.iter().map(|name| folder.join(name)).filter(|path| is_rules_file(path) && !path.is_dir());
+    let (mut files, mut bytes) = (Vec::new(), 0);
+    for path in paths {
+        let file = Bounded::found(&path, MAX_BYTES as u64).and_then(Bounded::bytes);
+        // One that is too large may have been read up to the limit.
+        bytes += file.as_ref().map_or_else(|error| usize::from(is_past_limit(error)) * MAX_BYTES, Vec::len);
+        files.push(file.map(|bytes| File { name: name_of(&path), bytes }).map_err(|error| unreadable(&path, &error)));
+        if bytes > MAX_FOLDER_BYTES {
+            let error = past_limit(format!("its rules are larger than {} together", size(MAX_FOLDER_BYTES as u64)));
+            files.push(Err(unreadable(folder, &error)));
+            break;
+        }
+    }
+    all_or_errors(files.into_iter())
 }
 
 /// Whether augenrules would read a file of this name.
@@ -122,16 +136,10 @@ impl Input {
         if !path.is_dir() {
             return Ok(Input { folder: None, files: vec![read_file(path)?] });
         }
-        let entries = fs::read_dir(path)
-            .and_then(Iterator::collect::<io::Result<Vec<_>>>)
-            .map_err(|error| unreadable(path, &error))?;
-        let mut paths: Vec<PathBuf> =
-            entries.iter().map(fs::DirEntry::path).filter(|path| is_rules_file(path) && !path.is_dir()).collect();
-        paths.sort();
-        Ok(Input { folder: Some(name_of(path)), files: all_or_errors(paths.iter().map(|path| read_file(path)))? })
+        Ok(Input { folder: Some(name_of(path)), files: read_folder(path)? })
     }
 
-    /// A file past the limit has been read only in part, and must stay too large.
+    /// A file past the limit, which only saved facts can hold, must stay too large.
     pub fn mend(&mut self) {
         self.files.iter_mut().filter(|file| file.bytes.len() <= MAX_BYTES).for_each(|file| *file = file.mended());
     }

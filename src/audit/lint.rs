@@ -23,8 +23,7 @@ const MAX_ALIKE_SHOWN: usize = 3;
 /// Find the lines that do not load, never match, or do something else than they seem to.
 #[derive(clap::Args)]
 #[command(after_help = "Exits 1 on an error or a warning; notes alone leave it at 0.\n\
-    A comment line `# systoll: allow CODE` silences a finding for the next rule, and `allow-file` for its file.\n\n\
-    Examples:\n  systoll audit lint /etc/audit/rules.d\n  systoll audit lint --arch aarch64 --allow missing-directory --sarif audit.rules")]
+    A comment line `# systoll: allow CODE` silences a finding for the next rule, and `allow-file` for its file.")]
 pub struct Args {
     /// Files, folders, - for standard input, or loaded: for the kernel's; several are one set [default: /etc/audit/rules.d]
     rules: Vec<PathBuf>,
@@ -96,7 +95,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
             counted(source.lines.len(), "line")
         )
     };
-    output.result(json, || if args.sarif { format!("{:#}\n", sarif::of(&findings)) } else { text() })?;
+    if args.sarif { output.print_json(&format!("{:#}\n", sarif::of(&findings))) } else { output.result(json, text) }?;
     Ok(match count(Severity::Error) + count(Severity::Warning) {
         0 if report.unjudged.is_empty() => Exit::Fine,
         0 => Exit::Undecided,

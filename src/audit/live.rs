@@ -16,11 +16,12 @@ use systoll_rules::rule::{List, Rule};
 use systoll_rules::source::{Source, printable};
 use systoll_rules::target::Target;
 use systoll_stats::Interval;
+use systoll_units::figure;
 
 use super::consent::{self, Consent, DRY_RUN};
 use super::in_use::InUse;
 use super::staged::Staged;
-use crate::output::{Output, check_writable, figure, table};
+use crate::output::{Output, check_writable, table};
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "Timing on this machine")]

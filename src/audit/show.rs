@@ -9,7 +9,7 @@ use systoll_rules::emit::comment;
 use systoll_rules::rule::{Rule, show_key};
 use systoll_rules::set::Settings;
 use systoll_rules::show::Shown;
-use systoll_rules::source::{File, LOADED_NAME, is_invisible, printable};
+use systoll_rules::source::{File, LOADED_NAME};
 use systoll_rules::target::Target;
 use systoll_rules::wire;
 
@@ -22,8 +22,7 @@ const MAX_READS: usize = 5;
 
 /// Print the loaded rules and settings as a rule file. Unlike `auditctl -l`, it hides nothing.
 #[derive(clap::Args)]
-#[command(after_help = "It only reads, and needs root. Exits 3 if a rule had to be left out.\n\n\
-    Examples:\n  systoll audit show > loaded.rules\n  systoll audit diff loaded: /etc/audit/rules.d")]
+#[command(after_help = "It only reads, and needs root. Exits 3 if a rule had to be left out.")]
 pub struct Args {}
 
 pub struct Snapshot {
@@ -123,10 +122,6 @@ pub fn run(_: &Args, output: &Output) -> anyhow::Result<Exit> {
             "rules_text": text,
         })
     };
-    // A file must get each byte of a path, and a terminal none that it would act on.
-    let is_unsafe = output.is_terminal() && text.chars().any(|c| c != '\n' && is_invisible(c));
-    output.result(json, || {
-        if is_unsafe { text.lines().map(|line| printable(line) + "\n").collect() } else { text.clone() }
-    })?;
+    if output.json { output.result(json, String::new) } else { output.print_data(&text) }?;
     Ok(if left_out > 0 { Exit::Undecided } else { Exit::Fine })
 }

@@ -1,6 +1,5 @@
 //! Learning about the target. It only reads, and what it cannot read stays unknown.
 
-use std::collections::BTreeMap;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::sync::OnceLock;
@@ -8,6 +7,7 @@ use std::sync::OnceLock;
 use anyhow::ensure;
 use serde_json::{Value, json};
 use systoll_deploy::facts::HostFacts;
+use systoll_deploy::installed;
 use systoll_deploy::unit::{self, LAYOUTS};
 use systoll_linux::files::Root;
 use systoll_measure::store;
@@ -74,18 +74,16 @@ impl TargetFlags {
         }
         ensure!(self.root.is_dir(), "--root {}: no such folder", self.root.display());
         let root = self.root();
-        let text = |path: &str| root.read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+        let text = |path: &str| installed::text(&root, path);
         let (own_release, own_machine) = systoll_linux::uname();
-        let machine =
-            self.arch.map_or_else(|| text("/proc/sys/kernel/arch").unwrap_or(own_machine).trim().parse(), Ok)?;
-        let running = if self.root == Path::new("/") { Some(own_release) } else { text("/proc/sys/kernel/osrelease") };
-        let kernel = self.kernel.or_else(|| running?.parse().ok()).or_else(|| newest_installed_kernel(&root));
-        let in_program = || {
-            ["/usr/sbin/auditctl", "/sbin/auditctl"].iter().find_map(|path| version_in_program(&root.read(path).ok()?))
-        };
-        let auditctl =
-            self.auditctl.or_else(in_program).or_else(|| version_in_dpkg_status(&text("/var/lib/dpkg/status")?));
-        let ids = |path| text(path).map_or_else(BTreeMap::new, |text| account_ids(&text));
+        let arch = text("/proc/sys/kernel/arch")?.unwrap_or(own_machine);
+        let machine = self.arch.map_or_else(|| arch.trim().parse(), Ok)?;
+        let running = if self.root == Path::new("/") { Some(own_release) } else { text("/proc/sys/kernel/osrelease")? };
+        let kernel = self.kernel.or_else(|| running?.parse().ok());
+        let kernel = if kernel.is_none() { installed::newest_kernel(&root)? } else { kernel };
+        let auditctl = if self.auditctl.is_none() { installed::auditctl(&root)? } else { self.auditctl };
+        let ids = |path| installed::account_ids(&root, path);
+        unit::check_limits(&root)?;
         let has_gawk = root
             .look_up("/usr/bin/awk", true)
             .is_ok_and(|(found, _)| found.file_name().is_some_and(|name| name.to_string_lossy().starts_with("gawk")));
@@ -94,7 +92,7 @@ impl TargetFlags {
             kernel,
             auditctl,
             has_gawk,
-            facts: Facts { users: ids("/etc/passwd"), groups: ids("/etc/group"), ..Facts::default() },
+            facts: Facts { users: ids("/etc/passwd")?, groups: ids("/etc/group")?, ..Facts::default() },
         })
     }
 
@@ -169,36 +167,4 @@ fn path_fact(root: &Root, path: &str) -> PathFact {
         Err(error) if is_absence(&error) => PathFact::Absent,
         Err(_) => PathFact::Unknown,
     }
-}
-
-/// The first entry of a name wins, as it does for the C library.
-fn account_ids(text: &str) -> BTreeMap<String, u32> {
-    let entry = |line: &str| {
-        let mut parts = line.split(':');
-        Some((parts.next()?.to_owned(), parts.nth(1)?.parse().ok()?))
-    };
-    text.lines().rev().filter_map(entry).collect()
-}
-
-fn newest_installed_kernel(root: &Root) -> Option<Version> {
-    let files = std::fs::read_dir(root.look_up("/boot", true).ok()?.0).ok()?.flatten();
-    files.filter_map(|file| file.file_name().to_str()?.strip_prefix("vmlinuz-")?.parse().ok()).max()
-}
-
-/// `auditctl -v` needs root and could be another machine's code, so the version is read out of the file.
-fn version_in_program(program: &[u8]) -> Option<Version> {
-    let strings = program.split(|byte| *byte == 0).filter_map(|bytes| str::from_utf8(bytes).ok());
-    let is_version =
-        |text: &&str| text.starts_with(['2', '3', '4']) && text.chars().all(|c| c.is_ascii_digit() || c == '.');
-    let versions: Vec<Version> = strings.filter(is_version).filter_map(|text| text.parse().ok()).collect();
-    versions.first().copied().filter(|first| versions.iter().all(|version| version == first))
-}
-
-/// libaudit does the parsing, and always comes in the same version as auditctl.
-fn version_in_dpkg_status(status: &str) -> Option<Version> {
-    let package = status
-        .split("\n\n")
-        .find(|package| package.starts_with("Package: libaudit1\n") && package.contains(" ok installed\n"))?;
-    let version = package.lines().find_map(|line| line.strip_prefix("Version: "))?;
-    version.split_once(':').map_or(version, |(_, after_epoch)| after_epoch).parse().ok()
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use serde_json::{Value, json};
 use systoll_guest::Guest;
 use systoll_referee::stage::Stage;
-use systoll_referee::verify::{Coverage, Disagreement, Excuse, LoadMismatch, Request, Unfired, Verification};
+use systoll_referee::verify::{Coverage, Disagreement, Excuse, LoadMismatch, Request, Sweep, Unfired, Verification};
 use systoll_rules::describe::{self, counted};
 use systoll_rules::prove::Verdict;
 use systoll_rules::source::{Line, printable};
@@ -22,15 +22,16 @@ const MAX_DISAGREEMENTS_SHOWN: usize = 10;
 /// Ask a real kernel and the real auditctl, in a throwaway guest, whether two rule sets log the same,
 /// or whether two kernels do under one set.
 #[derive(clap::Args)]
-#[command(
-    after_help = "Exits 0 if they are the same, 1 if different, 3 if undecided.\n\nExamples:\n  systoll audit verify /etc/audit/rules.d audit.rules\n  systoll audit verify /etc/audit/rules.d --kernel-image old --other-kernel-image new"
-)]
+#[command(after_help = "Exits 0 if they are the same, 1 if different, 3 if undecided.")]
 pub struct Args {
     /// A file, a folder, or - for standard input.
     a: PathBuf,
     /// The set to compare it with.
     #[arg(required_unless_present = "other_kernel_image")]
     b: Option<PathBuf>,
+    /// Probe the rules, but of the calls that no rule suggests only a few. It can miss what the model does not know.
+    #[arg(long, conflicts_with = "other_kernel_image")]
+    quick: bool,
     #[command(flatten)]
     reading: ReadingFlags,
     #[command(flatten)]
@@ -58,10 +59,12 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
 
     let guest = args.guest.guest(args.target.kernel)?;
     if let Some(image) = &args.kernels.other_kernel_image {
+        super::flags::check_is_image(image)?;
         let other = Guest { kernel_image: image.clone(), ..guest.clone() };
         return args.kernels.compare([&guest, &other], &sources[0], &target, keep_going, output);
     }
-    let request = Request { sources: both, keep_going, target: &target, policy: &policy, guest: &guest };
+    let sweep = if args.quick { Sweep::TypicalCalls } else { Sweep::EveryCall };
+    let request = Request { sources: both, keep_going, target: &target, policy: &policy, guest: &guest, sweep };
     let found = request.run(&|done, total| output.progress("probing", done, total))?;
     output.result(|| to_json(&found), || to_text(&found))?;
     Ok(found.verdict().into())
@@ -110,6 +113,9 @@ fn to_text(found: &Verification) -> String {
         printable(&found.versions.kernel),
         printable(&found.versions.auditctl)
     );
+    if found.sweep == Sweep::TypicalCalls {
+        text += "This was a quick run, which leaves out most of the calls that no rule names.\n";
+    }
     for (side, name) in SIDES.iter().enumerate() {
         let rules = found.sets[side].entries.len();
         let fired = rules - found.unfired.iter().filter(|unfired| unfired.side == side).count();
@@ -172,6 +178,7 @@ fn to_json(found: &Verification) -> Value {
     json!({
         "verdict": found.verdict().word(),
         "guest": found.versions,
+        "quick": found.sweep == Sweep::TypicalCalls,
         "probes": found.probes,
         "events": found.events,
         "coverage": found.coverage,

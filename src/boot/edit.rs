@@ -17,7 +17,8 @@ use crate::output::Output;
 pub struct Editor<'a> {
     flags: &'a Flags,
     root: Root,
-    lock: Lock,
+    /// `None` in a dry run.
+    lock: Option<Lock>,
     pub machine: Machine,
 }
 
@@ -57,10 +58,14 @@ fn changes_json(changes: &[Change]) -> Value {
     changes.iter().map(|change| json!({ "path": change.path, "diff": change.diff() })).collect()
 }
 
+fn lock_unless_dry(flags: &Flags, root: &Root) -> anyhow::Result<Option<Lock>> {
+    (!flags.dry_run).then(|| journal::lock(root)).transpose()
+}
+
 impl<'a> Editor<'a> {
     pub fn open(flags: &'a Flags) -> anyhow::Result<Editor<'a>> {
         let root = crate::mem::root(&flags.root)?;
-        let lock = journal::lock(&root)?;
+        let lock = lock_unless_dry(flags, &root)?;
         Ok(Editor { flags, lock, machine: flags.read(&root)?, root })
     }
 
@@ -74,8 +79,8 @@ impl<'a> Editor<'a> {
 
     pub fn make(&self, request: &Request, output: &Output) -> anyhow::Result<Edited> {
         let (what, plan, is_dry_run) = (describe(request), self.plan(request)?, self.flags.dry_run);
-        let apply = || journal::apply(&self.root, &self.lock, &what, &plan.changes);
-        let backup = (!is_dry_run && !plan.changes.is_empty()).then(apply).transpose()?;
+        let apply = |lock: &Lock| journal::apply(&self.root, lock, &what, &plan.changes);
+        let backup = self.lock.as_ref().filter(|_| !plan.changes.is_empty()).map(apply).transpose()?;
         plan.warnings.iter().for_each(|warning| output.warn(&printable(warning)));
         Ok(Edited { what, plan, is_dry_run, backup })
     }
@@ -110,7 +115,7 @@ impl Edited {
 
 pub fn undo(flags: &Flags, is_partial: bool, output: &Output) -> anyhow::Result<()> {
     let root = crate::mem::root(&flags.root)?;
-    let lock = journal::lock(&root)?;
+    let lock = lock_unless_dry(flags, &root)?;
     let undo = Undo::plan(&root)?.with_context(|| format!("there is no edit to undo in {}", journal::BACKUPS))?;
     let (what, left) = (&undo.record.what, undo.changed_since.join(", "));
     ensure!(
@@ -119,8 +124,8 @@ pub fn undo(flags: &Flags, is_partial: bool, output: &Output) -> anyhow::Result<
          boot.\nMake the opposite edit; or --partial restores the other files and drops the backup, {}",
         undo.backup
     );
-    if !flags.dry_run {
-        undo.apply(&root, &lock)?;
+    if let Some(lock) = &lock {
+        undo.apply(&root, lock)?;
     }
     undo.changed_since.iter().for_each(|path| output.warn(&printable(&format!("{path} is left as it is"))));
     let json = || json!({ "undone": what, "dry_run": flags.dry_run, "changes": changes_json(&undo.changes), "left": undo.changed_since });

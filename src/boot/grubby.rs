@@ -7,8 +7,7 @@ use systoll_boot::plan::{Request, Scope};
 use systoll_boot::setup::Entry;
 
 use super::edit::{Edited, Editor};
-use crate::output::Output;
-use crate::watching::paragraphs;
+use crate::output::{Output, paragraphs};
 
 #[derive(clap::Args)]
 #[group(id = "grubby")]

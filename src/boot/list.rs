@@ -7,8 +7,7 @@ use systoll_boot::running::{self, Running, Step};
 use systoll_boot::setup::{Choice, Entry, Setup};
 
 use super::Flags;
-use crate::output::{Exit, Output};
-use crate::watching::paragraphs;
+use crate::output::{Exit, Output, paragraphs};
 
 fn entry(entry: &Entry, setup: &Setup, running: Option<&Running>) -> Vec<String> {
     let is = |index: Option<usize>| index == Some(entry.index);

@@ -17,9 +17,7 @@ use edit::Editor;
 
 /// Show and change what this machine boots: its entries, the default, the next boot and kernel arguments.
 #[derive(clap::Args)]
-#[command(after_help = "ENTRY is an index, an id, a title, a kernel's path or release, or `default`.\n\n\
-                        Examples:\n  systoll boot\n  systoll boot args --all --add transparent_hugepage=never\n  \
-                        systoll boot once 6.1.0-18-amd64\n  systoll boot undo\n  systoll boot --info=ALL")]
+#[command(after_help = "ENTRY is an index, an id, a title, a kernel's path or release, or `default`.")]
 pub struct Args {
     #[command(subcommand)]
     action: Option<Action>,
@@ -53,9 +51,13 @@ enum Action {
     /// Show the entries, the default, the next boot, and how the running kernel differs. This is the default.
     List,
     /// Boot this entry from now on.
-    SetDefault { entry: String },
+    SetDefault {
+        /// An index, an id, a title, or a kernel's path or release.
+        entry: String,
+    },
     /// Boot this entry the next time only. It does not reboot.
     Once {
+        /// An index, an id, a title, or a kernel's path or release.
         #[arg(required_unless_present = "clear")]
         entry: Option<String>,
         /// Take such a choice back.

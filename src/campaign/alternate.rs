@@ -15,8 +15,7 @@ use systoll_rules::describe::counted;
 use super::Args;
 use crate::boot::Flags;
 use crate::boot::edit::Editor;
-use crate::output::Output;
-use crate::watching::paragraphs;
+use crate::output::{Output, paragraphs};
 
 fn entries(args: &Args, editor: &Editor) -> anyhow::Result<Vec<Entry>> {
     let entries = args.alternate.iter().map(|word| editor.setup().select_one(word).cloned());

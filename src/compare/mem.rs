@@ -6,8 +6,8 @@ use systoll_measure::store::Document;
 use systoll_memory::changes::{self, Change, FOOTPRINT};
 use systoll_memory::report::Memory;
 use systoll_rules::source::printable;
+use systoll_units::size;
 
-use crate::mem::size;
 use crate::output::{Exit, Output, table};
 
 const ROWS_SHOWN: usize = 12;
@@ -63,7 +63,7 @@ pub fn compare(results: &[(String, String)], limit: Option<f64>, output: &Output
     let text = || {
         let heading = ["", &results[0].0, &results[1].0, "change"].map(printable).to_vec();
         let sections = changes.chunk_by(|a, b| a.section == b.section).flat_map(rows);
-        table(&[heading].into_iter().chain(sections).collect::<Vec<_>>()) + &crate::watching::paragraphs(&notes)
+        table(&[heading].into_iter().chain(sections).collect::<Vec<_>>()) + &crate::output::paragraphs(&notes)
     };
     output.result(json, text)?;
     Ok(if is_exceeded { Exit::Different } else { Exit::Fine })

@@ -1,9 +1,10 @@
 //! `compare`.
 
+pub mod fleet;
 mod mem;
 mod page;
 mod report;
-mod why;
+pub mod why;
 
 use std::path::{Path, PathBuf};
 
@@ -23,17 +24,14 @@ const MAX_SIDES: usize = 100;
 enum Format {
     Text,
     Markdown,
-    /// The changes alone, a row each.
+    /// The changes alone, a row each; for a folder of hosts, their times.
     Csv,
 }
 
 /// Say whether saved results differ, by how much, and what differs between their machines.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  systoll compare before.json after.json --fail-above 5%\n  \
-                        systoll compare old.perf new.perf --calls 10000000\n  \
-                        systoll compare boots.json --correlate getpid:cycles,getpid:l1d_misses")]
 pub struct Args {
-    /// Results of bench, campaign, why or mem, or output of perf stat; - is standard input. All are compared with the first.
+    /// Results of bench, campaign, why or mem, or output of perf stat; - is standard input. All are compared with the first. Or a folder of hosts.
     #[arg(value_name = "RESULT", required = true)]
     results: Vec<PathBuf>,
     /// How many calls one run under perf stat made.
@@ -45,6 +43,8 @@ pub struct Args {
     /// Pearson's r between two quantities, each PROBE or PROBE:MEASURE, across boots or else processes. Repeat it for more.
     #[arg(long, value_name = "X,Y", value_parser = two_names)]
     correlate: Vec<[String; 2]>,
+    #[command(flatten)]
+    canaries: fleet::CanaryFlag,
     /// The layout of the result.
     #[arg(long, value_enum, default_value_t = Format::Text, conflicts_with = "json")]
     format: Format,
@@ -59,7 +59,7 @@ fn count(text: &str) -> Result<f64, &'static str> {
     count.ok_or("give a whole number above 0, such as 10000000 or 1e7")
 }
 
-fn percent(text: &str) -> Result<f64, &'static str> {
+pub fn percent(text: &str) -> Result<f64, &'static str> {
     let percent =
         text.trim_end_matches('%').parse().ok().filter(|percent: &f64| percent.is_finite() && *percent >= 0.0);
     percent.ok_or("give a percentage, such as 5% or 0.5%")
@@ -87,7 +87,7 @@ fn read_all(args: &Args, first: anyhow::Result<String>) -> anyhow::Result<Vec<Si
         }
         ensure!(
             sides.len() <= MAX_SIDES,
-            "there are more than {MAX_SIDES} things to compare, which is systoll's limit"
+            "there are more than {MAX_SIDES} things to compare, which is systoll's limit; for many hosts, name their folder"
         );
     }
     ensure!(mistakes.is_empty(), mistakes.join("\nerror: "));
@@ -117,11 +117,45 @@ fn compare_mem(args: &Args, first: String, output: &Output) -> anyhow::Result<Ex
     mem::compare(&named_texts(args, first)?, args.fail_above, output)
 }
 
+pub fn check_one_pipe(paths: &[PathBuf]) -> anyhow::Result<()> {
+    ensure!(paths.iter().filter(|path| *path == Path::new("-")).count() < 2, "standard input can be read only once");
+    Ok(())
+}
+
+impl From<Judgement> for Exit {
+    fn from(judgement: Judgement) -> Exit {
+        match judgement {
+            Judgement::Within => Exit::Fine,
+            Judgement::Unproven => Exit::Undecided,
+            Judgement::Exceeded => Exit::Different,
+        }
+    }
+}
+
+/// Holds the report to `--fail-above`.
+fn judge<'a>(comparison: &'a Comparison, report: &mut Report<'a>, limit: Option<f64>) -> anyhow::Result<Exit> {
+    let Some(limit) = limit else { return Ok(Exit::Fine) };
+    let judged =
+        comparison.judge(limit).context("--fail-above needs a time on two sides, and these results have none")?;
+    let missing = comparison.missing().map(|_| Judgement::Unproven);
+    let worst = judged.iter().map(|one| one.1).chain(missing).max();
+    report.limit = Some((limit, judged));
+    Ok(worst.map_or(Exit::Fine, Exit::from))
+}
+
+/// What `compare --json` prints, and how it exits.
+pub fn json_of(comparison: &Comparison, limit: Option<f64>) -> anyhow::Result<(serde_json::Value, Exit)> {
+    let mut report = Report::of(comparison);
+    let exit = judge(comparison, &mut report, limit)?;
+    Ok((report.json(), exit))
+}
+
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    ensure!(
-        args.results.iter().filter(|path| *path == Path::new("-")).count() < 2,
-        "standard input can be read only once"
-    );
+    check_one_pipe(&args.results)?;
+    if args.results[0].is_dir() {
+        return fleet::compare(args, output);
+    }
+    args.canaries.check_unused()?;
     let first = match store::read_text(&args.results[0]) {
         Ok(text) if why::is_result(&text) => return compare_why(args, text, output),
         Ok(text) if mem::is_result(&text) => return compare_mem(args, text, output),
@@ -138,12 +172,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         "{} is one result; name another to compare it with",
         comparison.sides[0].name
     );
-    if let Some(limit) = args.fail_above {
-        report.limit = Some((
-            limit,
-            comparison.judge(limit).context("--fail-above needs a time on two sides, and these results have none")?,
-        ));
-    }
+    let exit = judge(&comparison, &mut report, args.fail_above)?;
     match args.format {
         Format::Text => output.result(|| report.json(), || report.page().text())?,
         Format::Markdown => output.print(&report.page().markdown())?,
@@ -155,12 +184,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
                 .for_each(|note| output.note(&format!("{}\n", systoll_rules::source::printable(note))));
         }
     }
-    Ok(match report.limit.iter().flat_map(|limit| &limit.1).map(|judged| judged.1).max() {
-        Some(Judgement::Exceeded) => Exit::Different,
-        Some(Judgement::Unproven) => Exit::Undecided,
-        Some(Judgement::Within) if comparison.missing().next().is_some() => Exit::Undecided,
-        _ => Exit::Fine,
-    })
+    Ok(exit)
 }
 
 pub fn show_campaign(campaign: Campaign, output: &Output) -> anyhow::Result<()> {

@@ -2,13 +2,14 @@
 
 use serde_json::{Value, json};
 use systoll_measure::CONFIDENCE;
-use systoll_measure::compare::{Change, Comparison, Judgement, Level, Quantity, Side, TIME, Verdict};
+use systoll_measure::compare::{Change, Comparison, Judgement, Level, Quantity, Side, TIME, Verdict, letter};
 use systoll_measure::results::Method;
+use systoll_rules::describe::listed;
 use systoll_rules::source::abridged;
 use systoll_stats::{Correlation, Interval, Spread};
+use systoll_units::figure;
 
 use super::page::Page;
-use crate::output::figure;
 
 /// A drift of the machine is mentioned from this share on.
 const NOTABLE_DRIFT: f64 = 0.02;
@@ -28,11 +29,6 @@ pub struct Report<'a> {
     correlations: Vec<Correlated<'a>>,
     /// `--fail-above`, and how each time stands to it.
     pub limit: Option<(f64, Vec<(&'a Change, Judgement)>)>,
-}
-
-/// A, B, and after Z a number.
-fn letter(side: usize) -> String {
-    ('A'..='Z').nth(side).map_or_else(|| (side + 1).to_string(), String::from)
 }
 
 fn level_words(level: Level) -> [&'static str; 2] {
@@ -212,7 +208,11 @@ impl<'a> Report<'a> {
                 format!("A loop that makes no call differed by up to {:+.0}% in {}: the machine's speed changed, and the intervals allow for that.", 100.0 * drift, letter(side))
             }));
         }
-        notes.extend(unmatched.iter().map(|(side, probe)| format!("Only one of A and {} has {probe}.", letter(*side))));
+        for side in 0..sides.len() {
+            let probes: Vec<String> = unmatched.iter().filter(|one| one.0 == side).map(|one| one.1.clone()).collect();
+            notes
+                .extend(probes.first().map(|_| format!("Only one of A and {} has {}.", letter(side), listed(&probes))));
+        }
         notes.extend(self.limit_notes());
         notes
     }

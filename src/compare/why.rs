@@ -16,6 +16,27 @@ pub fn is_result(text: &str) -> bool {
     Document::parse(text).is_ok_and(|document| document.is::<Why>())
 }
 
+fn notes(before: &Why, after: &Why) -> Vec<String> {
+    let mut notes = vec!["A machine that is slower as a whole makes every function gain in proportion.".to_owned()];
+    notes.extend(
+        (before.subject != after.subject)
+            .then(|| format!("The first is of {}, the second of {}.", before.subject, after.subject)),
+    );
+    notes.extend(
+        (before.sampled_by != after.sampled_by).then(|| {
+            "One was sampled by cycles and the other by a timer, which moves time between functions.".to_owned()
+        }),
+    );
+    notes
+}
+
+pub fn json_of(before: &Why, after: &Why) -> serde_json::Value {
+    let ([parts, functions], notes) = (gains(before, after), notes(before, after));
+    let facts = fingerprint::differences(&[vec![&before.fingerprint], vec![&after.fingerprint]]);
+    let facts: Vec<_> = facts.iter().map(|(fact, values)| json!({ "fact": fact, "values": values })).collect();
+    json!({ "per": before.per, "before_ns": before.total_ns, "after_ns": after.total_ns, "parts": parts, "functions": functions, "fingerprint_differences": facts, "notes": notes })
+}
+
 /// Each with its name and its text.
 pub fn compare(results: &[(String, String)], output: &Output) -> anyhow::Result<()> {
     ensure!(results.len() == 2, "results of `why` are compared two at a time, not {}", results.len());
@@ -29,20 +50,6 @@ pub fn compare(results: &[(String, String)], output: &Output) -> anyhow::Result<
     let [parts, functions] = gains(&before, &after);
     let facts = fingerprint::differences(&[vec![&before.fingerprint], vec![&after.fingerprint]]);
 
-    let mut notes = vec!["A machine that is slower as a whole makes every function gain in proportion.".to_owned()];
-    notes.extend(
-        (before.subject != after.subject)
-            .then(|| format!("The first is of {}, the second of {}.", before.subject, after.subject)),
-    );
-    notes.extend(
-        (before.sampled_by != after.sampled_by).then(|| {
-            "One was sampled by cycles and the other by a timer, which moves time between functions.".to_owned()
-        }),
-    );
-    let json = || {
-        let facts: Vec<_> = facts.iter().map(|(fact, values)| json!({ "fact": fact, "values": values })).collect();
-        json!({ "per": before.per, "before_ns": before.total_ns, "after_ns": after.total_ns, "parts": parts, "functions": functions, "fingerprint_differences": facts, "notes": notes })
-    };
     let rows = |title: &str, gains: &mut dyn Iterator<Item = &Gain>| -> Vec<Vec<String>> {
         let row = |gain: &Gain| {
             let [was, now, gained] = [gain.before_ns, gain.after_ns, gain.gained_ns].map(|ns| amount(ns, before.per));
@@ -78,9 +85,9 @@ pub fn compare(results: &[(String, String)], output: &Output) -> anyhow::Result<
         format!(
             "{}\nFunctions are named only beyond sampling noise.\n{}{}",
             table(&all.concat()),
-            crate::watching::paragraphs(&notes),
+            crate::output::paragraphs(&notes(&before, &after)),
             facts.collect::<String>()
         )
     };
-    output.result(json, text)
+    output.result(|| json_of(&before, &after), text)
 }

@@ -7,10 +7,9 @@ use serde_json::json;
 use systoll_observe::dive::Trace;
 use systoll_observe::dive::diff::{Change, Diff, Kind, Side};
 use systoll_rules::source::printable;
+use systoll_units::{figure, time};
 
-use crate::following::{cells, time};
-use crate::output::{Exit, Output, aligned, figure};
-use crate::watching::paragraphs;
+use crate::output::{Exit, Output, aligned, cells, paragraphs};
 
 const CHANGES_SHOWN: usize = 25;
 const ROOTS_SHOWN: usize = 5;
@@ -20,7 +19,9 @@ const CALLERS_SHOWN: usize = 3;
 #[derive(clap::Args)]
 #[command(after_help = "Exits 1 if they differ.")]
 pub struct Args {
+    /// The trace from before.
     a: PathBuf,
+    /// The trace to compare with it.
     b: PathBuf,
     /// Only the calls of this function or syscall, from wherever they were made.
     #[arg(long, value_name = "NAME")]
@@ -91,7 +92,7 @@ fn text(diff: &Diff, traces: &[Trace; 2]) -> String {
         );
     }
     if !diff.changes.is_empty() {
-        let heading = cells(["For each invocation", "A", "B", "change", "call"]);
+        let heading = cells(["for each invocation", "A", "B", "change", "call"]);
         let rows: Vec<_> = [heading].into_iter().chain(diff.changes.iter().take(CHANGES_SHOWN).map(row)).collect();
         text += &format!("\n{}", aligned(&rows, 1..4));
         if let more @ 1.. = diff.changes.len().saturating_sub(CHANGES_SHOWN) {

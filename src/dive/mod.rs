@@ -11,8 +11,8 @@ use systoll_observe::dive::{Recording, Request, Timeline, Trace};
 use systoll_rules::source::printable;
 use tree::Filter;
 
-use crate::following::{Followed, StackFiles, save};
-use crate::output::{Exit, Output, check_writable};
+use crate::following::{Followed, StackFiles};
+use crate::output::{Exit, Output, check_writable, save};
 
 /// Show the tree of kernel calls under a syscall or a function, merged over all its invocations.
 #[derive(clap::Args)]
@@ -20,13 +20,12 @@ use crate::output::{Exit, Output, check_writable};
     args_conflicts_with_subcommands = true,
     subcommand_negates_reqs = true,
     subcommand_value_name = "SUBCOMMAND",
-    after_help = "Exits 3 if there was no call.\n\nExamples:\n  systoll dive pread -p 1234 -o before.txt\n  \
-                  systoll dive vfs_fsync --depth 4 -- ./load\n  systoll dive show trace.txt --flame trace.svg\n  \
-                  systoll dive diff before.txt after.txt"
+    after_help = "Exits 3 if there was no call."
 )]
 pub struct Args {
     #[command(subcommand)]
     saved: Option<Saved>,
+    /// The root of the tree: a system call, or a kernel function.
     #[arg(value_name = "SYSCALL|FUNCTION", required = true)]
     function: Option<String>,
     /// Save the trace here, for `dive show` and `dive diff`.
@@ -97,6 +96,11 @@ fn open(path: &Path, function: Option<&str>, timeline: Option<Timeline>) -> anyh
     let (mut trace, timeline) = Trace::open(path, timeline)?;
     function.map(|function| trace.focus(function)).transpose().with_context(|| path.display().to_string())?;
     Ok((trace, timeline))
+}
+
+/// What `dive show --json` prints, less the calls that are too narrow to draw.
+pub fn outline(trace: &Trace) -> serde_json::Value {
+    json!(Filter::OUTLINE.fields(trace))
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {

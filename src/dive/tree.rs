@@ -3,10 +3,9 @@
 use serde::Serialize;
 use systoll_observe::dive::{Basis, Call, Inflation, Times, Trace};
 use systoll_rules::source::printable;
+use systoll_units::{figure, percent, time, whole_time};
 
-use crate::following::{self, cells, percent, time, whole_time};
-use crate::output::{aligned, figure};
-use crate::watching::paragraphs;
+use crate::output::{aligned, cells, paragraphs};
 
 /// Unless a threshold is given, the text has about so many rows.
 const CALL_ROWS: usize = 150;
@@ -27,7 +26,7 @@ fn threshold(text: &str) -> Result<Threshold, &'static str> {
             .map(|percent: f64| Threshold::Share(percent / 100.0))
     };
     let threshold =
-        text.strip_suffix('%').map_or_else(|| following::nanoseconds(text).ok().map(Threshold::EachCall), share);
+        text.strip_suffix('%').map_or_else(|| crate::times::nanoseconds(text).ok().map(Threshold::EachCall), share);
     threshold.ok_or("give a share such as 1%, or a time such as 5us")
 }
 
@@ -92,6 +91,9 @@ fn inflation_text(inflation: Inflation, trace: &Trace) -> String {
 }
 
 impl Filter {
+    /// Leaves out what is too narrow to draw.
+    pub const OUTLINE: Filter = Filter { depth: None, threshold: Some(Threshold::Share(0.0005)) };
+
     fn rows<'a>(&self, calls: &'a [Call], least: impl Fn(&Times) -> bool) -> Vec<Row<'a>> {
         let whole_ns: f64 = calls.iter().map(|call| call.times.total_ns as f64).sum();
         let is_shown = |Row { depth, times, .. }: &Row<'_>| {

@@ -12,7 +12,6 @@ use systoll_memory::{Regex, Selection};
 
 use crate::audit::input::name_of;
 use crate::output::{Exit, Output, check_writable};
-pub use text::size;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum By {
@@ -24,12 +23,13 @@ enum By {
 
 /// Show where the memory is: processes, shared segments, huge pages, page tables and the kernel.
 #[derive(clap::Args)]
-#[command(after_help = "Examples:\n  systoll mem --user postgres -o before.json\n  systoll mem 1234\n  \
-                        systoll mem --smaps saved.smaps\n  systoll mem --by cgroup --root sosreport/")]
 pub struct Args {
     /// These processes. One alone is also split by kind of mapping.
     #[arg(value_name = "PID", value_delimiter = ',', value_parser = pid)]
     pids: Vec<u32>,
+    /// The same, as the other commands take it.
+    #[arg(short, long, value_name = "PID", value_delimiter = ',', value_parser = pid)]
+    pid: Vec<u32>,
     /// Processes whose name, program or title matches this regular expression.
     #[arg(long, value_name = "PATTERN", value_parser = Regex::new)]
     name: Option<Regex>,
@@ -37,10 +37,10 @@ pub struct Args {
     #[arg(long, value_name = "USER")]
     user: Option<String>,
     /// What a row stands for [default: process for PIDs, else program]
-    #[arg(long, value_enum)]
+    #[arg(long, value_enum, value_name = "WHAT")]
     by: Option<By>,
     /// Read one process from a copy of its smaps file; - is standard input.
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["pids", "name", "user", "by", "root"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["pids", "pid", "name", "user", "by", "root"])]
     smaps: Option<PathBuf>,
     /// The most rows in a table, or 0 for all. JSON always has all.
     #[arg(long, value_name = "N", default_value_t = 15)]
@@ -70,13 +70,14 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         let name = name_of(path);
         store::read_text(path).and_then(|text| systoll_memory::from_smaps(&name, &text)).context(name)?
     } else {
-        let by = match args.by.unwrap_or(if args.pids.is_empty() { By::Program } else { By::Process }) {
+        let pids = [&args.pids[..], &args.pid].concat();
+        let by = match args.by.unwrap_or(if pids.is_empty() { By::Program } else { By::Process }) {
             By::Process => GroupBy::Process,
             By::Program => GroupBy::Program,
             By::User => GroupBy::User,
             By::Cgroup => GroupBy::Cgroup,
         };
-        let selection = Selection { pids: args.pids.clone(), name: args.name.clone(), user: args.user.clone() };
+        let selection = Selection { pids, name: args.name.clone(), user: args.user.clone() };
         systoll_memory::survey(&root(&args.root)?, &selection, by)?
     };
     file.map_or(Ok(()), |path| store::save(path, &memory))?;

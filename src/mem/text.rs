@@ -4,8 +4,8 @@ use systoll_memory::report::{Advice, GroupBy, Memory, Reconciled, Segment, ShmLi
 use systoll_rules::describe::counted;
 use systoll_rules::source::{abridged, printable};
 
-use crate::output::{aligned, table};
-use crate::watching::paragraphs;
+use crate::output::{aligned, cells, paragraphs, table};
+use systoll_units::{percent, size};
 
 const COLUMNS: [&str; 7] = ["size", "RSS", "PSS", "private", "swap", "page tables", "huge pages"];
 /// Its place in a row.
@@ -14,21 +14,6 @@ const NAME_WIDTH: usize = 48;
 const PIDS_SHOWN: usize = 3;
 /// The kernel's defaults for shmmax and shmall are far above this.
 const NO_LIMIT: u64 = 1 << 60;
-
-pub fn size(bytes: impl Into<i128>) -> String {
-    let bytes: i128 = bytes.into();
-    let units = [(40, "TiB"), (30, "GiB"), (20, "MiB"), (10, "KiB")];
-    match units.into_iter().find(|(shift, _)| bytes.abs() >> shift > 0) {
-        Some((shift, unit)) if bytes % (1 << shift) == 0 => format!("{} {unit}", bytes >> shift),
-        Some((shift, unit)) => format!("{:.1} {unit}", bytes as f64 / (1_u64 << shift) as f64),
-        None if bytes == 0 => "0".to_owned(),
-        None => format!("{bytes} B"),
-    }
-}
-
-fn cells<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<String> {
-    texts.into_iter().map(str::to_owned).collect()
-}
 
 fn row(name: &str, count: String, usage: &Usage) -> Vec<String> {
     let Usage { size_bytes, rss_bytes, pss_bytes, private_bytes, swap_bytes, page_tables_bytes, huge_bytes, .. } =
@@ -142,7 +127,7 @@ fn machine(machine: &Reconciled) -> String {
     let parts = parts.map(|part| (part.name.as_str(), i128::from(part.size_bytes)));
     let rest = [("unexplained", machine.unexplained_bytes.into()), ("MemTotal", machine.total_bytes.into())];
     let row = |(name, bytes): (&str, i128)| {
-        vec![name.to_owned(), size(bytes), format!("{:.1}%", 100.0 * bytes as f64 / machine.total_bytes.max(1) as f64)]
+        vec![name.to_owned(), size(bytes), percent(bytes as f64 / machine.total_bytes.max(1) as f64)]
     };
     "The whole machine\n".to_owned() + &table(&parts.chain(rest).map(row).collect::<Vec<_>>())
 }

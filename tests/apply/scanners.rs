@@ -54,8 +54,7 @@ fn check_every_set() -> String {
 
 fn corpus() -> Vec<PathBuf> {
     let folder = PathBuf::from(std::env::var_os("SYSTOLL_CORPUS").expect("run scripts/test-corpus FOLDER"));
-    let step = if std::env::var_os("SYSTOLL_CORPUS_QUICK").is_some() { 7 } else { 1 };
-    rule_files(&folder.join("corpus")).into_iter().step_by(step).collect()
+    rule_files(&folder.join("corpus"))
 }
 
 #[test]

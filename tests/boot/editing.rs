@@ -13,6 +13,7 @@ use crate::machines::{CFG, DEFAULTS, Machine, env_block, files_under, words};
 #[test]
 fn an_argument_replaces_its_like_and_keeps_the_rest_in_order() {
     let pools = "hugepagesz=1G hugepages=4 hugepagesz=2M hugepages=4";
+    let both = "hugepages=9 hugepagesz=1G hugepages=5";
     for (old, add, remove, is_like_grubby, new) in [
         ("a=1 b", "a=2 c", "", false, "a=2 b c"),
         ("a-b=1 a_b=2 c", "a_b=3", "", false, "a_b=3 c"),
@@ -33,8 +34,11 @@ fn an_argument_replaces_its_like_and_keeps_the_rest_in_order() {
             "hugepagesz=1G hugepages=5 x hugepagesz=2M",
         ),
         ("hugepages=9", "hugepagesz=1G hugepages=5", "", false, "hugepages=9 hugepagesz=1G hugepages=5"),
+        ("x hugepagesz=1G hugepages=2", both, "", false, "x hugepages=9 hugepagesz=1G hugepages=5"),
+        ("hugepages=1 x", both, "", false, "hugepages=9 x hugepagesz=1G hugepages=5"),
         (pools, "hugepagesz=2M hugepages=9", "", false, "hugepagesz=1G hugepages=4 hugepagesz=2M hugepages=9"),
         (pools, "", "hugepagesz=1G hugepages=4", false, "hugepagesz=2M hugepages=4"),
+        ("hugepages=4 x", "hugepagesz=1G hugepages=5", "", true, "x hugepagesz=1G hugepages=5"),
         ("hugepagesz=1G hugepages=4 x", "hugepagesz=1G hugepages=5", "", true, "hugepagesz=1G hugepages=5 x"),
         ("a=1 x", "a=1", "", true, "a=1 x"),
         ("\"a=b c\" d", "e=\"f g\"", "a=\"b c\"", false, "d e=\"f g\""),

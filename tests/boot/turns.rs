@@ -72,6 +72,12 @@ fn on_a_machine_of_its_own() {
         assert!(files() == before, "{words}");
     }
     fs::remove_file("/boot/filler").unwrap();
+    // Any user could take this lock, and it holds up no edit.
+    let strangers = fs::File::open("/").unwrap();
+    rustix::fs::flock(&strangers, rustix::fs::FlockOperation::LockExclusive).unwrap();
+    systoll("boot set-default 0").exits(0);
+    systoll("boot undo").exits(0);
+    drop(strangers);
 
     fs::create_dir("/bin").unwrap();
     fs::write("/bin/systemctl", "#!/tools/sh/program\necho \"$@\" >> /asked\n").unwrap();

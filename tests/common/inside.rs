@@ -7,7 +7,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
-use systoll_guest::{Clock, Guest, inside};
+use systoll_guest::{Clock, Guest, TIME_SAVERS, inside};
 
 use super::{Run, SYSTOLL, kernels};
 
@@ -76,7 +76,7 @@ pub fn run_beside_other_guests<Told: Telling>(
     let guest = Guest { kernel_image, init, role: ROLE, tools, cpus: 1, patience };
     let name = std::thread::current().name().unwrap().to_owned();
     let told = guest
-        .run::<(), String>(&(), clock, &format!("mitigations=off {kernel_args} {name}"), &|_| {})
+        .run::<(), String>(&(), clock, &format!("{TIME_SAVERS} {kernel_args} {name}"), &|_| {})
         .unwrap_or_else(|error| panic!("{error}"));
     print!("{told}");
 }

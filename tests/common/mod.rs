@@ -3,6 +3,7 @@
 
 pub mod auditd;
 pub mod inside;
+pub mod synthetic;
 pub mod traced;
 
 use std::fs;
@@ -125,6 +126,14 @@ impl Scratch {
         command
     }
 
+    /// Has the command's QEMU start by way of this bash code, which may change its arguments.
+    pub fn before_qemu<'a>(&self, code: &str, command: &'a mut Command) -> &'a mut Command {
+        let (path, shim) = (std::env::var("PATH").unwrap(), "bin/qemu-system-x86_64");
+        self.write(shim, format!("#!/bin/bash\nPATH='{path}'\n{code}\nexec qemu-system-x86_64 \"$@\"\n"));
+        fs::set_permissions(self.path(shim), fs::Permissions::from_mode(0o755)).unwrap();
+        command.env("PATH", format!("{}:{path}", self.path("bin").display()))
+    }
+
     /// The same command, as nobody if the tests run as root.
     pub fn without_root(&self, like: &Command) -> Run {
         const NOBODY: u32 = 65534;
@@ -221,39 +230,12 @@ pub fn pairs(folder: &Path) -> Vec<(String, [String; 2])> {
     pairs
 }
 
-/// A large set in the proportions of real ones: watches, directory rules in twins, and syscall rules.
-pub fn synthetic_set(rules: usize, seed: u64) -> String {
-    const CALLS: &str = "chmod fchmod chown lchown unlink unlinkat rename mkdir rmdir mount ptrace connect bind execve open openat truncate kill setuid";
-    let calls: Vec<&str> = CALLS.split(' ').collect();
-    let mut random = fastrand::Rng::with_seed(seed);
-    let mut lines = std::collections::BTreeSet::new();
-    let mut text = String::from("-D\n-b 8192\n");
-    while lines.len() < rules {
-        let (place, key) = (random.usize(..rules), random.usize(..rules / 20));
-        let (call, perm) = (calls[random.usize(..calls.len())], ["wa", "wa", "x", "rwa"][random.usize(..4)]);
-        let ids = [
-            "",
-            " -F auid>=1000 -F auid!=-1",
-            &format!(" -F uid={}", random.u32(..300)),
-            " -F exit=-EACCES",
-            " -F exit=-EPERM",
-        ][random.usize(..5)]
-        .to_owned();
-        let twins = |rest: String| {
-            ["b64", "b32"].map(|arch| format!("-a always,exit -F arch={arch} {rest} -k k{key}")).to_vec()
-        };
-        let new = match random.usize(..20) {
-            0..7 => vec![format!("-w /srv/d{}/f{place} -p {perm} -k k{key}", place % 97)],
-            7..10 => vec![format!("-w /srv/tree{place}/ -p {perm} -k k{key}")],
-            10..12 => twins(format!("-F dir=/srv/tree{place} -F perm={perm}")),
-            12 => vec![format!("-a never,exit -F arch=b64 -S {call} -F exe=/srv/bin/p{place}")],
-            _ => twins(format!("-S {call}{ids} -F euid!={}", random.u32(..40))),
-        };
-        for line in new.into_iter().take(rules - lines.len()).collect::<Vec<_>>() {
-            if lines.insert(line.clone()) {
-                text += &(line + "\n");
-            }
-        }
-    }
-    text
+/// By GNU time: how the command ended, its seconds, and its peak megabytes.
+pub fn timed(command: &Command) -> (Run, f64, f64) {
+    let mut timed = Command::new("/usr/bin/time");
+    timed.current_dir(command.get_current_dir().unwrap()).args(["-q", "-f", "%M"]);
+    let start = std::time::Instant::now();
+    let run = run(timed.arg(command.get_program()).args(command.get_args()), b"");
+    let kilobytes: f64 = run.stderr.lines().last().unwrap().parse().unwrap();
+    (run, start.elapsed().as_secs_f64(), kilobytes / 1000.0)
 }

@@ -111,7 +111,7 @@ fn half_touched_segments() -> String {
 fn in_guest(kernel: usize) {
     let tools = || vec![("segment".to_owned(), segment_program(&format!("segment-{kernel}"), &["-static"]))];
     // Where mappings happen to land changes how many page tables they need.
-    run_in_guest(kernel, Clock::Real, "norandmaps", tools, half_touched_segments);
+    run_in_guest(kernel, Clock::Real, "", tools, half_touched_segments);
 }
 
 #[test]

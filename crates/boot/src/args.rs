@@ -177,7 +177,10 @@ impl Edit {
         for (first, identity) in wanted.iter().enumerate().filter(|(at, one)| !wanted[..*at].contains(one)) {
             let group = || self.add.iter().zip(&wanted).filter(|pair| pair.1 == identity).map(|pair| pair.0);
             let present = self.identities(kept.iter().map(|pair| &pair.1));
-            let is_bare_count = !self.is_like_grubby && *identity == ("hugepages".to_owned(), None);
+            let has_no_size = !self.is_like_grubby && *identity == ("hugepages".to_owned(), None);
+            // Beside a count that has its size, it is for the default size, and stands for no other.
+            let is_for_default = has_no_size && wanted.iter().any(|other| other.0 == identity.0 && other.1.is_some());
+            let is_bare_count = has_no_size && !is_for_default;
             let is_match = |at: &usize| present[*at] == *identity || (is_bare_count && present[*at].0 == identity.0);
             let matches: Vec<usize> = (0..kept.len()).filter(is_match).collect();
             ensure!(
@@ -190,9 +193,11 @@ impl Edit {
             }
             let of_size = ("hugepagesz".to_owned(), identity.1.clone());
             let size_at = present.iter().position(|one| identity.0 == "hugepages" && *one == of_size);
-            let (at, place) = match (matches.first().filter(|_| !self.is_like_grubby), size_at) {
-                (Some(&at), _) => (at, kept[at].0),
-                (None, Some(at)) => (at + 1, kept[at].0),
+            let first_size = present.iter().position(|one| is_for_default && one.0 == "hugepagesz");
+            let taken = matches.first().copied().filter(|_| !self.is_like_grubby).or(first_size);
+            let (at, place) = match (taken, size_at) {
+                (Some(at), _) => (at, kept[at].0),
+                (None, Some(at)) => (at + 1 - matches.partition_point(|gone| *gone < at), kept[at].0),
                 (None, None) => (kept.len() - matches.len(), for_kernel),
             };
             matches.iter().rev().for_each(|at| drop(kept.remove(*at)));

@@ -115,8 +115,9 @@ fn read(tree: &Tree, config: &str, is_detached: bool) -> anyhow::Result<Setup> {
         return Ok(setup);
     }
     setup.future = future::read(tree, &setup);
-    for entry in &setup.entries {
-        let missing = setup.missing_files(tree, entry);
+    let has_kernels = setup.has_kernels(tree);
+    for entry in setup.entries.iter().filter(|_| has_kernels) {
+        let missing = entry.missing_files(tree);
         setup.notes.extend(missing.iter().map(|path| format!("{path} is missing, which {} needs.", entry.describe())));
     }
     let mut args =

@@ -3,17 +3,17 @@
 //! The backup comes first. Then every new file is written beside the old one, and only then does each take the old
 //! one's place. So a full disk changes nothing, and a kill leaves each file whole, old or new.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io::{self, ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 use std::rc::Rc;
-use std::time::{Duration, Instant, SystemTime};
+use std::time::SystemTime;
 
 use anyhow::{Context, anyhow, ensure};
-use rustix::fs::{FlockOperation, IFlags, flock, ioctl_getflags, ioctl_setflags};
+use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
 use serde::{Deserialize, Serialize};
 use systoll_linux::files::{self, Root, STAGED_PREFIX, Staged};
+use systoll_linux::place::{self, make_folders, make_private_folder};
 use systoll_measure::store::{self, Stored};
 
 use crate::syntax::env::Env;
@@ -21,8 +21,8 @@ use crate::tree::encode;
 use crate::{Change, Tree, systemd_boot};
 
 pub const BACKUPS: &str = "/var/lib/systoll/boot";
+const LOCK: &str = "/run/systoll-boot";
 const MOST_BACKUPS: usize = 50;
-const PATIENCE: Duration = Duration::from_secs(10);
 /// Written last, so a folder without it is of an edit that never began.
 const RECORD: &str = "edit.json";
 
@@ -55,12 +55,11 @@ impl Stored for Record {
 pub struct Lock(#[expect(dead_code, reason = "closing it unlocks")] File);
 
 pub fn lock(root: &Root) -> anyhow::Result<Lock> {
-    let folder = File::open(&root.0).with_context(|| format!("cannot open {}", root.0.display()))?;
-    let start = Instant::now();
-    while flock(&folder, FlockOperation::NonBlockingLockExclusive) == Err(rustix::io::Errno::WOULDBLOCK) {
-        ensure!(start.elapsed() < PATIENCE, "another edit has held {} for {PATIENCE:?}", root.0.display());
-        std::thread::sleep(Duration::from_millis(20));
-    }
+    // Any user could hold up root's edits by locking `/`. That is left for where /run cannot be written.
+    let private = (root.0 == Path::new("/")).then(|| make_private_folder(LOCK.as_ref()).ok()).flatten();
+    let folder =
+        private.map_or_else(|| File::open(&root.0), Ok).with_context(|| format!("cannot open {}", root.0.display()))?;
+    place::lock(&folder).with_context(|| format!("cannot edit the boot files of {}", root.0.display()))?;
     Ok(Lock(folder))
 }
 
@@ -77,9 +76,9 @@ fn write_variable(path: &Path, contents: Option<&[u8]>) -> io::Result<()> {
 
 fn stage(path: &Path, text: &str) -> io::Result<Staged> {
     let folder = path.parent().unwrap_or(path);
-    fs::create_dir_all(folder)?;
+    make_folders(folder, 0o777)?;
     let mode = if text.starts_with("#!") { 0o755 } else { 0o644 };
-    files::stage(path, path.metadata().ok(), &encode(text)[..], mode)
+    files::stage(path, &encode(text), mode)
 }
 
 /// What an edit that was killed has left beside these files.
@@ -143,9 +142,8 @@ fn discard(tree: &Tree, folder: &str) -> anyhow::Result<()> {
 
 fn back_up(tree: &Tree, folder: &str, what: &str, changes: &[Change]) -> anyhow::Result<()> {
     let outside = tree.outside(&tree.resolve(folder)?);
-    fs::create_dir_all(outside.parent().unwrap_or(&outside))?;
     // grub.cfg can hold the hashes of passwords.
-    DirBuilder::new().mode(0o700).create(&outside)?;
+    make_private_folder(&outside)?;
     for change in changes {
         for (side, text) in [("before", &change.before), ("after", &change.after)] {
             let copy = outside.join(format!("{side}{}", change.path));

@@ -14,7 +14,7 @@ mod line;
 pub mod plan;
 pub mod running;
 pub mod setup;
-mod syntax;
+pub mod syntax;
 mod systemd_boot;
 mod tree;
 

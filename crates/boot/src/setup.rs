@@ -7,6 +7,12 @@ use crate::args::Arg;
 use crate::line::{Dialect, Line};
 use crate::tree::Tree;
 
+pub(crate) fn check_entry_count(count: usize, place: &str) -> anyhow::Result<()> {
+    const MOST_ENTRIES: usize = 5000;
+    ensure!(count <= MOST_ENTRIES, "{place}: there are more than {MOST_ENTRIES} entries, which is systoll's limit");
+    Ok(())
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Loader {
@@ -78,6 +84,11 @@ pub struct Entry {
 impl Entry {
     pub fn describe(&self) -> String {
         format!("entry {} ({})", self.index, self.title)
+    }
+
+    pub(crate) fn missing_files(&self, tree: &Tree) -> Vec<&str> {
+        let files = self.kernel.iter().chain(&self.initrd).filter(|_| !self.foreign);
+        files.map(String::as_str).filter(|path| !path.contains('$') && !tree.exists(path)).collect()
     }
 
     pub(crate) fn boots_release(&self, release: &str) -> bool {
@@ -202,9 +213,7 @@ impl Setup {
     }
 
     /// A copy such as a sosreport has no kernels at all, which tells nothing.
-    pub(crate) fn missing_files<'a>(&self, tree: &Tree, entry: &'a Entry) -> Vec<&'a str> {
-        let has_kernels = self.entries.iter().filter_map(|entry| entry.kernel.as_ref()).any(|path| tree.exists(path));
-        let files = entry.kernel.iter().chain(&entry.initrd).filter(|_| has_kernels && !entry.foreign);
-        files.map(String::as_str).filter(|path| !path.contains('$') && !tree.exists(path)).collect()
+    pub(crate) fn has_kernels(&self, tree: &Tree) -> bool {
+        self.entries.iter().filter_map(|entry| entry.kernel.as_ref()).any(|path| tree.exists(path))
     }
 }

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 
 use crate::args::{self, Arg};
 use crate::line::{Dialect, Line};
-use crate::setup::{Choice, Entry, Kind, Loader, Setup};
+use crate::setup::{Choice, Entry, Kind, Loader, Setup, check_entry_count};
 use crate::syntax::bls::Conf;
 use crate::syntax::{uki, versions};
 use crate::tree::{Tree, decode, encode};
@@ -107,7 +107,9 @@ fn in_partition(tree: &Tree, partition: &str, notes: &mut Vec<String>) -> anyhow
     let mut found = Vec::new();
     for (folder, extension) in [("loader/entries", ".conf"), ("EFI/Linux", ".efi")] {
         let names = tree.list(&format!("{partition}/{folder}"))?;
-        for name in names.iter().filter(|name| name.to_lowercase().ends_with(extension) && !name.starts_with("auto-")) {
+        let names = names.iter().filter(|name| name.to_lowercase().ends_with(extension) && !name.starts_with("auto-"));
+        check_entry_count(found.len() + names.clone().count(), &format!("{partition}/{folder}"))?;
+        for name in names {
             let path = format!("{partition}/{folder}/{name}");
             if extension == ".efi" {
                 found.extend(from_image(tree, &path));

@@ -1,19 +1,23 @@
 //! The files of a machine, with the changes that are planned for them.
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::collections::BTreeMap;
-use std::fs::{self, File, Metadata};
+use std::fs::{File, Metadata};
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
 
 use anyhow::{Context, bail, ensure};
+use systoll_linux::bounded::{self, Bounded};
 use systoll_linux::files::Root;
 
 use crate::line::Splice;
 use crate::systemd_boot::{is_variable, variable_text};
 
 const MOST_BYTES: u64 = 4 << 20;
+const MOST_BYTES_IN_ALL: usize = 32 << 20;
+/// A path that is not there is looked up once for each of its folders.
+const DEEPEST_PATH: usize = 100;
 const MOST_SMALL_BYTES: usize = 32 << 10;
 /// A byte that is not UTF-8 stands in the text as this private character plus its value, so that it is written back.
 const STRAY_BYTES: u32 = 0x10_ff00;
@@ -65,6 +69,7 @@ impl Change {
 pub struct Tree {
     root: Root,
     seen: RefCell<BTreeMap<String, Option<Rc<str>>>>,
+    read_bytes: Cell<usize>,
     /// In the order in which they are to be made.
     pub(crate) changes: Vec<Change>,
 }
@@ -72,7 +77,7 @@ pub struct Tree {
 impl Tree {
     /// The root's own path must be canonical.
     pub fn new(root: Root) -> Tree {
-        Tree { root, seen: RefCell::default(), changes: Vec::new() }
+        Tree { root, seen: RefCell::default(), read_bytes: Cell::new(0), changes: Vec::new() }
     }
 
     pub(crate) fn root(&self) -> &Root {
@@ -89,6 +94,10 @@ impl Tree {
 
     /// Past any symbolic link, also for a file that is not there yet.
     pub(crate) fn resolve(&self, path: &str) -> anyhow::Result<String> {
+        ensure!(
+            path.matches('/').count() <= DEEPEST_PATH,
+            "{path:.100}… is more than {DEEPEST_PATH} folders deep, which is systoll's limit"
+        );
         match self.root.look_up(path, true) {
             Ok((found, _)) => Ok(format!("/{}", found.strip_prefix(&self.root.0)?.to_string_lossy())),
             Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::NotADirectory) => {
@@ -116,11 +125,15 @@ impl Tree {
         let text = match self.metadata(&resolved) {
             None => None,
             Some(found) if !found.is_file() => bail!("{path} is not a regular file"),
-            Some(found) if found.len() > MOST_BYTES => {
-                bail!("{path} is larger than {} MiB, which is systoll's limit", MOST_BYTES >> 20)
-            }
             Some(_) => {
-                let bytes = fs::read(self.outside(&resolved)).map_err(|error| unreadable(path, &error))?;
+                let bytes = Bounded::found(&self.outside(&resolved), MOST_BYTES).and_then(Bounded::bytes);
+                let bytes = bytes.map_err(|error| unreadable(path, &error))?;
+                self.read_bytes.set(self.read_bytes.get() + bytes.len());
+                ensure!(
+                    self.read_bytes.get() <= MOST_BYTES_IN_ALL,
+                    "with {path}, the boot files are larger than {} MiB together, which is systoll's limit",
+                    MOST_BYTES_IN_ALL >> 20
+                );
                 let is_utf16 = bytes.starts_with(b"\xff\xfe") || bytes.starts_with(b"\xfe\xff");
                 ensure!(!is_utf16, "{path} is saved as UTF-16, which no boot loader reads; save it as UTF-8");
                 let has_only_returns = bytes.contains(&b'\r') && !bytes.contains(&b'\n') && !is_variable(&resolved);
@@ -149,15 +162,13 @@ impl Tree {
 
     /// The names in a folder, sorted, but for hidden ones. A missing folder has none.
     pub(crate) fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
-        let entries = match fs::read_dir(self.outside(&self.resolve(folder)?)) {
-            Ok(entries) if self.exists(folder) => entries,
-            Err(error) if error.kind() == ErrorKind::PermissionDenied => return Err(unreadable(folder, &error)),
-            _ => return Ok(Vec::new()),
-        };
-        let names = entries.flatten().filter_map(|entry| entry.file_name().into_string().ok());
-        let mut names: Vec<String> = names.filter(|name| !name.starts_with('.')).collect();
-        names.sort();
-        Ok(names)
+        match bounded::names_in(&self.root, &self.resolve(folder)?) {
+            Ok(names) if self.exists(folder) => Ok(names.into_iter().filter(|name| !name.starts_with('.')).collect()),
+            Err(error) if error.kind() == ErrorKind::PermissionDenied || bounded::is_past_limit(&error) => {
+                Err(unreadable(folder, &error))
+            }
+            _ => Ok(Vec::new()),
+        }
     }
 
     pub(crate) fn write(&mut self, path: &str, text: Option<&str>) -> anyhow::Result<()> {

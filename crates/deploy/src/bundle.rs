@@ -2,11 +2,12 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::io::Read;
+
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
+use systoll_linux::bounded::{Bounded, MAX_BYTES};
 use systoll_measure::fingerprint::sha256;
 use systoll_measure::store::{self, Document, Stored};
 use systoll_rules::describe;
@@ -133,8 +134,7 @@ impl Bundle {
     /// The outer error is for what is no bundle, and the inner for one that has been altered.
     pub fn read(folder: &Path) -> anyhow::Result<anyhow::Result<Bundle>> {
         let text = |name: &str| {
-            let mut bytes = Vec::new();
-            fs::File::open(folder.join(name))?.take(store::MAX_BYTES).read_to_end(&mut bytes)?;
+            let bytes = Bounded::found(&folder.join(name), MAX_BYTES)?.bytes()?;
             std::io::Result::Ok(String::from_utf8_lossy(&bytes).into_owned())
         };
         let is_none = || format!("{} is not a bundle of `audit tune --bundle`", folder.display());
@@ -198,7 +198,7 @@ impl Bundle {
     /// A write that is cut short leaves files that fail their hashes.
     pub fn write(&self, folder: &Path) -> anyhow::Result<()> {
         let write = || {
-            fs::create_dir_all(folder)?;
+            systoll_linux::place::make_folders(folder, 0o777)?;
             for name in FILES {
                 match self.packed.files.get(name) {
                     Some(text) => systoll_linux::files::replace(&folder.join(name), text.as_bytes(), FILE_MODE)?,

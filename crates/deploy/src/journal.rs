@@ -1,8 +1,7 @@
 //! What an apply saves before it changes anything, and keeps afterwards so that it can be undone.
 
-use std::fs::{self, DirBuilder, File};
+use std::fs::{self, File};
 use std::io;
-use std::os::unix::fs::DirBuilderExt;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
@@ -60,12 +59,12 @@ pub fn boot_id() -> anyhow::Result<String> {
 /// Held until the file is closed, by whichever process has it last.
 pub fn lock() -> anyhow::Result<File> {
     let open = || {
-        if !Path::new(FOLDER).exists() {
-            fs::create_dir_all("/var/lib")?;
-            DirBuilder::new().mode(0o700).create(FOLDER)?;
+        let is_new = !Path::new(FOLDER).exists();
+        let folder = systoll_linux::place::make_private_folder(Path::new(FOLDER))?;
+        if is_new {
             crate::stage::restore_labels(&[Path::new(FOLDER)]).map_err(io::Error::other)?;
         }
-        File::open(FOLDER)
+        io::Result::Ok(folder)
     };
     let folder = open().with_context(|| format!("cannot use {FOLDER}, where the loaded rules are saved"))?;
     match flock(&folder, FlockOperation::NonBlockingLockExclusive) {

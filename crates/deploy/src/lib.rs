@@ -9,6 +9,7 @@ pub mod change;
 pub mod drift;
 pub mod effects;
 pub mod facts;
+pub mod installed;
 pub mod journal;
 pub mod kernel;
 pub mod plan;

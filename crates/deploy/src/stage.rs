@@ -7,6 +7,7 @@ use std::process::Command;
 
 use anyhow::{Context, bail, ensure};
 use systoll_linux::files::{Root, replace};
+use systoll_linux::place::{make_folders, make_private_folder};
 use systoll_measure::store;
 
 use crate::bundle::{Bundle, Packed};
@@ -78,7 +79,7 @@ fn reload_units(root: &Root) -> anyhow::Result<()> {
 fn put(root: &Root, path: &str, text: &str, mode: u32) -> anyhow::Result<bool> {
     let write = || {
         let file = place(root, path)?;
-        if fs::read(&file).is_ok_and(|old| old == text.as_bytes()) {
+        if root.read(path).is_ok_and(|old| old == text.as_bytes()) {
             return Ok(false);
         }
         if file.is_symlink() {
@@ -86,7 +87,7 @@ fn put(root: &Root, path: &str, text: &str, mode: u32) -> anyhow::Result<bool> {
         }
         let folder = file.parent().unwrap_or(&root.0);
         let is_new = !folder.exists();
-        fs::create_dir_all(folder)?;
+        make_folders(folder, 0o755)?;
         replace(&file, text.as_bytes(), mode)?;
         if is_live(root) {
             restore_labels(&[folder, &file][usize::from(!is_new)..])?;
@@ -149,7 +150,9 @@ pub fn staged(root: &Root) -> anyhow::Result<Option<Packed>> {
 }
 
 fn write_for_this_boot(path: &str, text: &str) -> anyhow::Result<()> {
-    fs::create_dir_all(RUN_FOLDER).and_then(|()| fs::write(path, text)).with_context(|| format!("cannot write {path}"))
+    make_private_folder(RUN_FOLDER.as_ref())
+        .and_then(|_| fs::write(path, text))
+        .with_context(|| format!("cannot write {path}"))
 }
 
 pub(crate) fn note_a_load() -> anyhow::Result<()> {

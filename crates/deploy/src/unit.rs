@@ -1,10 +1,13 @@
 //! The systemd unit that loads the rules at boot, and the drop-in that puts a bundle in the place of that step.
 
 use std::collections::BTreeMap;
+use std::io;
 
 use anyhow::ensure;
+use systoll_linux::bounded::{past_limit, size};
 use systoll_linux::files::Root;
 
+use crate::installed;
 use crate::stage::{FELL_BACK, HAS_LOADED, IS_DONE, RUN_FOLDER};
 
 pub const DEFAULT_RULES: &str = "/etc/audit/rules.d";
@@ -14,22 +17,37 @@ const DROP_INS: [&str; 2] = ["00-systoll.conf", "zz-systoll.conf"];
 /// Where systemd looks for a unit, first to last.
 const UNIT_FOLDERS: [&str; 4] =
     ["/etc/systemd/system", "/run/systemd/system", "/usr/lib/systemd/system", "/lib/systemd/system"];
+/// Of a unit and its drop-ins together.
+const MOST_BYTES: usize = 4 << 20;
 /// Each unit and its setting with the load. audit 4.0 moved that to a service of its own.
 pub const LAYOUTS: [(&str, &str); 2] = [("audit-rules.service", "ExecStart"), ("auditd.service", "ExecStartPost")];
 
 /// The unit's text under an empty name, and that of each drop-in but ours, in the order in which they apply.
 pub fn texts(root: &Root, unit: &str) -> Option<BTreeMap<String, String>> {
-    let text = |path: String| root.read(&path).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
-    let mut texts =
-        BTreeMap::from([(String::new(), UNIT_FOLDERS.iter().find_map(|folder| text(format!("{folder}/{unit}")))?)]);
+    read_texts(root, unit).ok()?
+}
+
+/// Elsewhere, a unit that is past a limit passes for one that is not understood.
+pub fn check_limits(root: &Root) -> io::Result<()> {
+    LAYOUTS.iter().try_for_each(|(unit, _)| read_texts(root, unit).map(drop))
+}
+
+fn read_texts(root: &Root, unit: &str) -> io::Result<Option<BTreeMap<String, String>>> {
+    let mut found = UNIT_FOLDERS.iter().map(|folder| installed::text(root, &format!("{folder}/{unit}")));
+    let Some(own) = found.find_map(Result::transpose).transpose()? else { return Ok(None) };
+    let (mut bytes, mut texts) = (own.len(), BTreeMap::from([(String::new(), own)]));
     for folder in UNIT_FOLDERS.iter().rev().map(|folder| format!("{folder}/{unit}.d")) {
-        let files =
-            root.look_up(&folder, true).and_then(|(real, _)| std::fs::read_dir(real)).into_iter().flatten().flatten();
-        let names = files.filter_map(|file| file.file_name().into_string().ok());
-        let names = names.filter(|name| name.ends_with(".conf") && !DROP_INS.contains(&name.as_str()));
-        texts.extend(names.filter_map(|name| Some((name.clone(), text(format!("{folder}/{name}"))?))));
+        let names = installed::names(root, &folder)?.into_iter();
+        for name in names.filter(|name| name.ends_with(".conf") && !DROP_INS.contains(&name.as_str())) {
+            let Some(text) = installed::text(root, &format!("{folder}/{name}"))? else { continue };
+            bytes += text.len();
+            if bytes > MOST_BYTES {
+                return Err(past_limit(format!("{unit} and its drop-ins are larger than {}", size(MOST_BYTES as u64))));
+            }
+            texts.insert(name, text);
+        }
     }
-    Some(texts)
+    Ok(Some(texts))
 }
 
 fn drop_in_path(unit: &str, name: &str) -> String {

@@ -45,8 +45,7 @@ impl Event {
 }
 
 pub fn hex(text: &str) -> Option<Vec<u8>> {
-    let byte = |pair: &[u8]| u8::from_str_radix(str::from_utf8(pair).ok().filter(|pair| pair.len() == 2)?, 16).ok();
-    text.as_bytes().chunks(2).map(byte).collect()
+    hex::decode(text).ok()
 }
 
 /// A value runs up to the next `name=`, since an interpreted one can hold spaces.
@@ -94,9 +93,12 @@ fn record(line: &str) -> Option<(&str, Record)> {
 fn continues(event: &Event, next: &Record) -> bool {
     let is_side_record_of_next =
         |record: &Record| record.kind != "SYSCALL" && record.get("pid").is_none_or(|pid| Some(pid) == next.get("pid"));
-    event.records.iter().all(|record| record.get("msg").is_none())
-        && (next.get("pid").is_none()
-            || (next.get("msg").is_none() && event.records.iter().all(is_side_record_of_next)))
+    // Each record has passed this test, so only the last can be a message, and the last with a pid speaks for all
+    // before it.
+    let since_pid =
+        || &event.records[event.records.iter().rposition(|record| record.get("pid").is_some()).unwrap_or(0)..];
+    event.records.last().is_none_or(|record| record.get("msg").is_none())
+        && (next.get("pid").is_none() || (next.get("msg").is_none() && since_pid().iter().all(is_side_record_of_next)))
 }
 
 /// In the order of their first records. Lines that are no records, such as ausearch's `----`, are passed over.

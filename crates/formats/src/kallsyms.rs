@@ -26,7 +26,10 @@ impl Symbols {
             // The kind is one letter between two spaces.
             if let (Some((address @ 1.., digits)), Some(name)) = (address, words.nth(1)) {
                 let name_at = start + digits + 3;
-                symbols.extend(text[name_at..].starts_with(name).then_some((address, name_at..name_at + name.len())));
+                symbols.extend(
+                    Some((address, name_at..name_at + name.len()))
+                        .filter(|(_, place)| text.get(place.clone()) == Some(name)),
+                );
             }
             start += line.len();
         }

@@ -6,6 +6,8 @@ pub mod audit_log;
 pub mod btf;
 pub mod function_graph;
 pub mod kallsyms;
+pub mod maps;
 pub mod perf_samples;
 pub mod perf_stat;
+pub mod proc;
 pub mod tracepoint;

@@ -1,6 +1,9 @@
 //! The text of `perf script` and of `perf report --stdio`, line by line.
 
 pub const UNKNOWN: &str = "[unknown]";
+/// The frames that are kept of a stack.
+pub const DEEPEST: usize = 512;
+pub const MOST_EVENTS: usize = 64;
 const UNNAMED_EVENT: &str = "unnamed";
 
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
@@ -113,8 +116,15 @@ impl Reader {
     fn heading(&mut self, line: &str) {
         if let Some((count, events)) = line.strip_prefix("Samples:").and_then(|rest| rest.split_once(" of event")) {
             let events = events.split('\'').nth(1).unwrap_or(UNNAMED_EVENT);
-            self.events =
-                events.rsplit('{').next().unwrap_or(events).trim_end_matches('}').split(", ").map(event_name).collect();
+            self.events = events
+                .rsplit('{')
+                .next()
+                .unwrap_or(events)
+                .trim_end_matches('}')
+                .split(", ")
+                .take(MOST_EVENTS + 1)
+                .map(event_name)
+                .collect();
             let units = [("K", 1e3), ("M", 1e6), ("G", 1e9), ("", 1.0)];
             self.samples = units
                 .iter()
@@ -163,7 +173,8 @@ impl Reader {
         } else if let Some(head) = script_head(line).filter(|_| !line.starts_with('\t') || frame(line).is_none()) {
             return Some(self.open.replace(head).into_iter().filter(|entry| !entry.stack.is_empty()).collect());
         } else {
-            self.open.as_mut().filter(|_| is_indented)?.stack.extend(frame(line));
+            let stack = &mut self.open.as_mut().filter(|_| is_indented)?.stack;
+            stack.extend(frame(line).filter(|_| stack.len() < DEEPEST));
         }
         Some(Vec::new())
     }

@@ -16,6 +16,8 @@ use crate::inside::MARKER;
 use crate::{Error, wire};
 
 const QEMU: [&str; 2] = ["qemu-system-x86_64", "/usr/libexec/qemu-kvm"];
+/// Kernel arguments. With random addresses, the emulator translates a program anew each time that it runs.
+pub const TIME_SAVERS: &str = "mitigations=off init_on_alloc=0 norandmaps cryptomgr.notests";
 const POLL: Duration = Duration::from_millis(25);
 const CONSOLE_LINES_SHOWN: usize = 12;
 

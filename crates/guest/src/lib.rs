@@ -9,8 +9,9 @@ pub mod inside;
 mod tools;
 mod wire;
 
-pub use boot::{Clock, Guest};
+pub use boot::{Clock, Guest, TIME_SAVERS};
 pub use tools::{cache, find_auditctl, find_kernel, unpacked_kernels};
+pub use wire::split as split_stream;
 
 /// Each stage fails in its own way, since each has its own remedy.
 #[derive(Debug, thiserror::Error)]

@@ -12,6 +12,8 @@ const ANSWER: u8 = b'=';
 pub type Answer<T> = Result<T, String>;
 
 /// The serial port is slow and answers repeat themselves, so they are compressed.
+const MOST_ANSWER_BYTES: usize = 2 << 30;
+
 pub fn encode<T: Serialize>(answer: &Answer<T>) -> Result<Vec<u8>, postcard::Error> {
     let packed = miniz_oxide::deflate::compress_to_vec_zlib(&postcard::to_stdvec(answer)?, 2);
     Ok([&[ANSWER][..], &(packed.len() as u32).to_le_bytes(), &packed].concat())
@@ -27,7 +29,7 @@ pub fn split(stream: &[u8]) -> (&[u8], Option<&[u8]>) {
 }
 
 pub fn decode<T: DeserializeOwned>(packed: &[u8]) -> Answer<T> {
-    let bytes = miniz_oxide::inflate::decompress_to_vec_zlib(packed)
+    let bytes = miniz_oxide::inflate::decompress_to_vec_zlib_with_limit(packed, MOST_ANSWER_BYTES)
         .map_err(|error| format!("its answer was damaged: {error}"))?;
     postcard::from_bytes(&bytes).map_err(|error| format!("its answer was damaged: {error}"))?
 }

@@ -61,8 +61,8 @@ fn release_of(files: &Files) -> anyhow::Result<String> {
         MODULE_FOLDERS.iter().flat_map(|folder| files.list(folder)).collect();
     match Vec::from_iter(installed).as_slice() {
         [only] => Ok(only.clone()),
-        [] => bail!("{} runs no kernel and has none in /lib/modules; name one with --kernel", files.0.0.display()),
-        several => bail!("{} runs no kernel; name one with --kernel: {}", files.0.0.display(), several.join(", ")),
+        [] => bail!("{} runs no kernel and has none in /lib/modules; name one with --kernel", files.root.0.display()),
+        several => bail!("{} runs no kernel; name one with --kernel: {}", files.root.0.display(), several.join(", ")),
     }
 }
 
@@ -77,8 +77,9 @@ fn package_for(files: &Files, release: &str) -> Option<Package> {
 }
 
 pub fn check(root: &Root, release: Option<&str>) -> anyhow::Result<Headers> {
-    let files = Files(root);
-    let release = release.map_or_else(|| release_of(&files), |release| Ok(release.to_owned()))?;
+    let files = Files::of(root);
+    let release = release.map_or_else(|| release_of(&files), |release| Ok(release.to_owned()));
+    let release = files.check_limits().and(release)?;
     // It goes into paths, and into a command that the user will paste.
     let is_sound = release.chars().all(|letter| letter.is_ascii_alphanumeric() || "._-+~".contains(letter));
     ensure!(
@@ -86,7 +87,8 @@ pub fn check(root: &Root, release: Option<&str>) -> anyhow::Result<Headers> {
         "`{release}` is no kernel release; give it as `uname -r` does"
     );
     let headers = inspect::inspect(&files, &release)?;
-    Ok(Headers { package: package_for(&files, &release), ..headers })
+    let package = package_for(&files, &release);
+    files.check_limits().map(|()| Headers { package, ..headers })
 }
 
 impl Link {

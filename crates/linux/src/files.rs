@@ -1,34 +1,64 @@
 //! Files: replacing one atomically, and looking up paths inside another root.
 
 use std::ffi::OsString;
-use std::fs::{self, File, Metadata, Permissions};
+use std::fs::{self, File, Metadata};
+use std::hash::{BuildHasher, RandomState};
 use std::io;
-use std::os::unix::fs::{MetadataExt, PermissionsExt, fchown};
+use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Component, Path, PathBuf};
 
-use rustix::fs::{Access, XattrFlags, access, fsetxattr, getxattr};
+use rustix::fs::{
+    Access, AtFlags, Mode, OFlags, XattrFlags, accessat, fsetxattr, fsync, lgetxattr, openat, renameat, unlinkat,
+};
 use rustix::io::Errno;
 
-const MAX_LINKS: usize = 40;
+use crate::place::{MAX_LINKS, Place};
+
 const KEPT_ATTRIBUTES: [&str; 2] = ["security.selinux", "system.posix_acl_access"];
 
 /// Replaces a file, keeping its owner, mode, ACL and SELinux label. A reader sees the old contents or the new.
-/// A symbolic link is followed; a device or a pipe is simply written to.
+/// A symbolic link is followed, unless another user has planted it; a device or a pipe is simply written to.
 pub fn replace(path: &Path, contents: &[u8], new_file_mode: u32) -> io::Result<()> {
     replace_from(path, contents, new_file_mode)
 }
 
 /// Like [`replace`], for contents too large to hold.
 pub fn replace_from(path: &Path, mut contents: impl io::Read, new_file_mode: u32) -> io::Result<()> {
-    let old = match fs::metadata(path) {
-        Ok(old) if !old.is_file() => {
-            return io::copy(&mut contents, &mut File::options().write(true).open(path)?).map(drop);
-        }
-        Ok(old) => Some(old),
-        Err(error) if error.kind() == io::ErrorKind::NotFound => None,
-        Err(error) => return Err(error),
-    };
-    stage(path, old, contents, new_file_mode)?.commit()
+    let place = Place::of(path)?;
+    match &place.found {
+        Some((_, found)) if !found.is_file() => io::copy(&mut contents, &mut open_device(&place, found)?).map(drop),
+        _ => Staged::at(place, &mut contents, new_file_mode)?.commit(),
+    }
+}
+
+/// Like [`replace`], for others to read and in a folder that may be theirs, such as node_exporter's. A new file is
+/// readable by all whatever the umask, and the name itself must be no link.
+pub fn publish(path: &Path, contents: &[u8]) -> io::Result<()> {
+    if path.symlink_metadata().is_ok_and(|old| !old.is_file()) {
+        return Err(io::Error::other("it is a symbolic link, or not a regular file"));
+    }
+    let place = Place::of(path)?;
+    let (staged, mut new) = Staged::empty(place, 0o600)?;
+    io::Write::write_all(&mut new, contents)?;
+    let old = staged.place.found.as_ref().map(|found| &found.1);
+    if let Some(old) = old {
+        // Only root can give a file away, and for anyone else it is enough that it stays readable.
+        let _ = fchown(&new, Some(old.uid()), Some(old.gid()));
+        copy_label_and_acl(&staged.place.path, &new)?;
+    }
+    rustix::fs::fchmod(&new, Mode::from_raw_mode(old.map_or(0o644, |old| old.mode() & 0o666)))?;
+    new.sync_all().and_then(|()| staged.commit())
+}
+
+fn open_device(place: &Place, expected: &Metadata) -> io::Result<File> {
+    let links = if place.is_kernels_link { OFlags::empty() } else { OFlags::NOFOLLOW };
+    let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC | links;
+    let device = File::from(openat(&place.folder, &place.name, flags, Mode::empty())?);
+    let found = device.metadata()?;
+    match (found.dev(), found.ino()) == (expected.dev(), expected.ino()) {
+        true => Ok(device),
+        false => Err(io::Error::other("something else has just replaced it")),
+    }
 }
 
 /// The start of a staged file's name. A process that is killed leaves its staged files behind.
@@ -36,65 +66,88 @@ pub const STAGED_PREFIX: &str = ".systoll-";
 
 /// A file's new contents, on disk beside it. Staging several files first lets a full disk change none of them.
 pub struct Staged {
-    new: tempfile::NamedTempFile,
-    path: PathBuf,
+    place: Place,
+    /// `None` once it has taken the file's place.
+    name: Option<String>,
 }
 
-/// The first half of [`replace`]. `old` describes the regular file that is there, if one is.
-pub fn stage(
-    path: &Path,
-    old: Option<Metadata>,
-    mut contents: impl io::Read,
-    new_file_mode: u32,
-) -> io::Result<Staged> {
-    let path = if old.is_some() { fs::canonicalize(path)? } else { std::path::absolute(path)? };
-    let folder = path.parent().unwrap_or(Path::new("/"));
-    let mode = Permissions::from_mode(if old.is_some() { 0o600 } else { new_file_mode });
-    let mut new = tempfile::Builder::new().prefix(STAGED_PREFIX).permissions(mode).tempfile_in(folder)?;
-    io::copy(&mut contents, &mut new)?;
-    if let Some(old) = old {
-        fchown(new.as_file(), Some(old.uid()), Some(old.gid()))?;
-        new.as_file().set_permissions(old.permissions())?;
-        let mut value = [0; 4096];
-        for name in KEPT_ATTRIBUTES {
-            match getxattr(&path, name, &mut value[..]) {
-                Ok(length) => match fsetxattr(new.as_file(), name, &value[..length], XattrFlags::empty()) {
-                    // On FAT, every file has the mount's label, which can be read and not set.
-                    Err(Errno::NOTSUP) => {}
-                    result => result?,
-                },
-                Err(Errno::NODATA | Errno::NOTSUP) => {}
-                Err(error) => return Err(error.into()),
-            }
+/// The first half of [`replace`], for a regular file.
+pub fn stage(path: &Path, mut contents: &[u8], new_file_mode: u32) -> io::Result<Staged> {
+    Staged::at(Place::of(path)?, &mut contents, new_file_mode)
+}
+
+fn copy_attributes(from: &Path, old: &Metadata, new: &File) -> io::Result<()> {
+    fchown(new, Some(old.uid()), Some(old.gid()))?;
+    new.set_permissions(old.permissions())?;
+    copy_label_and_acl(from, new)
+}
+
+fn copy_label_and_acl(from: &Path, new: &File) -> io::Result<()> {
+    let mut value = [0; 4096];
+    for name in KEPT_ATTRIBUTES {
+        match lgetxattr(from, name, &mut value[..]) {
+            Ok(length) => match fsetxattr(new, name, &value[..length], XattrFlags::empty()) {
+                // On FAT, every file has the mount's label, which can be read and not set.
+                Err(Errno::NOTSUP) => {}
+                result => result?,
+            },
+            Err(Errno::NODATA | Errno::NOTSUP) => {}
+            Err(error) => return Err(error.into()),
         }
     }
-    new.as_file().sync_all()?;
-    Ok(Staged { new, path })
+    Ok(())
 }
 
 impl Staged {
-    pub fn commit(self) -> io::Result<()> {
-        self.new.persist(&self.path)?;
+    fn empty(place: Place, mode: u32) -> io::Result<(Staged, File)> {
+        // The hasher's keys come from the kernel's random numbers, so nobody can take the name first.
+        let name = format!("{STAGED_PREFIX}{:016x}", RandomState::new().hash_one(()));
+        let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
+        let new = File::from(openat(&place.folder, &name, flags, Mode::from_raw_mode(mode))?);
+        Ok((Staged { place, name: Some(name) }, new))
+    }
+
+    fn at(place: Place, contents: &mut dyn io::Read, new_file_mode: u32) -> io::Result<Staged> {
+        let mode = if place.found.is_some() { 0o600 } else { new_file_mode };
+        let (staged, mut new) = Staged::empty(place, mode)?;
+        io::copy(contents, &mut new)?;
+        staged.place.found.iter().try_for_each(|(_, old)| copy_attributes(&staged.place.path, old, &new))?;
+        new.sync_all().map(|()| staged)
+    }
+
+    pub fn commit(mut self) -> io::Result<()> {
+        let Place { folder, name, .. } = &self.place;
+        self.name.iter().try_for_each(|staged| renameat(folder, staged, folder, name))?;
+        self.name = None;
         // The file is in place; a folder that cannot be opened only makes that less durable.
-        let _ = File::open(self.path.parent().unwrap_or(Path::new("/"))).and_then(|folder| folder.sync_all());
+        let _ = openat(folder, ".", OFlags::RDONLY | OFlags::CLOEXEC, Mode::empty()).and_then(fsync);
         Ok(())
+    }
+}
+
+impl Drop for Staged {
+    fn drop(&mut self) {
+        if let Some(name) = &self.name {
+            let _ = unlinkat(&self.place.folder, name, AtFlags::empty());
+        }
     }
 }
 
 /// Fails where [`replace`] is sure to, and changes nothing.
 pub fn check_replaceable(path: &Path) -> io::Result<()> {
-    match fs::metadata(path) {
-        Ok(old) if old.is_dir() => Err(Errno::ISDIR.into()),
-        Ok(old) if !old.is_file() => Ok(()),
-        _ => Ok(access(folder_of(path)?, Access::WRITE_OK | Access::EXEC_OK)?),
+    let place = Place::of(path)?;
+    match place.found {
+        Some((_, old)) if old.is_dir() => Err(Errno::ISDIR.into()),
+        Some((_, old)) if !old.is_file() => Ok(()),
+        _ => Ok(accessat(&place.folder, ".", Access::WRITE_OK | Access::EXEC_OK, AtFlags::empty())?),
     }
 }
 
 /// Where the file is, past any symbolic link, or where it would be made.
 pub fn folder_of(path: &Path) -> io::Result<PathBuf> {
-    let mut path = fs::canonicalize(path).or_else(|_| std::path::absolute(path))?;
+    let mut path = std::path::absolute(Place::of(path).map_or_else(|_| path.to_owned(), |place| place.path))?;
     path.pop();
-    Ok(path)
+    Ok(fs::canonicalize(&path).unwrap_or(path))
 }
 
 /// A folder that stands for `/`: symbolic links and `..` never lead out of it.
@@ -136,13 +189,17 @@ impl Root {
     /// A regular file's contents.
     pub fn read(&self, path: &str) -> io::Result<Vec<u8>> {
         let (found, metadata) = self.look_up(path, true)?;
-        if metadata.is_file() { fs::read(found) } else { Err(io::ErrorKind::InvalidInput.into()) }
+        if !metadata.is_file() {
+            return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
+        }
+        crate::bounded::Bounded::found(&found, crate::bounded::MAX_BYTES)?.bytes()
     }
 }
 
 #[cfg(test)]
 mod tests {
-    use std::os::unix::fs::symlink;
+    use std::fs::Permissions;
+    use std::os::unix::fs::{PermissionsExt, symlink};
 
     use super::*;
 
@@ -174,5 +231,22 @@ mod tests {
         assert_eq!(fs::metadata(&file).unwrap().mode() & 0o777, 0o604);
         assert!(link.is_symlink());
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 2);
+    }
+
+    #[test]
+    fn replacing_and_publishing_keep_the_acl() {
+        // Owner rw, user 4321 r, group nothing, mask r, others nothing.
+        let entries = [(1, 6, u32::MAX), (2, 4, 4321), (4, 0, u32::MAX), (16, 4, u32::MAX), (32, 0, u32::MAX)];
+        let words = entries.into_iter().flat_map(|(tag, rights, id): (u32, u32, u32)| [tag | rights << 16, id]);
+        let acl: Vec<u8> = [2].into_iter().chain(words).flat_map(u32::to_le_bytes).collect();
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fsetxattr(file.as_file(), KEPT_ATTRIBUTES[1], &acl, XattrFlags::empty())
+            .expect("the temporary folder has ACLs");
+        for write in [|path: &Path| replace(path, b"new", 0o644), |path: &Path| publish(path, b"new")] {
+            write(file.path()).unwrap();
+            let mut kept = [0; 100];
+            let length = lgetxattr(file.path(), KEPT_ATTRIBUTES[1], &mut kept[..]).unwrap();
+            assert_eq!(kept[..length], acl);
+        }
     }
 }

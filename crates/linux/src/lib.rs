@@ -3,6 +3,7 @@
 //! This crate is internal to systoll and has no stable interface.
 
 pub mod audit;
+pub mod bounded;
 pub mod child;
 pub mod clocks;
 pub mod counters;
@@ -12,6 +13,7 @@ pub mod held;
 pub mod kcore;
 pub mod netlink;
 pub mod perf;
+pub mod place;
 pub mod probes;
 pub mod process;
 pub mod script;

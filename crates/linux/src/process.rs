@@ -16,12 +16,14 @@ pub fn allowed_cpus() -> io::Result<Vec<usize>> {
 }
 
 /// From a list such as `0-7,16`.
-pub(crate) fn listed_cpus(list: &str) -> Vec<usize> {
+pub fn listed_cpus(list: &str) -> Vec<usize> {
+    /// Far more than a kernel can be built for.
+    const MOST_CPUS: usize = 1 << 16;
     let range = |text: &str| {
         let (first, last) = text.split_once('-').unwrap_or((text, text));
         Some(first.parse().ok()?..=last.parse().ok()?)
     };
-    list.trim().split(',').filter_map(range).flatten().collect()
+    list.trim().split(',').filter_map(range).flatten().take(MOST_CPUS).collect()
 }
 
 /// Never none. Without sysfs, those that this thread may use.

@@ -25,6 +25,13 @@ impl Stored for Calibration {
 
     fn check(&self) -> anyhow::Result<()> {
         ensure!(self.is_sound(), "its lengths and costs do not rise");
+        let works = self.lengths.iter().flat_map(|length| &length.costs).map(|work| work.instructions_per_entry);
+        // Times are divided by the steps between these.
+        let mut counts = self.lengths.iter().map(|length| length.entries).chain(works);
+        ensure!(
+            counts.all(|count| count == 0.0 || (1e-9..1e12).contains(&count)),
+            "it has a count that no trial gives"
+        );
         Ok(())
     }
 }

@@ -10,7 +10,7 @@ use sha2::{Digest, Sha256};
 use crate::loaded::Loaded;
 
 pub fn sha256(bytes: &[u8]) -> String {
-    Sha256::digest(bytes).iter().map(|byte| format!("{byte:02x}")).collect()
+    hex::encode(Sha256::digest(bytes))
 }
 
 struct Files<'a>(&'a Path);
@@ -40,7 +40,7 @@ impl Files<'_> {
                 "Instruction" => "i",
                 _ => "",
             };
-            let size_bytes = number("size").map(|kibibytes| kibibytes * 1024);
+            let size_bytes = number("size").and_then(|kibibytes| kibibytes.checked_mul(1024));
             let shape = json!({ "size_bytes": size_bytes, "ways": number("ways_of_associativity"), "line_bytes": number("coherency_line_size") });
             Some((format!("l{}{kind}", number("level")?), shape))
         };

@@ -1,17 +1,15 @@
 //! Files that systoll saves and opens again. Each names its format and that format's version.
 
-use std::fs::File;
-use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Map, Value, json};
+use systoll_linux::bounded::{Bounded, MAX_BYTES};
 
 use crate::results::Run;
 
-pub const MAX_BYTES: u64 = 256 << 20;
 const VERSION: u64 = 1;
 const NEW_FILE_MODE: u32 = 0o666;
 
@@ -78,18 +76,24 @@ pub fn save(path: &Path, contents: &impl Stored) -> anyhow::Result<()> {
 
 /// `-` is standard input. A byte order mark is heeded.
 pub fn read_text(path: &Path) -> anyhow::Result<String> {
-    let too_large = || format!("it is larger than {} MiB, which is systoll's limit", MAX_BYTES >> 20);
-    let file =
-        File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path }).context("cannot read it")?;
-    ensure!(file.metadata()?.len() <= MAX_BYTES, too_large());
-    let mut bytes = Vec::new();
-    ensure!(
-        file.take(MAX_BYTES + 1).read_to_end(&mut bytes).context("cannot read it")? as u64 <= MAX_BYTES,
-        too_large()
-    );
+    let bytes = Bounded::named(path, MAX_BYTES).and_then(Bounded::bytes).context("cannot read it")?;
     let text = encoding_rs::UTF_8.decode(&bytes).0.into_owned();
     ensure!(!text.trim().is_empty(), "it is empty");
+    if let Some(line) = late_start(&text) {
+        bail!(
+            "its JSON starts only in line {line}; remove what comes before, such as warnings that `2>&1` saved with it"
+        );
+    }
     Ok(text)
+}
+
+/// The line in which a result of ours starts, if other text comes first.
+fn late_start(text: &str) -> Option<usize> {
+    if text.trim_start().starts_with(['{', '[']) {
+        return None;
+    }
+    let (at, _) = text.match_indices("\n{").find(|(at, _)| text[at + 2..].trim_start().starts_with("\"schema\":"))?;
+    Some(text[..at].matches('\n').count() + 2)
 }
 
 /// A file of ours, of any format.
@@ -101,6 +105,10 @@ impl Document {
             Ok(value) => value,
             Err(error) if error.is_eof() => {
                 bail!("it is cut short: its JSON stops in line {}, column {}", error.line(), error.column())
+            }
+            // serde_json has no other way to tell this error.
+            Err(error) if error.to_string().starts_with("recursion limit") => {
+                bail!("its JSON is nested more than 127 deep, which is systoll's limit")
             }
             Err(error) => bail!("it is not a result of systoll, or is damaged: as JSON, {error}"),
         };

@@ -18,7 +18,7 @@ fn reach(page_bytes: u64) -> u64 {
 
 /// The tables that a process would still have with its segments on huge pages, if it uses each mapping densely.
 pub fn other_page_tables(mappings: &[Mapping], page_bytes: u64) -> u64 {
-    let mut tables = 0;
+    let mut tables = 0_u64;
     for level in 0..3 {
         let reach = reach(page_bytes).saturating_mul((page_bytes / ENTRY_BYTES).saturating_pow(level).max(1));
         let mut last_table = None;
@@ -29,8 +29,10 @@ pub fn other_page_tables(mappings: &[Mapping], page_bytes: u64) -> u64 {
             if used == 0 || (level == 0 && is_segment && usage.size_bytes >= reach) {
                 continue;
             }
-            let (first, last) = (mapping.start / reach, mapping.end.saturating_sub(1).max(mapping.start) / reach);
-            tables += (last - first + 1).min(used.div_ceil(reach) + 1) - u64::from(last_table == Some(first));
+            let (first, last) =
+                (mapping.region.start / reach, mapping.region.end.saturating_sub(1).max(mapping.region.start) / reach);
+            let own = (last - first + 1).min(used.div_ceil(reach) + 1) - u64::from(last_table == Some(first));
+            tables = tables.saturating_add(own);
             last_table = Some(last);
         }
     }
@@ -46,20 +48,21 @@ pub fn huge_pages(
     let pool = machine.default_pool()?;
     let wanting = || segments.values().filter(|segment| wants_huge_pages(segment, pool, page_bytes));
     wanting().next()?;
-    let (reach, mut saving, mut full_saving) = (reach(page_bytes), 0, 0_u64);
+    let (reach, mut saving, mut full_saving) = (reach(page_bytes), 0_u64, 0_u64);
     for one in processes {
         // The tables hold the touched pages somewhere between packed tight and one to a table.
-        let (mut fewest, mut most) = (0, 0);
+        let (mut fewest, mut most) = (0_u64, 0_u64);
         for (_, share) in one.shares.iter().filter(|(key, _)| wants_huge_pages(&segments[*key], pool, page_bytes)) {
             let touched = share.usage.rss_bytes.saturating_sub(share.usage.transparent_huge_bytes);
             let all = share.usage.size_bytes.div_ceil(reach);
-            fewest += touched.div_ceil(reach);
-            most += (touched / page_bytes).min(all + 1);
-            full_saving = full_saving.saturating_add(all * page_bytes);
+            fewest = fewest.saturating_add(touched.div_ceil(reach));
+            most = most.saturating_add((touched / page_bytes).min(all + 1));
+            full_saving = full_saving.saturating_add(all.saturating_mul(page_bytes));
         }
         let measured = one.process.usage.page_tables_bytes;
         let beyond_others = measured.saturating_sub(one.other_page_tables_bytes);
-        saving += beyond_others.min(most * page_bytes).max(fewest * page_bytes).min(measured);
+        let [fewest, most] = [fewest, most].map(|tables| tables.saturating_mul(page_bytes));
+        saving = saving.saturating_add(beyond_others.min(most).max(fewest).min(measured));
     }
     let new_pages = wanting().map(|segment| segment.size_bytes.div_ceil(pool.page_bytes));
     Some(Advice {

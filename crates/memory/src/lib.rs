@@ -81,7 +81,7 @@ fn notes(skipped: &Skipped, processes: &[Scanned]) -> impl Iterator<Item = Strin
     let causes = skipped.unreadable.iter().map(|one| one.reason.as_str()).collect::<std::collections::BTreeSet<_>>();
     let unreadable = causes.into_iter().map(|cause| {
         let alike = || skipped.unreadable.iter().filter(|one| one.reason == cause);
-        let resident: u64 = alike().filter_map(|one| one.rss_bytes).sum();
+        let resident = alike().filter_map(|one| one.rss_bytes).fold(0, u64::saturating_add);
         format!("Left out, unreadable: {} with {} MiB of RSS ({cause}).", counted(alike().count()), resident >> 20)
     });
     let without_pss = processes.iter().filter(|one| one.process.usage.rss_bytes > 0 && !one.has_pss).count();

@@ -1,9 +1,11 @@
 //! What `/proc` and `/sys` say of the machine as a whole. Any of it may be missing from a copy.
 
 use std::collections::BTreeMap;
-use std::fs;
+
 use std::io::ErrorKind;
 
+use systoll_formats::proc::accounts;
+use systoll_linux::bounded;
 use systoll_linux::files::Root;
 
 use crate::report::{Pool, ShmLimits};
@@ -39,11 +41,6 @@ pub struct Machine {
     pub users: BTreeMap<u32, String>,
     pub notes: Vec<String>,
     shmmax_and_shmall: Option<(u64, u64)>,
-}
-
-/// The value of a `Key:` line.
-pub fn field<'a>(text: &'a str, key: &str) -> Option<&'a str> {
-    text.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
 }
 
 /// A count, or the bytes of `N kB`.
@@ -101,9 +98,9 @@ impl Machine {
             text("/proc/meminfo").unwrap_or_default().lines().filter_map(figure).collect();
 
         let default_size = meminfo.get("Hugepagesize").copied();
-        let folders = root.look_up(POOLS, true).and_then(|(folder, _)| fs::read_dir(folder));
+
         let mut pools = Vec::new();
-        for name in folders.into_iter().flatten().flatten().filter_map(|entry| entry.file_name().into_string().ok()) {
+        for name in bounded::names_in(root, POOLS).unwrap_or_default() {
             let Some(size) = name.strip_prefix("hugepages-").and_then(amount) else { continue };
             let count = |what| amount(&text(&format!("{POOLS}/{name}/{what}_hugepages"))?);
             pools.extend(pool(size, Some(size) == default_size, ["nr", "free", "resv", "surplus"].map(count)));
@@ -115,15 +112,10 @@ impl Machine {
         }
         pools.sort_by_key(|pool| pool.page_bytes);
 
-        let account = |line: &str| {
-            let mut fields = line.split(':');
-            let name = fields.next()?.to_owned();
-            Some((fields.nth(1)?.parse().ok()?, name))
-        };
         let [shmmax, shmall] =
             ["shmmax", "shmall"].map(|name| text(&format!("/proc/sys/kernel/{name}"))?.trim().parse().ok());
         let zones = text("/proc/zoneinfo").unwrap_or_default();
-        let users = text("/etc/passwd").unwrap_or_default().lines().rev().filter_map(account).collect();
+        let users = accounts(&text("/etc/passwd").unwrap_or_default()).map(|(name, id)| (id, name)).collect();
         let release = text("/proc/sys/kernel/osrelease").map(|release| release.trim().to_owned());
         let sysv = text("/proc/sysvipc/shm").map(|table| sysv_rows(&table));
         notes.extend(matches!(sysv, Some(None)).then(|| "/proc/sysvipc/shm is damaged, and is left out.".to_owned()));
@@ -135,7 +127,10 @@ impl Machine {
             meminfo,
             pools,
             sysv: sysv.flatten().unwrap_or_default(),
-            per_cpu_free_pages: zones.lines().filter_map(|line| amount(line.trim().strip_prefix("count:")?)).sum(),
+            per_cpu_free_pages: zones
+                .lines()
+                .filter_map(|line| amount(line.trim().strip_prefix("count:")?))
+                .fold(0, u64::saturating_add),
             users,
             notes,
             shmmax_and_shmall: shmmax.zip(shmall),

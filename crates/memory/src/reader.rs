@@ -8,10 +8,12 @@ use std::path::{Path, PathBuf};
 
 use regex_lite::Regex;
 use rustix::io::Errno;
+use systoll_formats::proc::field;
+use systoll_linux::bounded;
 use systoll_linux::files::Root;
 
 use crate::kinds;
-use crate::machine::{Machine, amount, field};
+use crate::machine::{Machine, amount};
 use crate::report::{Kind, Process, Unreadable};
 use crate::scan::Scanned;
 use crate::segments::{Key, Share, shares};
@@ -53,9 +55,16 @@ impl Reader<'_> {
             // `take` spares the calls that would ask for a size, which these files do not have.
             File::open(self.folder.join(task).join(name))?.take(u64::MAX).read_to_end(into)?;
         } else {
-            *into = self.root.read(&format!("/proc/{task}/{name}"))?;
+            let path = format!("/proc/{task}/{name}");
+            *into = self.root.read(&path).map_err(|error| bounded::naming(&path, error))?;
         }
         Ok(())
+    }
+
+    fn read_figures(&self, task: &str, into: &mut Vec<u8>) -> io::Result<()> {
+        let Err(error) = self.read(task, "smaps", into) else { return Ok(()) };
+        self.read(task, "smaps_rollup", into)
+            .map_err(|other| if bounded::is_past_limit(&error) { error } else { other })
     }
 
     pub fn text(&self, task: &str, name: &str) -> io::Result<String> {
@@ -127,7 +136,7 @@ impl Reader<'_> {
             return Outcome::WithoutMemory;
         }
         let cgroup = self.text(&task, "cgroup").ok().and_then(|text| cgroup_of(&text));
-        if let Err(error) = self.read(&task, "smaps", buffer).or_else(|_| self.read(&task, "smaps_rollup", buffer)) {
+        if let Err(error) = self.read_figures(&task, buffer) {
             let has_none = field(&status, "Kthread") == Some("1") || field(&status, "PPid") == Some("2");
             return if has_none { Outcome::WithoutMemory } else { self.failure(pid, &status, &error) };
         }
@@ -155,7 +164,7 @@ impl Reader<'_> {
         self.read(&task, "maps", buffer).or_else(|_| self.read(&task, "smaps", buffer)).ok()?;
         let mut mappings = smaps::parse(buffer).ok()?;
         // `maps` does not show which files are on hugetlbfs; one that is not will match no segment.
-        mappings.iter_mut().for_each(|mapping| mapping.is_hugetlb |= mapping.is_shared);
+        mappings.iter_mut().for_each(|mapping| mapping.is_hugetlb |= mapping.region.is_shared);
         Some(shares(&mappings, &self.ipc_namespace(&task, &mappings)).into_keys().collect())
     }
 

@@ -6,9 +6,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, ensure};
 use regex_lite::Regex;
+use systoll_formats::proc::field;
 use systoll_linux::files::Root;
 
-use crate::machine::{Machine, field};
+use crate::machine::Machine;
 use crate::reader::{Outcome, Reader, numbered};
 use crate::report::{KindUsage, Process, Skipped};
 use crate::segments::{Key, Share, shares};

@@ -1,6 +1,7 @@
 //! Segments: each is counted once, however many processes map it.
 
 use std::collections::BTreeMap;
+use systoll_formats::maps::Region;
 
 use crate::kinds::segment_kind;
 use crate::machine::{Machine, SysvRow};
@@ -43,20 +44,21 @@ pub struct Share {
 pub fn shares(mappings: &[Mapping], ipc_namespace: &str) -> BTreeMap<Key, Share> {
     let mut found: BTreeMap<Key, Share> = BTreeMap::new();
     for mapping in mappings {
-        let &Mapping { inode, is_shared, device, start, end, is_hugetlb, page_bytes, .. } = mapping;
+        let &Mapping { region: Region { inode, is_shared, device, start, end, .. }, is_hugetlb, page_bytes, .. } =
+            mapping;
         let key = match segment_kind(mapping) {
             None => continue,
             Some(Kind::Sysv) => Key::sysv(inode, ipc_namespace),
             Some(kind) => Key { kind, inode, is_shared, device, ipc_namespace: String::new() },
         };
         let share = found.entry(key).or_insert_with(|| {
-            let name = mapping.name.trim_end_matches(" (deleted)").replace("/SYSV", "0x");
+            let name = mapping.region.name.trim_end_matches(" (deleted)").replace("/SYSV", "0x");
             Share { start, end, is_hugetlb, name, page_bytes, ..Share::default() }
         });
         share.usage.add(&mapping.usage());
-        share.extent_bytes = share.extent_bytes.max(mapping.offset.saturating_add(end - start));
-        share.swapped_bytes += mapping.swap;
-        share.shared_huge_bytes += mapping.shared_huge;
+        share.extent_bytes = share.extent_bytes.max(mapping.region.offset.saturating_add(end - start));
+        share.swapped_bytes = share.swapped_bytes.saturating_add(mapping.swap);
+        share.shared_huge_bytes = share.shared_huge_bytes.saturating_add(mapping.shared_huge);
     }
     found
 }
@@ -66,7 +68,8 @@ pub fn mapped_bytes(shares: &[&Share]) -> u64 {
     let sum = |of: fn(&Share) -> u64| shares.iter().map(|share| of(share)).fold(0, u64::saturating_add);
     let most = |of: fn(&Share) -> u64| shares.iter().map(|share| of(share)).max().unwrap_or(0);
     // Shared huge pages are not split among their users as PSS is.
-    let huge = sum(|share| share.usage.huge_bytes - share.shared_huge_bytes) + most(|share| share.shared_huge_bytes);
+    let huge = sum(|share| share.usage.huge_bytes - share.shared_huge_bytes)
+        .saturating_add(most(|share| share.shared_huge_bytes));
     huge.max(sum(|share| share.usage.pss_bytes)).max(most(|share| share.usage.rss_bytes))
 }
 

@@ -1,27 +1,16 @@
 //! `/proc/PID/smaps`, `smaps_rollup` and `maps`. Fields may be missing, unknown or in any order.
 
-use std::borrow::Cow;
-
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
+use systoll_formats::maps::{Region, number};
 
 use crate::report::Usage;
 
-/// No machine has a petabyte in one mapping, and below this no sum can overflow.
+/// No machine has a petabyte in one mapping, and below this no sum of its figures can overflow.
 const MOST_KIB: u64 = 1 << 40;
-const MOST_ADDRESSES: u64 = 1 << 57;
 
 #[derive(Clone, Debug, Default)]
 pub struct Mapping<'a> {
-    pub start: u64,
-    pub end: u64,
-    pub offset: u64,
-    pub is_writable: bool,
-    pub is_executable: bool,
-    pub is_shared: bool,
-    /// Major and minor.
-    pub device: (u64, u64),
-    pub inode: u64,
-    pub name: Cow<'a, str>,
+    pub region: Region<'a>,
     pub has_figures: bool,
     pub page_bytes: Option<u64>,
     pub is_hugetlb: bool,
@@ -38,12 +27,12 @@ pub struct Mapping<'a> {
 
 impl Mapping<'_> {
     pub fn is_rollup(&self) -> bool {
-        self.name == "[rollup]"
+        self.region.name == "[rollup]"
     }
 
     pub fn usage(&self) -> Usage {
         Usage {
-            size_bytes: if self.is_rollup() { 0 } else { self.end - self.start },
+            size_bytes: if self.is_rollup() { 0 } else { self.region.end - self.region.start },
             rss_bytes: self.rss,
             pss_bytes: self.pss.unwrap_or(0),
             private_bytes: self.private,
@@ -80,43 +69,15 @@ impl Mapping<'_> {
     }
 }
 
-fn number(digits: &[u8], radix: u32) -> Option<u64> {
-    let next =
-        |sum: u64, digit: &u8| sum.checked_mul(radix.into())?.checked_add((*digit as char).to_digit(radix)?.into());
-    digits.iter().try_fold(0, next).filter(|_| !digits.is_empty())
-}
-
-fn hex_pair(word: &[u8], separator: u8) -> Option<(u64, u64)> {
-    let at = word.iter().position(|byte| *byte == separator)?;
-    number(&word[..at], 16).zip(number(&word[at + 1..], 16))
-}
-
-fn heading(mut line: &[u8]) -> Option<Mapping<'_>> {
-    let mut word = || {
-        let (word, rest) = line.split_at(line.iter().position(u8::is_ascii_whitespace).unwrap_or(line.len()));
-        line = rest.trim_ascii_start();
-        word
-    };
-    let (start, end) = hex_pair(word(), b'-').filter(|(start, end)| start <= end && end - start < MOST_ADDRESSES)?;
-    let &[_, write, execute, sharing] = word() else { return None };
-    let (offset, device, inode) = (number(word(), 16)?, hex_pair(word(), b':')?, number(word(), 10)?);
-    Some(Mapping {
-        start,
-        end,
-        offset,
-        is_writable: write == b'w',
-        is_executable: execute == b'x',
-        is_shared: sharing == b's',
-        device,
-        inode,
-        name: String::from_utf8_lossy(line),
-        ..Mapping::default()
-    })
-}
-
 pub fn parse(text: &[u8]) -> anyhow::Result<Vec<Mapping<'_>>> {
     /// No architecture has a larger base page. Kernels before 3.8 print no VmFlags to tell by.
     const LARGEST_BASE_PAGE: u64 = 256 << 10;
+    // Else all of the file would pass for the first mapping's name.
+    let first_line = text[..memchr::memchr(b'\n', text).unwrap_or(text.len())].trim_ascii();
+    ensure!(
+        !first_line.split(|byte| *byte == b'\r').skip(1).any(|line| line.starts_with(b"Rss:")),
+        "its lines end in carriage returns alone; convert them: tr '\\r' '\\n'"
+    );
     let (mut mappings, mut from) = (Vec::<Mapping>::new(), 0);
     for (index, end) in memchr::memchr_iter(b'\n', text).chain([text.len()]).enumerate() {
         let line = text[from..end].trim_ascii();
@@ -128,19 +89,22 @@ pub fn parse(text: &[u8]) -> anyhow::Result<Vec<Mapping<'_>>> {
             (Some(b':'), Some(last)) => last
                 .set(&line[..key_end], &line[key_end + 1..])
                 .with_context(|| format!("{} should give a size in kB", shown()))?,
-            _ => match heading(line) {
+            _ => match Region::parse(line) {
                 Some(new)
-                    if mappings.last().is_some_and(|last| new.end <= mappings[0].end && last.start >= new.start) =>
+                    if mappings
+                        .last()
+                        .is_some_and(|last| new.end <= mappings[0].region.end && last.region.start >= new.start) =>
                 {
                     bail!("{} starts over at a low address: give the smaps of one process", shown())
                 }
-                Some(new) => mappings.push(new),
+                Some(new) => mappings.push(Mapping { region: new, ..Mapping::default() }),
                 None => bail!("{} is not a line of smaps, which starts with a range of addresses", shown()),
             },
         }
     }
     for mapping in &mut mappings {
-        mapping.is_hugetlb |= mapping.page_bytes > Some(LARGEST_BASE_PAGE) && !mapping.name.starts_with("/dev/dax");
+        mapping.is_hugetlb |=
+            mapping.page_bytes > Some(LARGEST_BASE_PAGE) && !mapping.region.name.starts_with("/dev/dax");
     }
     Ok(mappings)
 }

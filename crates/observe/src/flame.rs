@@ -120,9 +120,19 @@ impl<'a> Stacks<'a> {
         text
     }
 
+    pub fn unit(&self) -> &'static str {
+        self.unit
+    }
+
+    /// The name, row, start and weight of each frame that has at least this share. The first is the whole.
+    pub fn frames(&self, least_share: f64) -> Vec<(&'a str, usize, u64, u64)> {
+        let mut placed = Vec::new();
+        self.root.place("[all]", (0, 0), self.root.total.max(1) as f64 * least_share, &mut placed);
+        placed
+    }
+
     pub fn svg(&self, title: &str) -> String {
-        let (whole, mut placed) = (self.root.total.max(1) as f64, Vec::new());
-        self.root.place("[all]", (0, 0), whole * NARROWEST / WIDTH, &mut placed);
+        let (whole, placed) = (self.root.total.max(1) as f64, self.frames(NARROWEST / WIDTH));
         let rows = placed.iter().map(|frame| frame.1 + 1).max().unwrap_or(1);
         let (width, height) = (WIDTH + 2.0 * MARGIN, HEADING + rows * ROW + MARGIN as usize);
         let mut svg = format!(

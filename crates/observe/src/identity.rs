@@ -29,9 +29,7 @@ impl Identity {
 
     pub fn of(pid: i32) -> Option<Identity> {
         let status = procfs::text(pid, "status")?;
-        let ids = |key: &str| {
-            procfs::field(&status, key)?.split_whitespace().map(|id| id.parse().ok()).collect::<Option<Vec<u32>>>()
-        };
+        let ids = |key: &str| systoll_formats::proc::ids(&status, key);
         Some(Identity {
             uids: ids("Uid")?.try_into().ok()?,
             gids: ids("Gid")?.try_into().ok()?,

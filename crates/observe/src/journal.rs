@@ -6,7 +6,7 @@
 use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read, Seek, Write};
-use std::os::unix::fs::{DirBuilderExt, MetadataExt};
+use std::os::unix::fs::MetadataExt;
 use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
@@ -45,12 +45,15 @@ enum Change {
 
 /// A file's value, as it would be written.
 pub fn setting(tracefs: &Tracefs, file: &str) -> io::Result<String> {
-    let text = tracefs.read(file)?;
+    tracefs.read(file).map(|text| setting_in(&text))
+}
+
+pub fn setting_in(text: &str) -> String {
     // A buffer that was never used reads `7 (expanded: 1408)`.
-    let text = text.split_once("(expanded: ").map_or(&text[..], |(_, size)| size.trim_end().trim_end_matches(')'));
+    let text = text.split_once("(expanded: ").map_or(text, |(_, size)| size.trim_end().trim_end_matches(')'));
     let lines = text.lines().filter(|line| !line.starts_with('#') && *line != "no pid");
     let words: BTreeSet<&str> = lines.filter_map(|line| line.split_whitespace().next()).collect();
-    Ok(Vec::from_iter(words).join(" "))
+    Vec::from_iter(words).join(" ")
 }
 
 pub fn write(tracefs: &Tracefs, file: &str, value: &str) -> io::Result<()> {
@@ -130,14 +133,13 @@ pub fn tidy(tracefs: &Tracefs) -> Vec<String> {
     journals.filter_map(|entry| tidy_one(entry.path())).collect()
 }
 
-fn make_folder() -> anyhow::Result<()> {
-    fs::DirBuilder::new().recursive(true).mode(0o700).create(FOLDER).with_context(|| format!("cannot make {FOLDER}"))
+fn make_folder() -> anyhow::Result<File> {
+    systoll_linux::place::make_private_folder(FOLDER.as_ref()).with_context(|| format!("cannot make {FOLDER}"))
 }
 
 /// For settings that there is only one of. It lasts as long as the file.
 pub fn take_turn() -> anyhow::Result<File> {
-    make_folder()?;
-    let folder = File::open(FOLDER)?;
+    let folder = make_folder()?;
     ensure!(flock(&folder, FlockOperation::NonBlockingLockExclusive).is_ok(), "another `systoll dive` is recording");
     Ok(folder)
 }

@@ -3,6 +3,9 @@
 use std::collections::BTreeMap;
 use std::fs;
 
+pub use systoll_formats::proc::field;
+use systoll_formats::proc::task_flags;
+
 fn numbered(folder: &str) -> Vec<i32> {
     let names = fs::read_dir(folder).into_iter().flatten().flatten().map(|entry| entry.file_name());
     names.filter_map(|name| name.to_str()?.parse().ok()).collect()
@@ -16,11 +19,6 @@ pub fn text(pid: i32, name: &str) -> Option<String> {
     Some(String::from_utf8_lossy(&fs::read(format!("/proc/{pid}/{name}")).ok()?).trim().to_owned())
 }
 
-/// The value of a `Key:` line.
-pub fn field<'a>(status: &'a str, key: &str) -> Option<&'a str> {
-    status.lines().find_map(|line| Some(line.strip_prefix(key)?.strip_prefix(':')?.trim()))
-}
-
 /// A process whose first thread has ended shows as a zombie while the others run.
 pub fn is_running(pid: i32) -> bool {
     text(pid, "status").is_some_and(|status| {
@@ -32,8 +30,7 @@ pub fn is_running(pid: i32) -> bool {
 /// From the moment that it starts to end, a thread has the kernel's PF_EXITING.
 pub fn lives_on(thread: i32) -> bool {
     const EXITING: u32 = 4;
-    let flags = |stat: String| stat.rsplit_once(')')?.1.split_whitespace().nth(6)?.parse::<u32>().ok();
-    text(thread, "stat").and_then(flags).is_some_and(|flags| flags & EXITING == 0)
+    text(thread, "stat").and_then(|stat| task_flags(&stat)).is_some_and(|flags| flags & EXITING == 0)
 }
 
 pub fn threads_of(pid: i32) -> Vec<i32> {

@@ -1,13 +1,16 @@
-//! Reading a text of any length, line by line, in bounded memory.
+//! Reading a long text, line by line, in bounded memory.
 
-use std::fs::File;
 use std::io::{ErrorKind, Read};
 use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use encoding_rs_io::DecodeReaderBytesBuilder;
+use systoll_linux::bounded::Bounded;
 
+/// Minutes of reading. It is there to end an input that never does.
+const MOST_BYTES: u64 = 64 << 30;
+/// Also of blank lines in a row.
 const LONGEST_LINE: usize = 1 << 20;
 /// With what is parsed from it, that fits a second-level cache.
 const BLOCK: usize = 1 << 17;
@@ -22,7 +25,7 @@ const NOT_TEXT: [(&[u8], &str); 5] = [
 
 /// `-` is standard input. A byte order mark is heeded.
 pub fn open(path: &Path) -> anyhow::Result<impl Read + Send + use<>> {
-    let file = File::open(if path == Path::new("-") { Path::new("/dev/stdin") } else { path });
+    let file = Bounded::named(path, MOST_BYTES);
     Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file.context("cannot read it")?))
 }
 
@@ -47,17 +50,22 @@ pub struct Blocks<Text> {
     kept: Vec<u8>,
     number: u64,
     last_end: u8,
+    blank_bytes: usize,
 }
 
 impl<Text: Read> Blocks<Text> {
     pub fn of(text: Text) -> Self {
-        Blocks { text: Some(text), kept: Vec::new(), number: 1, last_end: b'\n' }
+        Blocks { text: Some(text), kept: Vec::new(), number: 1, last_end: b'\n', blank_bytes: 0 }
     }
 
     /// False once there are no more.
     pub fn read_into(&mut self, Block { bytes, lines }: &mut Block) -> anyhow::Result<bool> {
         let (Some(text), kept) = (&mut self.text, self.kept.len()) else { return Ok(false) };
-        ensure!(kept < LONGEST_LINE, "line {} is longer than 1 MiB", self.number);
+        ensure!(kept < LONGEST_LINE, "line {} is longer than 1 MiB, which is systoll's limit", self.number);
+        ensure!(
+            self.blank_bytes <= LONGEST_LINE,
+            "it has more than 1 MiB of blank lines in a row, which is systoll's limit"
+        );
         bytes.resize(LONGEST_LINE, 0);
         bytes[..kept].copy_from_slice(&self.kept);
         let read = loop {
@@ -78,6 +86,7 @@ impl<Text: Read> Blocks<Text> {
             self.number += u64::from(end > start || [self.last_end, filled[end]] != *b"\r\n");
             (start, self.last_end) = (end + 1, filled[end]);
         }
+        self.blank_bytes = if lines.is_empty() { self.blank_bytes + start } else { 0 };
         filled[start..].clone_into(&mut self.kept);
         if read == 0 {
             self.text = None;

@@ -1,37 +1,67 @@
 //! What the comparisons share: asking a guest what it is, and playing rounds in several at once.
 
+use std::io::Read;
+use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
-use systoll_guest::{Clock, Error, Guest};
+use systoll_guest::{Clock, Error, Guest, TIME_SAVERS};
+use systoll_linux::bounded::{self, Bounded};
 use systoll_rules::abi::Machine;
 use systoll_rules::set::RuleSet;
 use systoll_rules::target::Target;
+use systoll_rules::version::Version;
 
-use crate::job::{Answer, Round, Versions};
+use crate::job::{AUDITCTL, Answer, Round, Versions};
 
 /// So that no label resolves and no module writes records of its own.
 const NO_SECURITY_MODULE: &str = "lsm=capability selinux=0 apparmor=0";
 const PERMISSIVE_SELINUX: &str = "lsm=capability,selinux selinux=1 enforcing=0 apparmor=0";
-const TIME_SAVERS: &str = "mitigations=off nokaslr init_on_alloc=0 norandmaps cryptomgr.notests";
+const BYTES_SEARCHED: u64 = 4 << 20;
 
 fn kernel_args(rounds: &[Round]) -> String {
     let has_policy = rounds.iter().any(|round| !round.policies.is_empty());
-    format!("{} {TIME_SAVERS}", if has_policy { PERMISSIVE_SELINUX } else { NO_SECURITY_MODULE })
+    format!("{} nokaslr {TIME_SAVERS}", if has_policy { PERMISSIVE_SELINUX } else { NO_SECURITY_MODULE })
 }
 
-/// The versions of the guest's kernel and auditctl, which decide how the rules load there.
-fn ask_versions(guest: &Guest) -> Result<Versions, Error> {
-    guest.run::<_, Answer>(&Vec::<Round>::new(), Clock::Real, &kernel_args(&[]), &|_| {}).map(|answer| answer.0)
+fn start_of(path: &Path) -> Option<Vec<u8>> {
+    let mut start = Vec::new();
+    Bounded::found(path, bounded::MAX_BYTES).ok()?.take(BYTES_SEARCHED).read_to_end(&mut start).ok().map(|_| start)
 }
 
-/// The target with the guest's kernel and auditctl.
-pub fn as_in_guest(guest: &Guest, target: &Target) -> Result<(Versions, Target), Error> {
+/// As the files tell them, which saves a boot.
+fn read_versions(guest: &Guest) -> Option<(Version, Version)> {
+    let auditctl = guest.tools.iter().find(|tool| tool.0 == AUDITCTL)?;
+    Some((Version::in_kernel_image(&start_of(&guest.kernel_image)?)?, Version::in_auditctl(&start_of(&auditctl.1)?)?))
+}
+
+fn with_versions(target: &Target, versions: &Versions) -> Target {
+    Target { kernel: versions.kernel.parse().ok(), auditctl: versions.auditctl.parse().ok(), ..target.clone() }
+}
+
+/// The target with the guest's kernel and auditctl, which decide how the rules load there.
+fn as_in_guest(guest: &Guest, target: &Target) -> Result<Target, Error> {
     if target.machine != Machine::X86_64 {
         return Err(Error::Host(format!("guests are x86_64, and the target is {}", target.machine)));
     }
-    let versions = ask_versions(guest)?;
-    let (kernel, auditctl) = (versions.kernel.parse().ok(), versions.auditctl.parse().ok());
-    Ok((versions, Target { kernel, auditctl, ..target.clone() }))
+    if let Some((kernel, auditctl)) = read_versions(guest) {
+        return Ok(Target { kernel: Some(kernel), auditctl: Some(auditctl), ..target.clone() });
+    }
+    let (versions, _): Answer = guest.run(&Vec::<Round>::new(), Clock::Real, &kernel_args(&[]), &|_| {})?;
+    Ok(with_versions(target, &versions))
+}
+
+/// Runs a comparison for the target as it is in the guest. What the guest then says that it runs outranks what its
+/// files seemed to say, and if that differs the comparison is run again.
+pub fn with_real_versions<T>(
+    guest: &Guest,
+    target: &Target,
+    compare: impl Fn(&Target) -> Result<T, Error>,
+    versions_of: fn(&T) -> &Versions,
+) -> Result<T, Error> {
+    let expected = as_in_guest(guest, target)?;
+    let found = compare(&expected)?;
+    let real = with_versions(target, versions_of(&found));
+    if (real.kernel, real.auditctl) == (expected.kernel, expected.auditctl) { Ok(found) } else { compare(&real) }
 }
 
 /// On a stage every fact is known, so an entry that still needs something does not load.

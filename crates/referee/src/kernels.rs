@@ -110,9 +110,13 @@ impl Tally {
 impl Request<'_> {
     /// `progress` gets the probes done and their total.
     pub fn run(&self, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Comparison, Error> {
-        let (_, machine) = guests::as_in_guest(self.guests[0], self.target)?;
+        let compare = |machine: &Target| self.run_for(machine, progress);
+        guests::with_real_versions(self.guests[0], self.target, compare, |found| &found.versions[0])
+    }
+
+    fn run_for(&self, machine: &Target, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Comparison, Error> {
         let (rounds, labels): (Vec<Round>, Vec<Vec<String>>) =
-            self.sources.iter().map(|source| self.plan(source, &machine)).unzip();
+            self.sources.iter().map(|source| self.plan(source, machine)).unzip();
         let [(first, by_first), (second, by_second)] =
             guests::play(self.guests.map(|guest| (guest, &rounds[..])), progress)?;
         let sets = by_first.into_iter().zip(by_second).zip(labels).map(|((a, b), labels)| compare([a, b], &labels));

@@ -11,12 +11,12 @@ pub mod kernels;
 mod observed;
 mod plan;
 mod recipes;
-mod records;
+pub mod records;
 mod ring;
 mod sequels;
 mod shot;
 pub mod stage;
-mod transcript;
+pub mod transcript;
 pub mod verify;
 
 pub use job::{AUDITCTL, ROLE, Versions};

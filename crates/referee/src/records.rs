@@ -112,7 +112,7 @@ impl Fields<'_> {
     }
 }
 
-fn read_event(records: &[(u32, &str)]) -> Logged {
+pub fn read_event(records: &[(u32, &str)]) -> Logged {
     let mut logged = Logged { types: records.iter().map(|record| record.0).collect(), ..Logged::default() };
     logged.types.sort_unstable();
     for (kind, fields) in records.iter().map(|(kind, text)| (*kind, Fields(text))) {

@@ -20,7 +20,8 @@ use crate::job::{self, Round, Versions};
 use crate::judge::Judge;
 pub use crate::judge::{Coverage, Disagreement};
 use crate::observed::{Spellings, reference_rules};
-use crate::plan::{Plan, Prospect, Sweep};
+pub use crate::plan::Sweep;
+use crate::plan::{Plan, Prospect};
 use crate::stage::Stage;
 
 pub struct Request<'a> {
@@ -30,6 +31,7 @@ pub struct Request<'a> {
     pub target: &'a Target,
     pub policy: &'a Policy,
     pub guest: &'a Guest,
+    pub sweep: Sweep,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -57,6 +59,7 @@ pub struct LoadMismatch {
 
 pub struct Verification {
     pub versions: Versions,
+    pub sweep: Sweep,
     /// As loaded in the guest; outcomes point into them.
     pub sets: [RuleSet; 2],
     pub probes: usize,
@@ -88,14 +91,22 @@ impl Verification {
 impl Request<'_> {
     /// `progress` gets the probes done and their total.
     pub fn run(&self, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Verification, Error> {
-        let (versions, machine) = guests::as_in_guest(self.guest, self.target)?;
-        let stage = Stage::for_sources(&self.sources, &machine);
-        let target = stage.as_target(&self.sources, &machine);
+        guests::with_real_versions(
+            self.guest,
+            self.target,
+            |machine| self.run_for(machine, progress),
+            |found| &found.versions,
+        )
+    }
+
+    fn run_for(&self, machine: &Target, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Verification, Error> {
+        let stage = Stage::for_sources(&self.sources, machine);
+        let target = stage.as_target(&self.sources, machine);
         let loads = self.sources.map(|source| load(source, &target, self.keep_going));
         let sets = loads.each_ref().map(|load| guests::without_absent(&load.set));
         let tables = self.policy.call_tables(&target, Kernels::Target);
 
-        let mut plan = Plan::new(&stage, &tables, Sweep::EveryCall);
+        let mut plan = Plan::new(&stage, &tables, self.sweep);
         let prospects = sets.each_ref().map(|set| plan.add_set(set));
         let proof =
             prove::Judge { target: &target, policy: self.policy, horizon: Horizon::Today }.compare(sets.clone());
@@ -115,6 +126,7 @@ impl Request<'_> {
         // A guest for each, since `-e 2` and the kernel's counters would carry over from one to the next.
         let rounds = texts.map(|rules| [Round::new(stage.clone(), rules, plan.probes.clone())]);
         let answers = guests::play(rounds.each_ref().map(|round| (self.guest, &round[..])), progress)?;
+        let versions = answers[0].0.clone();
         let [a, b, reference] = answers.map(|(_, mut played)| played.remove(0));
         if !reference.refused.is_empty() || reference.seen.iter().all(|seen| seen.call.is_none()) {
             return Err(Error::Setup("this kernel logs no syscalls; it needs CONFIG_AUDITSYSCALL".to_owned()));
@@ -160,6 +172,7 @@ impl Request<'_> {
         }
         Ok(Verification {
             versions,
+            sweep: self.sweep,
             probes: plan.probes.len(),
             events: findings.events,
             coverage: findings.coverage,

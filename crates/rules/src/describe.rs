@@ -23,6 +23,17 @@ pub fn counted(count: usize, noun: &str) -> String {
     format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
 }
 
+/// Offers the known word nearest to a mistyped one.
+pub fn suggestion<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
+    let (distance, nearest) = known.map(|candidate| (strsim::damerau_levenshtein(word, candidate), candidate)).min()?;
+    (distance <= 2 && distance < word.len()).then(|| format!("did you mean `{nearest}`?"))
+}
+
+pub fn no_such_call(abi: Abi, name: &str) -> String {
+    let question = suggestion(name, abi.call_names()).map(|question| format!("; {question}"));
+    format!("{abi} has no syscall `{name}`{}", question.unwrap_or_default())
+}
+
 /// Calls by ABI, at most `limit` of each by name.
 pub fn calls(calls: &BTreeSet<(Abi, u32)>, limit: usize) -> String {
     let abis: BTreeSet<Abi> = calls.iter().map(|call| call.0).collect();

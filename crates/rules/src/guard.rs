@@ -45,7 +45,7 @@ impl Policy {
     pub fn check(&self, machine: Machine) -> Result<(), String> {
         let is_known = |name: &&String| machine.abis().iter().any(|abi| number_of(*abi, name).is_some());
         if let Some(name) = self.calls.iter().chain(&self.assume_nameless).find(|name| !is_known(name)) {
-            return Err(format!("{machine} has no syscall `{name}`"));
+            return Err(crate::describe::no_such_call(machine.native(), name));
         }
         let table = CallTable::new(machine.native(), &Target::default(), Kernels::AllKnown);
         let takes_path = mask_of(table.abi, &self.assume_nameless) - table.nameless - table.names_by_accident;

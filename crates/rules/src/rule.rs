@@ -9,6 +9,9 @@ use crate::target::without_trailing_slashes;
 /// An unset login id or session id.
 pub const UNSET: u32 = u32::MAX;
 
+/// The lowest result that the kernel takes for an error.
+pub const FIRST_ERROR: u32 = 4095u32.wrapping_neg();
+
 /// Joins several keys into the one string that the kernel keeps.
 pub const KEY_SEPARATOR: char = '\u{1}';
 

@@ -7,6 +7,7 @@ use crate::load::rule_of;
 use crate::mask::Mask;
 use crate::rule::Rule;
 use crate::set::Settings;
+use crate::source::Source;
 use crate::target::Target;
 
 pub struct Shown {
@@ -57,7 +58,8 @@ fn faithful_line(rule: &Rule, target: &Target) -> Option<String> {
         ..rule.resolved()
     };
     let line = rule_text(rule, target.machine);
-    // The replacement character stands for bytes that were not UTF-8.
-    let is_text = !line.contains(['\n', char::REPLACEMENT_CHARACTER]) && !line.ends_with('\r');
+    // The replacement character stands for bytes that were not UTF-8. A line that is too long would be read as two.
+    let is_text = !line.contains(char::REPLACEMENT_CHARACTER)
+        && Source::from_text("", &line).is_ok_and(|read| matches!(&read.lines[..], [only] if only.text == line));
     (is_text && meaning(&rule_of(&line, target)?) == meaning(rule)).then_some(line)
 }

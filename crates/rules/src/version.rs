@@ -10,6 +10,25 @@ pub struct Version(pub u16, pub u16, pub u16);
 #[error("`{0}` is not a version; write it like 6.12 or 3.0.9")]
 pub struct BadVersion(String);
 
+impl Version {
+    /// `auditctl -v` needs root and could be another machine's code, so the version is read out of the file.
+    pub fn in_auditctl(program: &[u8]) -> Option<Version> {
+        let strings = program.split(|byte| *byte == 0).filter_map(|bytes| str::from_utf8(bytes).ok());
+        let is_version =
+            |text: &&str| text.starts_with(['2', '3', '4']) && text.chars().all(|c| c.is_ascii_digit() || c == '.');
+        let versions: Vec<Version> = strings.filter(is_version).filter_map(|text| text.parse().ok()).collect();
+        versions.first().copied().filter(|first| versions.iter().all(|version| version == first))
+    }
+
+    /// From the start of an x86 kernel image, whose set-up header points to its release.
+    pub fn in_kernel_image(start: &[u8]) -> Option<Version> {
+        const SETUP: usize = 0x200;
+        let header = start.get(SETUP + 2..SETUP + 16).filter(|header| header.starts_with(b"HdrS"))?;
+        let release = start.get(SETUP + usize::from(u16::from_le_bytes([header[12], header[13]]))..)?;
+        str::from_utf8(release.split(|byte| matches!(byte, 0 | b' ')).next()?).ok()?.parse().ok()
+    }
+}
+
 impl FromStr for Version {
     type Err = BadVersion;
 

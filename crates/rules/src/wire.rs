@@ -103,7 +103,8 @@ pub fn trimmed(bytes: &[u8]) -> &[u8] {
 
 /// `None` if it is cut short, or has a list or a field that is newer than this program.
 pub fn decode(bytes: &[u8]) -> Option<Rule> {
-    let (words, mut texts) = split(bytes)?;
+    let (words, texts) = split(bytes)?;
+    let mut texts = texts.get(..words[TEXT_LENGTH] as usize)?;
     let mask = (0..CALL_LIMIT).filter(|nr| words[MASK + *nr as usize / 32] >> (nr % 32) & 1 == 1).collect();
     let (list, action) = (item_of(&LISTS, words[0])?, item_of(&ACTIONS, words[1])?);
     let mut rule = Rule { list, action, mask, fields: Vec::new(), key: None };
@@ -155,7 +156,7 @@ fn tree_field(bytes: &[u8]) -> Option<(usize, Range<usize>)> {
     for slot in 0..(word(bytes, 2) as usize).min(SLOTS) {
         let (kind, length) = (word(bytes, KINDS + slot), word(bytes, VALUES + slot) as usize);
         match kind {
-            DIR => return Some((slot, start..start + length)),
+            DIR => return Some((slot, start..start + length)).filter(|(_, path)| path.end <= bytes.len()),
             _ if [PATH, EXE, KEY].contains(&kind) || item_of(&LABELS, kind).is_some() => start += length,
             _ => {}
         }

@@ -35,7 +35,9 @@ pub struct Estimate {
 }
 
 fn critical_t(freedom: f64, confidence: f64) -> Option<f64> {
-    Some(StudentsT::new(0.0, 1.0, freedom).ok()?.inverse_cdf(0.5 + confidence / 2.0))
+    /// With far more, statrs's search goes astray or never ends. Stopping here widens an interval by under 0.1%.
+    const MOST_FREEDOM: f64 = 10_000.0;
+    Some(StudentsT::new(0.0, 1.0, freedom.clamp(0.0, MOST_FREEDOM)).ok()?.inverse_cdf(0.5 + confidence / 2.0))
 }
 
 impl Estimate {
@@ -99,6 +101,18 @@ mod tests {
         // The standard error is 1/√2, and t is 2.776 at four degrees of freedom.
         let interval = Estimate::of(&[1.0, 2.0, 3.0, 4.0, 5.0]).interval(0.95).unwrap();
         assert!((interval.high - 3.0 - 2.7764 / 2f64.sqrt()).abs() < 1e-3, "{interval:?}");
+    }
+
+    #[test]
+    fn t_is_found_for_any_count_and_confidence() {
+        let mut random = fastrand::Rng::with_seed(3);
+        for _ in 0..20_000 {
+            let (freedom, tail) = (10f64.powf(random.f64().powi(3) * 19.0), 0.05 / 10f64.powf(random.f64() * 6.0));
+            let t = critical_t(freedom, 1.0 - tail).unwrap();
+            let exact = StudentsT::new(0.0, 1.0, if freedom > 1e6 { f64::INFINITY } else { freedom }).unwrap();
+            let tails = [1.001, 0.999].map(|factor| 2.0 * exact.sf(t * factor));
+            assert!(tails[0] < tail && tail < tails[1], "t is {t} for {tail} at {freedom}");
+        }
     }
 
     #[test]

@@ -12,9 +12,7 @@ use systoll_deploy::plan::Allowed;
 use systoll_deploy::unit::LoadStep;
 use systoll_deploy::{change, stage};
 use systoll_rules::describe::{counted, listed};
-use systoll_rules::lint::{HOMES, Service};
 use systoll_rules::source::printable;
-use systoll_rules::target::is_within;
 
 use super::Args;
 use super::candidate::Candidate;
@@ -26,16 +24,6 @@ const USUAL_PROGRAMS: [&str; 2] = ["/usr/bin/systoll", "/usr/local/bin/systoll"]
 
 /// The original rules ask for the very same locks.
 const AS_THE_ORIGINAL: Allowed = Allowed { lock: true, panic: true };
-
-/// Our step runs in the unit's sandbox, where such a fact is never true.
-fn unseen_at_boot(standing: &Standing, args: &Args) -> Option<String> {
-    let Service::HidesHomes(unit) = args.target.loading_service() else { return None };
-    let is_hidden = |path: &&String| HOMES.iter().any(|home| is_within(path, home) && path != home);
-    let path = standing.bundle.manifest.facts.directories.iter().find(is_hidden)?;
-    Some(format!(
-        "the bundle relies on {path}, which ProtectHome= hides from {unit}; turn that off, or tune with --keep-key"
-    ))
-}
 
 /// Root runs it at each boot, so whoever can replace it is root.
 fn program(args: &Args, output: &Output) -> anyhow::Result<String> {
@@ -80,7 +68,7 @@ pub fn stage(folder: &Path, args: &Args, output: &Output) -> anyhow::Result<Exit
         "neither audit-rules.service nor auditd.service loads the rules with one plain `augenrules --load` or `auditctl -R FILE`, so there is no step to replace",
     )?;
     standing.check().with_context(|| format!("it would never take the place of {}", step.rules))?;
-    unseen_at_boot(&standing, args).map_or(Ok(()), |fault| Err(anyhow!(fault)))?;
+    standing.unseen_at_boot(&args.target).map_or(Ok(()), |fault| Err(anyhow!(fault)))?;
     let candidate = Candidate::of_bundle(standing, args, output)?;
     // At boot no agent has added its rules yet, so now is the time to see them.
     if args.target.is_this_machine() {
@@ -94,12 +82,16 @@ pub fn stage(folder: &Path, args: &Args, output: &Output) -> anyhow::Result<Exit
     }
     let drop_in = step.drop_in(&program(args, output)?, args.boot_timeout)?;
     let files = [stage::STAGED.to_owned(), step.path()];
+    let is_staged = stage::staged(&root).is_ok_and(|staged| staged.as_ref() == Some(bundle.packed()))
+        && root.read(&files[1]).is_ok_and(|text| text == drop_in.as_bytes())
+        && stage::files(&root).len() == files.len();
     let outcome = match args.dry_run {
         true => "dry-run",
         false if stage::stage(&root, &bundle, &files[1], &drop_in)? => "staged",
         false => "unchanged",
     };
-    let json = || json!({ "action": "stage", "outcome": outcome, "bundle_sha256": bundle.id(), "unit": step.unit, "files": files, "drop_in": drop_in });
+    let changes_files = if args.dry_run { !is_staged } else { outcome == "staged" };
+    let json = || json!({ "action": "stage", "outcome": outcome, "changes_files": changes_files, "bundle_sha256": bundle.id(), "unit": step.unit, "files": files, "drop_in": drop_in });
     let text = || match outcome {
         "dry-run" => format!(
             "The bundle matches this host. It would go in {}, and this in {}:\n\n{drop_in}\n{DRY_RUN}",
@@ -181,10 +173,11 @@ pub fn status(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     );
     let staged = stage::staged(&root).and_then(|staged| Bundle::unpack(staged.context("the staged bundle is gone")?));
     let standing = staged.and_then(|bundle| Standing::of(bundle, Against::Boot, flags));
-    let mut faults = standing.as_ref().map_or_else(|error| vec![format!("{error:#}")], Standing::faults);
-    faults.extend(stage::drop_in_fault(&root));
+    let faults = match &standing {
+        Ok(standing) => standing.faults_at_boot(flags),
+        Err(error) => [format!("{error:#}")].into_iter().chain(stage::drop_in_fault(&root)).collect(),
+    };
     let standing = standing.ok();
-    faults.extend(standing.iter().filter_map(|standing| unseen_at_boot(standing, args)));
     let drift = standing.as_ref().map(|standing| standing.drift(flags)).transpose()?.flatten();
     let last = flags.is_this_machine().then(journal::last).transpose()?.flatten().and_then(|last| last.bundle);
     // Where tuning has changed little, the original rules can pass for the bundle's.

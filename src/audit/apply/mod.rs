@@ -17,9 +17,7 @@ use crate::output::{Exit, Output};
 #[derive(clap::Args)]
 #[command(
     group = clap::ArgGroup::new("what").required(true).args(["rules", "rollback", "unstage", "status", "at_boot"]),
-    after_help = "It needs root. Exits 2 if it refuses or fails; --status exits 1 after a fall-back, or before one.\n\n\
-    Examples:\n  systoll audit apply approved --dry-run\n  systoll audit apply approved\n  systoll audit apply --rollback\n  \
-    systoll audit apply approved --next-boot"
+    after_help = "It needs root. Exits 2 if it refuses or fails; --status exits 1 after a fall-back, or before one."
 )]
 pub struct Args {
     /// A folder of `audit tune --bundle`; or a file, a folder of rules, or - for standard input.
@@ -54,7 +52,7 @@ pub struct Args {
     #[arg(long, requires = "rules", conflicts_with_all = ["rollback", "unstage", "status"], help_heading = "At boot")]
     next_boot: bool,
     /// Give up and load the original rules after this long.
-    #[arg(long, value_name = "SECONDS", default_value_t = 45, value_parser = clap::value_parser!(u32).range(1..=80), requires = "next_boot", help_heading = "At boot")]
+    #[arg(long, value_name = "TIME", default_value = "45s", value_parser = crate::times::boot_timeout, requires = "next_boot", help_heading = "At boot")]
     boot_timeout: u32,
     /// The systoll to run at boot, as a path on the target [default: this one]
     #[arg(long, value_name = "PATH", requires = "next_boot", help_heading = "At boot")]

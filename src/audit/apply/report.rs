@@ -10,10 +10,10 @@ use systoll_deploy::plan::Plan;
 use systoll_rules::describe::counted;
 use systoll_rules::prove::Proof;
 use systoll_rules::source::Line;
+use systoll_units::figure;
 
 use crate::audit::consent::DRY_RUN;
 use crate::audit::differences::{meaning_json, meaning_text, rule_lines, rule_texts};
-use crate::output::figure;
 
 pub struct Report {
     pub plan: Plan,

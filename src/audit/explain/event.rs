@@ -2,12 +2,13 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, anyhow, bail, ensure};
+use anyhow::{anyhow, bail, ensure};
 use systoll_formats::audit_log;
+use systoll_linux::bounded::{Bounded, is_past_limit};
 use systoll_rules::calls::CallTable;
 use systoll_rules::explain::{Deed, Logged, Sketch, value_of};
 use systoll_rules::rule::Attr;
-use systoll_rules::source::{MAX_BYTES, printable};
+use systoll_rules::source::{File, MAX_BYTES, printable};
 use systoll_rules::target::Target;
 
 use crate::audit::input;
@@ -140,15 +141,14 @@ fn read_records(path: &Path, target: &Target, output: &Output) -> anyhow::Result
     if path == Path::new("-") && output.reads_terminal() {
         output.note("Paste the event's records, then press Ctrl-D. Or give it in flags, starting with --syscall.\n");
     }
-    let file =
-        input::read_file(path).map_err(|errors| anyhow!(BadInput::from(errors))).context("cannot read the records")?;
-    let too_much = "pick the events first, as with `ausearch -k KEY`";
-    ensure!(
-        file.bytes.len() <= MAX_BYTES,
-        "{} is larger than {} MiB, which is systoll's limit; {too_much}",
-        file.name,
-        MAX_BYTES >> 20
-    );
+    let (name, too_much) = (input::name_of(path), "pick the events first, as with `ausearch -k KEY`");
+    let file = match Bounded::named(path, MAX_BYTES as u64).and_then(Bounded::bytes) {
+        Ok(bytes) => File { name, bytes },
+        Err(error) if is_past_limit(&error) => bail!("{name}: {error}; {too_much}"),
+        Err(error) => {
+            return Err(anyhow!(BadInput::from(input::unreadable(path, &error))).context("cannot read the records"));
+        }
+    };
     let events = audit_log::parse(&String::from_utf8_lossy(&file.mended().bytes));
     ensure!(
         events.len() <= MAX_EVENTS,

@@ -21,9 +21,7 @@ use crate::output::{Exit, Output};
 /// Say whether an event is logged, under which key and by which line, and why the earlier rules pass it over.
 #[derive(clap::Args)]
 #[command(
-    after_help = "Exits 0 whether or not the event is logged, and 1 if a record is not what these rules would have logged.\n\n\
-    Examples:\n  systoll audit explain /etc/audit/rules.d --syscall openat --path /etc/shadow --auid 1000\n  \
-    ausearch -a 4711 | systoll audit explain loaded:"
+    after_help = "Exits 0 whether or not the event is logged, and 1 if a record is not what these rules would have logged."
 )]
 pub struct Args {
     /// Files, folders, - for standard input, or loaded: for the kernel's; several are one set [default: /etc/audit/rules.d]

@@ -20,7 +20,7 @@ use systoll_rules::source::{Source, printable};
 use systoll_rules::target::Target;
 use systoll_rules::tune::Job;
 
-use super::flags::{GuardFlags, one_of};
+use super::flags::{GuardFlags, ReadingFlags, one_of};
 use super::input::{self, Input, Tolerate};
 use super::keep::KeepFlags;
 use super::live::{Live, LiveFlags};
@@ -32,7 +32,6 @@ const NEW_FILE_MODE: u32 = 0o640;
 
 /// Rewrite a rule set into a cheaper one, and prove that it logs the same.
 #[derive(clap::Args)]
-#[command(after_help = "Example:\n  systoll audit tune /etc/audit/rules.d -o audit.rules")]
 pub struct Args {
     /// Files, folders (read as augenrules reads them) or - for standard input, as one set [default: /etc/audit/rules.d]
     rules: Vec<PathBuf>,
@@ -45,9 +44,8 @@ pub struct Args {
     /// Write an approval bundle in this folder: the tuned rules, the map, and the hashes of all that they rest on.
     #[arg(long, value_name = "DIR")]
     bundle: Option<PathBuf>,
-    /// Go on past lines that auditctl refuses, as its -i does.
-    #[arg(long)]
-    keep_going: bool,
+    #[command(flatten)]
+    reading: ReadingFlags,
     /// Use the perm classes of the target's kernel alone. Cheaper for stat, but to be tuned again for a newer kernel.
     #[arg(long)]
     only_this_kernel: bool,
@@ -84,9 +82,9 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     );
     let horizon = if args.only_this_kernel { Horizon::ThisKernel } else { Horizon::Lasting };
     warn_of_paths_not_in_facts(&sources[0], &target, output);
-    let load = &input::load_whole(&sources, &target, args.keep_going, Tolerate::NoStop)?[0];
+    let load = &input::load_whole(&sources, &target, args.reading.keep_going, Tolerate::NoStop)?[0];
     input::warn_of_refusals(load, output);
-    let keep = args.keep.read(load, args.keep_going, &args.target, &mut target, output)?;
+    let keep = args.keep.read(load, args.reading.keep_going, &args.target, &mut target, output)?;
 
     let passes: Vec<Pass> = Pass::ALL.iter().copied().filter(|pass| !args.skip.contains(pass)).collect();
     let given = args.live_flags.given_calibration()?;
@@ -99,7 +97,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let job = Job {
         source: &sources[0],
         load,
-        keep_going: args.keep_going,
+        keep_going: args.reading.keep_going,
         target: &target,
         policy: &policy,
         passes: &passes,
@@ -136,7 +134,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     // A trial that fails or is declined leaves the output untouched, like any other failure.
     let live = args.measure.then(|| {
         let after = Source::from_text("the tuned rules", &tuned.text).map_err(BadInput::from)?;
-        args.live_flags.measure(&[sources[0].clone(), after], &target, args.keep_going, output)
+        args.live_flags.measure(&[sources[0].clone(), after], &target, args.reading.keep_going, output)
     });
     let live = live.transpose()?;
     let calibration = Live::best_calibration(live.as_ref(), given.clone());
@@ -174,7 +172,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     };
     if wants_rules_printed && !output.json {
         output.note(&report.text());
-        output.print(&tuned.text)?;
+        output.print_data(&tuned.text)?;
     } else {
         output.result(|| report.json(wants_rules_printed), || report.text())?;
     }

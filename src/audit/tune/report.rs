@@ -14,12 +14,12 @@ use systoll_rules::passes::{DroppedFor, Pass};
 use systoll_rules::source::printable;
 use systoll_rules::target::Target;
 use systoll_rules::tune::{Summary, Tuned};
+use systoll_units::time;
 
 use super::Args;
 use crate::audit::live::Live;
 use crate::audit::{cost, input, target};
 use crate::output::table;
-use crate::watching::cpu_time;
 
 pub struct Report<'a> {
     pub tuned: &'a Tuned,
@@ -41,7 +41,7 @@ impl Report<'_> {
         let tuned = self.tuned;
         let mut text = format!("Target: {}. Guard level: {}.\n\n{}", self.target, self.policy.level, self.table());
         text += "Costs are modelled: nanoseconds a call above those of one unrelated rule.\n";
-        text.extend(self.workload_ns.map(|times| times.map(cpu_time)).map(|[before, after]| {
+        text.extend(self.workload_ns.map(|times| times.map(time)).map(|[before, after]| {
             format!("Audit takes {before} of the workload's CPU time a second before, and {after} after.\n")
         }));
         text += &cost::calibration_note(self.calibration);

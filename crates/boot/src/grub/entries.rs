@@ -7,12 +7,12 @@ use anyhow::ensure;
 use super::menu::{Node, Target};
 use super::walk::{Found, Item, State, Walker, is_module, locate};
 use crate::line::{Dialect, Line, Strand};
-use crate::setup::{Entry, Kind};
+use crate::setup::{Entry, Kind, check_entry_count};
 use crate::syntax::bls::Conf;
+use crate::syntax::script::Script;
 use crate::syntax::{script, versions};
 use crate::tree::Tree;
 
-const MOST_ENTRIES: usize = 5000;
 const DEEPEST_MENU: usize = 16;
 
 pub struct Builder<'a> {
@@ -27,19 +27,12 @@ pub struct Builder<'a> {
 }
 
 /// The script of `/etc/grub.d` that wrote this part of the file.
-fn generator(text: &str, at: usize) -> Option<&str> {
-    text[..at]
-        .lines()
-        .rev()
-        .find(|line| line.starts_with("### "))?
-        .trim_end()
-        .strip_prefix("### BEGIN ")?
-        .strip_suffix(" ###")
+fn generator(script: &Script, at: usize) -> Option<&str> {
+    script.heading_before(at)?.trim_end().strip_prefix("### BEGIN ")?.strip_suffix(" ###")
 }
 
 impl Builder<'_> {
     pub fn menu(&mut self, found: Vec<(Found, bool)>, is_conditional: bool, depth: usize) -> anyhow::Result<Vec<Node>> {
-        ensure!(depth <= DEEPEST_MENU, "menus are nested more than {DEEPEST_MENU} deep, which is systoll's limit");
         let (state, mut nodes) = (self.walker.state.clone(), Vec::new());
         for (found, is_unsure) in found {
             self.walker.state = state.clone();
@@ -47,6 +40,11 @@ impl Builder<'_> {
             let is_restricted = matches!(&found, Found::Item(item) if item.is_restricted);
             match found {
                 Found::Item(item) if item.is_submenu => {
+                    ensure!(
+                        depth < DEEPEST_MENU,
+                        "{}: menus are nested more than {DEEPEST_MENU} deep, which is systoll's limit",
+                        item.script.place(item.span.start)
+                    );
                     self.walker.state.enter_submenu();
                     self.walker.state.parameters = item.parameters.clone();
                     let inner = self.walker.follow(&item.script, &item.body)?;
@@ -75,7 +73,8 @@ impl Builder<'_> {
 
     fn add(&mut self, entry: Entry, is_conditional: bool) -> anyhow::Result<Node> {
         let (index, id, title) = (self.entries.len(), entry.id.clone(), entry.title.clone());
-        ensure!(index < MOST_ENTRIES, "there are more than {MOST_ENTRIES} entries, which is systoll's limit");
+        check_entry_count(index + 1, &entry.file)?;
+        self.walker.check_limits(&entry.file)?;
         self.entries.push(Entry { index, ..entry });
         Ok(Node { id, title, is_conditional, has_borrowed_id: false, leads_to: Target::Entry(index) })
     }
@@ -107,7 +106,7 @@ impl Builder<'_> {
                 _ => {}
             }
         }
-        let generator = generator(&script.text, span.start);
+        let generator = generator(script, span.start);
         let (command, kernel, args) =
             kernel.map_or_else(Default::default, |(command, path, args)| (command, Some(path), args));
         let is_tester = |name: &str| name.contains("memtest");
@@ -141,6 +140,7 @@ impl Builder<'_> {
         let folder = told.filter(|folder| self.tree.exists(folder)).unwrap_or_else(|| self.bls_folder.clone());
         let names = self.tree.list(&folder)?;
         let mut ids: Vec<&str> = names.iter().filter_map(|name| name.strip_suffix(".conf")).collect();
+        check_entry_count(ids.len(), &folder)?;
         ids.sort_by_cached_key(|id| std::cmp::Reverse(versions::grub_key(id)));
         let mut entries = Vec::new();
         for id in ids {

@@ -2,11 +2,12 @@
 //!
 //! A value or a condition can be unknown. Then both branches are followed, and what they disagree on is unknown.
 
+use std::cell::Cell;
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 use std::rc::Rc;
 
-use anyhow::ensure;
+use anyhow::bail;
 
 use super::condition::{self, Truth};
 use crate::line::{Dialect, Line, Strand};
@@ -20,6 +21,8 @@ const MOST_STEPS: usize = 300_000;
 const MOST_VARIABLES: usize = 1000;
 const DEEPEST: usize = 60;
 const LONGEST_VALUE: usize = 1 << 14;
+/// Of all the commands that are run and the values that they use. Loops and variables multiply a short script.
+const MOST_TEXT: usize = 32 << 20;
 const SET_BY_GRUB: [&str; 7] = ["root", "grub_cpu", "grub_platform", "cmdpath", "chosen", "fw_path", "match"];
 const LOADS_LINUX: [&str; 3] = ["linux", "linux16", "linuxefi"];
 /// Under Xen or tboot, Linux is the first module.
@@ -28,7 +31,7 @@ const LOADS_MODULE: [&str; 3] = ["module", "module2", "xen_module"];
 #[derive(Clone, Debug)]
 pub struct Assignment {
     pub script: Rc<Script>,
-    pub word: Word,
+    pub word: Rc<Word>,
 }
 
 #[derive(Clone, Debug, Default)]
@@ -45,10 +48,27 @@ pub struct State {
     pub saved: BTreeMap<Rc<str>, Value>,
     pub parameters: Rc<[Option<String>]>,
     status: Truth,
+    /// Towards [`MOST_TEXT`]. All the states of one walk share it.
+    spent: Rc<Cell<usize>>,
 }
 
 impl State {
+    /// Whether that is still within the limit.
+    fn spend(&self, bytes: usize) -> bool {
+        self.spent.set(self.spent.get() + bytes);
+        self.spent.get() <= MOST_TEXT
+    }
+
+    fn names(&self) -> usize {
+        self.variables.len().max(self.exported.len()).max(self.saved.len())
+    }
+
+    /// Past the limit nothing is known, until the walk fails at its next check.
     pub fn get(&self, name: &str) -> Option<Rc<str>> {
+        self.value(name).filter(|text| self.spend(text.len()))
+    }
+
+    fn value(&self, name: &str) -> Option<Rc<str>> {
         match (self.variables.get(name), name.parse::<usize>()) {
             (Some(value), _) => value.text.clone(),
             (_, Ok(place @ 1..)) => self.parameters.get(place - 1).map_or(Some(""), Option::as_deref).map(Rc::from),
@@ -165,23 +185,30 @@ impl<'a> Walker<'a> {
         Ok(std::mem::take(&mut self.found))
     }
 
+    pub fn check_limits(&self, path: &str) -> anyhow::Result<()> {
+        let past = match () {
+            () if self.steps > MOST_STEPS => format!("runs more than {MOST_STEPS} commands"),
+            () if self.depth > DEEPEST => format!("calls or includes more than {DEEPEST} levels deep"),
+            () if self.state.names() > MOST_VARIABLES => format!("has more than {MOST_VARIABLES} variables"),
+            () if !self.state.spend(0) => format!("expands to more than {} MiB", MOST_TEXT >> 20),
+            () => return Ok(()),
+        };
+        bail!("{path} {past}, which is systoll's limit")
+    }
+
     fn block(&mut self, script: &Rc<Script>, block: &Block) -> anyhow::Result<()> {
         self.depth += 1;
         for statement in block.iter() {
             self.steps += 1;
-            ensure!(
-                self.steps <= MOST_STEPS && self.depth <= DEEPEST && self.state.variables.len() <= MOST_VARIABLES,
-                "{} goes past systoll's limits: {MOST_STEPS} commands, {MOST_VARIABLES} variables, {DEEPEST} levels",
-                script.path
-            );
+            self.check_limits(&script.path)?;
             self.statement(script, statement)?;
         }
         self.depth -= 1;
-        Ok(())
+        self.check_limits(&script.path)
     }
 
     fn either(&mut self, script: &Rc<Script>, one: &Block, other: &Block) -> anyhow::Result<()> {
-        self.steps += self.state.variables.len() / 16;
+        self.steps += self.state.names() / 16;
         let before = self.state.clone();
         self.unsure += 1;
         self.block(script, other)?;
@@ -211,7 +238,9 @@ impl<'a> Walker<'a> {
                 self.either(script, body, &nothing())?;
             }
             Statement::For { variable, words, body } => {
+                self.state.spend(words.iter().map(|word| word.span.len()).sum());
                 for field in self.state.fields(words) {
+                    self.steps += usize::from(body.is_empty());
                     let known = field.filter(|field| !field.contains(['*', '?']));
                     self.state.set(variable, known.as_deref(), None);
                     if known.is_some() { self.block(script, body)? } else { self.either(script, body, &nothing())? }
@@ -228,7 +257,7 @@ impl<'a> Walker<'a> {
         let text = fields.as_ref().map(|fields| &fields[0][name.len() + 1..]);
         // A stub on the ESP points the prefix at the folder that is being read.
         if name != "prefix" {
-            self.state.set(name, text, Some(Assignment { script: script.clone(), word: word.clone() }));
+            self.state.set(name, text, Some(Assignment { script: script.clone(), word: word.clone().into() }));
         }
         true
     }
@@ -244,7 +273,8 @@ impl<'a> Walker<'a> {
             return None;
         }
         let names = args.iter().enumerate().filter(|(at, _)| Some(*at) != file_at).filter_map(|(_, name)| *name);
-        let names: Vec<&str> = names.filter(|name| !name.starts_with('-')).collect();
+        let names: BTreeSet<&str> = names.filter(|name| !name.starts_with('-')).collect();
+        self.state.spend(self.env.map_or(0, |(_, env)| env.bytes));
         let pairs = self.env.iter().flat_map(|(_, env)| env.pairs());
         for (name, value) in pairs.filter(|(name, _)| names.is_empty() || names.contains(name)) {
             self.state.set(name, Some(&value), None);
@@ -333,6 +363,7 @@ impl<'a> Walker<'a> {
 
     fn command(&mut self, script: &Rc<Script>, command: &Command) -> anyhow::Result<Truth> {
         let (first, rest) = (&command.words[0], &command.words[1..]);
+        self.state.spend(command.span.len());
         if self.assign(script, first) {
             return Ok(Some(true));
         }
@@ -347,7 +378,7 @@ impl<'a> Walker<'a> {
             _ => self.load(script, command),
         };
         if let Some(found) = found {
-            self.steps += self.state.variables.len() / 16;
+            self.steps += self.state.names() / 16;
             self.found.push((found, self.unsure > 0));
             return Ok(Some(true));
         }

@@ -73,7 +73,8 @@ impl Draft<'_> {
     }
 
     pub(super) fn check_bootable(&mut self, entry: &Entry) -> anyhow::Result<()> {
-        for path in self.before.missing_files(&self.machine.tree, entry) {
+        let has_kernels = self.before.has_kernels(&self.machine.tree);
+        for path in entry.missing_files(&self.machine.tree).into_iter().filter(|_| has_kernels) {
             self.unless_forced(format!("{} needs {path}, which is missing", entry.describe()))?;
         }
         if entry.asks_password && !self.before.default_entry().is_ok_and(|default| default.asks_password) {

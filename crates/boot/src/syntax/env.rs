@@ -11,7 +11,7 @@ pub const BYTES: usize = 1024;
 pub struct Env {
     /// As written, comments included.
     lines: Vec<String>,
-    bytes: usize,
+    pub bytes: usize,
 }
 
 impl Default for Env {

@@ -118,6 +118,8 @@ pub struct Script {
     pub text: Rc<str>,
     pub body: Block,
     line_starts: Vec<usize>,
+    /// The lines that start with `### `.
+    headings: Vec<Range<usize>>,
 }
 
 impl Script {
@@ -128,8 +130,15 @@ impl Script {
             let shown: String = text.lines().nth(line - 1).unwrap_or_default().trim().chars().take(100).collect();
             anyhow!("{path}:{line}: {error}\n    {shown}\nMend it, or make it afresh with grub-mkconfig")
         })?;
-        let line_starts = text.match_indices('\n').map(|(at, _)| at + 1).collect();
-        Ok(Script { path: path.into(), body: body.0, text, line_starts })
+        let line_starts: Vec<usize> = text.match_indices('\n').map(|(at, _)| at + 1).collect();
+        let headings = [0].iter().chain(&line_starts).filter(|start| text[**start..].starts_with("### "));
+        let headings = headings.map(|&start| start..text[start..].find('\n').map_or(text.len(), |end| start + end));
+        Ok(Script { path: path.into(), body: body.0, headings: headings.collect(), text, line_starts })
+    }
+
+    pub fn heading_before(&self, at: usize) -> Option<&str> {
+        let before = &self.headings[..self.headings.partition_point(|line| line.start < at)];
+        before.last().map(|line| &self.text[line.clone()])
     }
 
     pub fn line_at(&self, at: usize) -> usize {
@@ -275,7 +284,7 @@ impl<'a> Parser<'a> {
     fn words(&mut self) -> anyhow::Result<Vec<Word>> {
         let words: Vec<Word> =
             std::iter::from_fn(|| self.word().transpose()).take(MOST_WORDS).collect::<Result<_, _>>()?;
-        ensure!(words.len() < MOST_WORDS, "a command has {MOST_WORDS} words or more, which is systoll's limit");
+        ensure!(words.len() < MOST_WORDS, "a command has more than {MOST_WORDS} words, which is systoll's limit");
         Ok(words)
     }
 

@@ -11,6 +11,8 @@ use crate::line::{Quoting, Spot, Strand, UNKNOWN};
 
 const DEEPEST: usize = 20;
 const LONGEST_VALUE: usize = 1 << 16;
+/// Of all the values that are used in others. Each byte is held with its place, which takes forty times as much.
+const MOST_COPIED: usize = 4 << 20;
 
 #[derive(Clone, Debug, Default)]
 pub struct Variable {
@@ -28,11 +30,23 @@ pub struct Shell {
     variables: BTreeMap<String, Variable>,
     /// Why any variable may have been set.
     doubt: Option<String>,
+    copied_bytes: usize,
 }
 
 impl Shell {
     pub fn get(&self, name: &str) -> Option<&Variable> {
         self.variables.get(name).filter(|variable| variable.value.end.is_some())
+    }
+
+    fn copy(&mut self, name: &str) -> anyhow::Result<Option<Strand>> {
+        let value = self.get(name).map(|variable| variable.value.clone());
+        self.copied_bytes += value.as_ref().map_or(0, |value| value.text.len());
+        ensure!(
+            self.copied_bytes <= MOST_COPIED,
+            "the variables expand to more than {} MiB, which is systoll's limit",
+            MOST_COPIED >> 20
+        );
+        Ok(value)
     }
 
     pub fn doubt_about(&self, name: &str) -> Option<&String> {
@@ -108,7 +122,7 @@ impl<'a> Reader<'a> {
         self.doubt = self.doubt.take().or_else(|| self.shell.doubt_about(name).cloned());
         // grub-mkconfig sets some variables before it reads the file, but none of these.
         let unset = || name.starts_with("GRUB_CMDLINE_").then(Strand::default);
-        let value = self.shell.get(name).map(|variable| variable.value.clone()).or_else(unset);
+        let value = self.shell.copy(name)?.or_else(unset);
         if !is_braced || self.eat("}") {
             return Ok(value);
         }
@@ -124,7 +138,10 @@ impl<'a> Reader<'a> {
         ensure!(self.depth <= DEEPEST, "it is nested more than {DEEPEST} deep, which is systoll's limit");
         let opening = self.at;
         loop {
-            ensure!(into.text.len() <= LONGEST_VALUE, "a value is longer than {LONGEST_VALUE} bytes, systoll's limit");
+            ensure!(
+                into.text.len() <= LONGEST_VALUE,
+                "a value is longer than {LONGEST_VALUE} bytes, which is systoll's limit"
+            );
             let from = self.at;
             if closing.is_none() && self.rest().chars().next().is_none_or(|next| " \t\r\n;&|()<>".contains(next)) {
                 break;
@@ -205,9 +222,9 @@ impl<'a> Reader<'a> {
             } else if let Some(operator) = operator.filter(|_| declares && !name.is_empty()) {
                 counted = (self.at, counted.1 + self.text[counted.0..self.at].matches('\n').count());
                 self.at += name.len() + operator.len();
-                let old = self.shell.get(name).filter(|_| operator == "+=").cloned().unwrap_or_default();
+                let old = if operator == "+=" { self.shell.copy(name)? } else { None };
                 self.doubt = self.shell.doubt_about(name).filter(|_| operator == "+=").cloned();
-                let variable = Variable { line: counted.1, ..self.word(old.value)? };
+                let variable = Variable { line: counted.1, ..self.word(old.unwrap_or_default())? };
                 if compounds + parentheses > 0 || is_chained || may_have_left {
                     self.suspect(name, "under a condition");
                 } else {

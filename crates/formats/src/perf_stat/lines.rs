@@ -97,8 +97,12 @@ impl Line {
             return rest.contains(char::is_alphabetic).then_some(Line::Split);
         }
         // An event such as cpu/event=1,umask=2/ has commas of its own.
-        let (end, _) =
-            rest.match_indices(separator).find(|(end, _)| rest[..*end].matches('/').count().is_multiple_of(2))?;
+        let mut is_inside = false;
+        let end = rest.find(|c| {
+            let is_end = c == separator && !is_inside;
+            is_inside ^= c == '/';
+            is_end
+        })?;
         let (name, rest) = (&rest[..end], rest[end..].strip_prefix(separator)?);
         let with_error = number::plain(rest)
             .and_then(|(error, rest)| Some((error, rest.strip_prefix('%')?.strip_prefix(separator)?)));

@@ -7,6 +7,9 @@ use lines::Line;
 
 /// The name under which a run's wall-clock time stands among its events.
 pub const ELAPSED: &str = "duration_time";
+/// Events are matched each with each, and so are the reports' commands.
+const MOST_EVENTS: usize = 2000;
+const MOST_REPORTS: usize = 100_000;
 const CLOCKS: [&str; 2] = ["task-clock", "cpu-clock"];
 
 #[derive(Clone, Debug, PartialEq)]
@@ -41,6 +44,8 @@ pub enum Error {
     Split(usize),
     #[error("perf stat counted no event")]
     NothingCounted,
+    #[error("line {0}: there are more than {1} {2}, which is systoll's limit")]
+    TooMany(usize, usize, &'static str),
 }
 
 /// Several reports may follow each other, and the measured program's own output may stand between them.
@@ -74,6 +79,11 @@ pub fn parse(text: &str) -> Result<Vec<Run>, Error> {
             Line::Split => return Err(Error::Split(number)),
             Line::Garbled if !runs.is_empty() => return Err(garbled()),
             Line::Garbled | Line::Other => {}
+        }
+        if runs.len() > MOST_REPORTS {
+            return Err(Error::TooMany(number, MOST_REPORTS, "reports"));
+        } else if runs.last().is_some_and(|run| run.events.len() > MOST_EVENTS) {
+            return Err(Error::TooMany(number, MOST_EVENTS, "events in one report"));
         }
     }
     match open_since {

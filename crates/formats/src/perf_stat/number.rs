@@ -3,6 +3,9 @@
 /// What locales put between digits. The last stands for a byte of some older encoding.
 const SEPARATORS: [char; 10] = ['.', ',', '\'', '’', '\u{a0}', '\u{202f}', '\u{2009}', '٫', '٬', '\u{fffd}'];
 
+/// No counter gets there, and below it squares and changes of unit stay finite.
+const TOO_LARGE: f64 = 1e30;
+
 /// The runs of digits that a text starts with, and the rest. A plain space separates only thousands.
 fn digit_groups(text: &str) -> Option<(Vec<&str>, &str)> {
     let digits = |text| str::split_at(text, str::find(text, |c: char| !c.is_ascii_digit()).unwrap_or(str::len(text)));
@@ -20,7 +23,7 @@ fn digit_groups(text: &str) -> Option<(Vec<&str>, &str)> {
 
 fn value(groups: &[&str], has_fraction: bool) -> Option<f64> {
     let (whole, fraction) = groups.split_at(groups.len() - usize::from(has_fraction));
-    format!("{}.{}0", whole.concat(), fraction.concat()).parse().ok().filter(|value: &f64| value.is_finite())
+    format!("{}.{}0", whole.concat(), fraction.concat()).parse().ok().filter(|value: &f64| *value < TOO_LARGE)
 }
 
 /// A count in the text. perf gives it two decimals, six or none, and no locale's last group of digits is that long.

@@ -11,8 +11,7 @@ use std::time::Duration;
 
 use perf_event::events::Software;
 use perf_event::{Builder, Counter, SampleFlag, Sampler};
-use record::Layout;
-pub use record::{Record, Registers, Sample, Switch};
+pub use record::{Layout, Record, Registers, Sample, Switch};
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use source::{Source, Stacks};
 

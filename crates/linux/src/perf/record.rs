@@ -154,7 +154,7 @@ impl<'a> Reader<'a> {
         sample.weight = if fields.contains(SampleFlag::PERIOD) { self.u64()? } else { 1 };
         if fields.contains(SampleFlag::CALLCHAIN) {
             let depth = self.u64()? as usize;
-            sample.stack = self.bytes(8 * depth)?.as_chunks().0;
+            sample.stack = self.bytes(depth.checked_mul(8)?)?.as_chunks().0;
         }
         if fields.contains(SampleFlag::RAW) {
             let length = self.u32()? as usize;

@@ -6,7 +6,6 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use rustix::fs::{FlockOperation, flock};
 use serde::{Deserialize, Serialize};
 
 use crate::Probe;
@@ -81,10 +80,9 @@ impl Campaign {
         asked: Option<Asked>,
     ) -> anyhow::Result<Campaign> {
         ensure!(path != Path::new("-"), "a campaign needs a file, since it is saved after each boot");
-        let folder = File::open(systoll_linux::files::folder_of(path)?)
-            .with_context(|| format!("cannot write {}", path.display()))?;
-        // Some network filesystems lock no folder; there only one writer at a time is safe.
-        let _ = flock(&folder, FlockOperation::LockExclusive);
+        let place = systoll_linux::files::folder_of(path)?;
+        let folder = File::open(&place).with_context(|| format!("cannot write {}", path.display()))?;
+        systoll_linux::place::lock(&folder).with_context(|| format!("cannot write in {}", place.display()))?;
 
         let is_new = path.metadata().map_or(true, |found| found.is_file() && found.len() == 0);
         let mut campaign = if is_new { Campaign::default() } else { store::open(path)? };

@@ -4,7 +4,7 @@ mod perf;
 mod side;
 
 use anyhow::{Context, anyhow, bail, ensure};
-pub use side::{Level, Quantity, Side, TIME};
+pub use side::{Level, Quantity, Side, TIME, letter};
 use systoll_formats::perf_stat;
 use systoll_stats::{Estimate, Interval};
 

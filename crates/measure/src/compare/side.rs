@@ -15,6 +15,11 @@ pub const TIME: &str = "time";
 /// What tells apart the runs that real hosts have appended without a label.
 const ARM_FACTS: [&str; 4] = ["kernel.release", "kernel.version", "kernel.command_line", "audit.rules_sha256"];
 
+/// What a side is called for short: A, B, and after Z a number.
+pub fn letter(side: usize) -> String {
+    ('A'..='Z').nth(side).map_or_else(|| (side + 1).to_string(), String::from)
+}
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Level {
     Process,

@@ -17,6 +17,9 @@ use systoll_rules::workload::{Charge, Usage};
 
 use crate::identity::Identity;
 
+/// Each share is priced with its own copy of its caller.
+const MOST_GROUPS: usize = 50_000_000;
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Bill {
     pub subject: String,
@@ -88,11 +91,17 @@ impl Stored for Bill {
     const FORMAT: &str = "systoll-bill";
 
     fn check(&self) -> anyhow::Result<()> {
-        ensure!(self.duration_s > 0.0, "its duration is not above 0");
+        // Counts are divided by it.
+        ensure!(self.duration_s >= 1e-9, "its duration is not above 0");
         let mut shares = self.syscalls.iter().flat_map(|syscall| &syscall.by_caller);
         ensure!(
             shares.all(|share| share.caller < self.callers.len()),
             "it counts calls of a caller that it does not list"
+        );
+        let shares = self.syscalls.iter().flat_map(|syscall| &syscall.by_caller);
+        ensure!(
+            shares.map(|share| self.callers[share.caller].groups.len()).sum::<usize>() <= MOST_GROUPS,
+            "its callers' groups, counted for each call, are more than {MOST_GROUPS}, which is systoll's limit"
         );
         Ok(())
     }

@@ -16,6 +16,8 @@ const MOST_TASKS: usize = 50_000;
 const MOST_CPUS: u32 = 8192;
 /// A file is given up on if so many lines come before its first call.
 const MOST_STRANGE_LINES: u64 = 10_000;
+/// Likewise for lines of any kind, such as tracepoints.
+const MOST_LINES_AHEAD: u64 = 10_000_000;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 enum Task {
@@ -131,6 +133,10 @@ impl Merger {
 
     pub fn take(&mut self, number: u64, text: &[u8], line: Option<Line<'_>>) -> anyhow::Result<()> {
         self.lines = number;
+        ensure!(
+            self.calls > 0 || number <= MOST_LINES_AHEAD,
+            "it has no call in its first {MOST_LINES_AHEAD} lines, which is systoll's limit"
+        );
         match line {
             Some(line @ (Line::Entry(at, name) | Line::Leaf(at, name))) if at.depth < DEEPEST => {
                 self.note_call(&at);

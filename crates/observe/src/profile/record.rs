@@ -269,7 +269,10 @@ impl Recorded {
             .collect();
         let count = events[0].all().samples;
         notes.extend((count < 100.0).then(|| {
-            format!("Only {count} samples were taken. Threads that sleep give none; see `systoll sleep -p`.")
+            format!(
+                "Only {} taken. Threads that sleep give none; see `systoll sleep -p`.",
+                if count == 1.0 { "1 sample was".to_owned() } else { format!("{count} samples were") }
+            )
         }));
         notes.extend(spell.notes.into_iter().chain(sampler.mishaps.notes()));
         Ok(Recorded {

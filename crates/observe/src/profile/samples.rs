@@ -1,19 +1,25 @@
 //! The stacks that one event took, live or in a file of perf's.
 
+use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use rustc_hash::FxHashMap;
-use systoll_formats::perf_samples::{Entry, Function, Reader, UNKNOWN};
+pub use systoll_formats::perf_samples::DEEPEST;
+use systoll_formats::perf_samples::{Entry, Function, MOST_EVENTS, Reader, UNKNOWN};
 
 use crate::flame::{KERNEL_MARK, Stacks};
 use crate::text_file;
 
 const TIMERS: [&str; 2] = ["cpu-clock", "task-clock"];
-pub const DEEPEST: usize = 512;
-const MOST_EVENTS: usize = 64;
+/// Of a file's different stacks and names, in memory.
+const MOST_HELD_BYTES: usize = 1 << 30;
+/// About what the tables take for each, besides its contents.
+const ENTRY_BYTES: usize = 100;
 /// A file is given up on if so many strange lines come before its first sample.
 const MOST_STRANGE_LINES: u64 = 10_000;
+/// Likewise for lines of any kind.
+const MOST_LINES_AHEAD: u64 = 1_000_000;
 
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Tally {
@@ -39,6 +45,7 @@ pub struct Samples {
     stacks: FxHashMap<String, FxHashMap<Vec<u32>, Tally>>,
     /// By function: those that were taken just behind an instruction that lets interrupts in.
     pub(super) behind_enabling: FxHashMap<u32, f64>,
+    held_bytes: usize,
 }
 
 impl Samples {
@@ -61,6 +68,7 @@ impl Samples {
         let is_unknown = function.name == UNKNOWN && !function.binary.is_empty();
         let name =
             if is_unknown { format!("[{}]", function.binary.trim_matches(['[', ']'])) } else { function.name.clone() };
+        self.held_bytes += 3 * (ENTRY_BYTES + name.len() + function.binary.len());
         self.functions.push((function.clone(), name + if function.is_in_kernel { KERNEL_MARK } else { "" }));
         *self.numbers.entry(function.clone()).or_insert(self.functions.len() as u32 - 1)
     }
@@ -75,7 +83,16 @@ impl Samples {
 
     pub(super) fn add(&mut self, command: &str, stack: Vec<u32>, tally: Tally) {
         if tally.weight > 0.0 && !stack.is_empty() {
-            self.stacks.entry(command.to_owned()).or_default().entry(stack).or_default().add(tally);
+            let held_bytes = &mut self.held_bytes;
+            let of_command = self.stacks.entry(command.to_owned()).or_insert_with(|| {
+                *held_bytes += 3 * ENTRY_BYTES + command.len();
+                FxHashMap::default()
+            });
+            let known = of_command.entry(stack).or_insert_with_key(|stack| {
+                *held_bytes += ENTRY_BYTES + size_of_val(&stack[..]);
+                Tally::default()
+            });
+            known.add(tally);
         }
     }
 
@@ -112,46 +129,54 @@ impl Samples {
 
     fn take(events: &mut Vec<Samples>, entry: Entry) -> anyhow::Result<()> {
         let place = events.iter().position(|known| known.event == entry.event).unwrap_or(events.len());
-        ensure!(place < MOST_EVENTS, "it has more than {MOST_EVENTS} events");
+        ensure!(place < MOST_EVENTS, "it has more than {MOST_EVENTS} events, which is systoll's limit");
         events.extend((place == events.len()).then(|| Samples::new(&entry.event)));
         let samples = &mut events[place];
-        let stack = entry.stack.iter().take(DEEPEST).map(|function| samples.number(function)).collect();
+        let stack = entry.stack.iter().map(|function| samples.number(function)).collect();
         samples.are_counted &= entry.samples.is_some();
         samples.add(
             &entry.command.unwrap_or_default(),
             stack,
             Tally { samples: entry.samples.unwrap_or(0.0), weight: entry.weight },
         );
+        ensure!(
+            events.iter().map(|samples| samples.held_bytes).sum::<usize>() <= MOST_HELD_BYTES,
+            "its different stacks and names take more than {} GiB, which is systoll's limit",
+            MOST_HELD_BYTES >> 30
+        );
         Ok(())
     }
 
     /// One for each event in the output of `perf script` or `perf report`, and a note on any lines that are neither's.
     pub fn open(path: &Path) -> anyhow::Result<(Vec<Samples>, Option<String>)> {
+        let name = path.display().to_string();
+        text_file::open(path).and_then(|text| Samples::read(text, &name)).context(name)
+    }
+
+    pub fn read(text: impl Read, name: &str) -> anyhow::Result<(Vec<Samples>, Option<String>)> {
         const NOT_PERFS: &str = "it is not the output of `perf script` or of `perf report --stdio`";
-        let read = || {
-            let (mut reader, mut events, mut strange, mut first_strange) = (Reader::default(), Vec::new(), 0, None);
-            text_file::for_each_line(text_file::open(path)?, |number, line| {
-                let line = String::from_utf8_lossy(line);
-                let Some(entries) = reader.line(&line) else {
-                    let first = first_strange.get_or_insert_with(|| {
-                        format!("line {number} reads `{}`", line.chars().take(60).collect::<String>())
-                    });
-                    strange += 1;
-                    ensure!(strange < MOST_STRANGE_LINES || !events.is_empty(), "{NOT_PERFS}: {first}");
-                    return Ok(());
-                };
-                entries.into_iter().try_for_each(|entry| Samples::take(&mut events, entry))
-            })?;
-            reader.finish().map(|entry| Samples::take(&mut events, entry)).transpose()?;
-            events.retain(|samples| !samples.is_empty());
-            if events.is_empty() {
-                bail!("{NOT_PERFS}: {}", first_strange.as_deref().unwrap_or("it has no samples with symbols"));
-            }
-            Ok((
-                events,
-                first_strange.map(|first| format!("{strange} lines of {} could not be read; {first}.", path.display())),
-            ))
-        };
-        read().with_context(|| path.display().to_string())
+        let (mut reader, mut events, mut strange, mut first_strange) = (Reader::default(), Vec::new(), 0, None);
+        text_file::for_each_line(text, |number, line| {
+            ensure!(
+                number <= MOST_LINES_AHEAD || !events.is_empty(),
+                "it has no sample in its first {MOST_LINES_AHEAD} lines, which is systoll's limit"
+            );
+            let line = String::from_utf8_lossy(line);
+            let Some(entries) = reader.line(&line) else {
+                let first = first_strange.get_or_insert_with(|| {
+                    format!("line {number} reads `{}`", line.chars().take(60).collect::<String>())
+                });
+                strange += 1;
+                ensure!(strange < MOST_STRANGE_LINES || !events.is_empty(), "{NOT_PERFS}: {first}");
+                return Ok(());
+            };
+            entries.into_iter().try_for_each(|entry| Samples::take(&mut events, entry))
+        })?;
+        reader.finish().map(|entry| Samples::take(&mut events, entry)).transpose()?;
+        events.retain(|samples| !samples.is_empty());
+        if events.is_empty() {
+            bail!("{NOT_PERFS}: {}", first_strange.as_deref().unwrap_or("it has no samples with symbols"));
+        }
+        Ok((events, first_strange.map(|first| format!("{strange} lines of {name} could not be read; {first}."))))
     }
 }

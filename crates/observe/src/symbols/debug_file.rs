@@ -2,11 +2,12 @@
 
 use std::ffi::OsStr;
 use std::fs::File;
-use std::io::{BufRead, BufReader, Seek};
+use std::io::{BufRead, BufReader, Read, Seek};
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
+use lzma_rust2::XzReader;
 use object::ReadCache;
 
 use super::elf::{Elf, open_regular};
@@ -40,9 +41,8 @@ pub fn open(of: &Elf, path: &Path) -> anyhow::Result<Elf> {
 /// Where gdb looks.
 pub fn find(of: &Elf, path: &Path, root: Option<&Path>) -> Option<Elf> {
     let mut places: Vec<PathBuf> = Vec::new();
-    if let Some([first, rest @ ..]) = of.build_id.as_deref() {
-        let rest: String = rest.iter().map(|byte| format!("{byte:02x}")).collect();
-        places.push(format!("{FOLDER}/.build-id/{first:02x}/{rest}.debug").into());
+    if let Some((first, rest)) = of.build_id.as_ref().map(hex::encode).as_ref().and_then(|id| id.split_at_checked(2)) {
+        places.push(format!("{FOLDER}/.build-id/{first}/{rest}.debug").into());
     }
     if let (Some((name, _)), Some(folder)) = (&of.debug_link, path.parent()) {
         let mirrored = Path::new(FOLDER).join(folder.strip_prefix("/").unwrap_or(folder));
@@ -53,10 +53,13 @@ pub fn find(of: &Elf, path: &Path, root: Option<&Path>) -> Option<Elf> {
 }
 
 /// Fedora and its kin keep the names of local functions in the file itself, as a small ELF file packed by xz.
-pub fn unpack(mut packed: &[u8]) -> Option<Elf> {
-    let mut room = std::io::Cursor::new(vec![0; MOST_UNPACKED_BYTES].into_boxed_slice());
-    lzma_rs::xz_decompress(&mut packed, &mut room).ok()?;
-    let unpacked = &room.get_ref()[..room.position() as usize];
+pub fn unpack(packed: &[u8]) -> Option<Elf> {
+    let mut unpacked = Vec::new();
+    let room_kib = 2 * (MOST_UNPACKED_BYTES >> 10) as u32;
+    let count = XzReader::new_mem_limit(packed, false, room_kib)
+        .take(MOST_UNPACKED_BYTES as u64 + 1)
+        .read_to_end(&mut unpacked);
+    let unpacked = count.is_ok_and(|count| count <= MOST_UNPACKED_BYTES).then_some(&unpacked[..])?;
     // One that held itself would never end.
     memchr::memmem::find(unpacked, b".gnu_debugdata").is_none().then(|| Elf::parse(unpacked, false).ok())?
 }

@@ -4,7 +4,7 @@ use std::fs::File;
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, bail};
+use anyhow::{Context, bail, ensure};
 use object::read::elf::{ElfFile, FileHeader, SectionHeader, Sym};
 use object::{
     Architecture, Endianness, FileKind, Object, ObjectSection, ObjectSegment, ReadCache, ReadRef, StringTable, elf,
@@ -12,6 +12,8 @@ use object::{
 
 use super::debug_file;
 
+/// Symbols can share a name, or its end, so a small file could stand for any amount of text.
+const MOST_SHARING: usize = 100;
 const GO_SECTIONS: [&str; 3] = [".go.buildinfo", ".note.go.buildid", ".gopclntab"];
 /// A program that has or wants one of these unwinds or switches stacks.
 const STACK_WALKERS: [&str; 6] = [
@@ -77,7 +79,7 @@ impl Elf {
     fn parse_as<'a, Header: FileHeader<Endian = Endianness>>(
         data: impl ReadRef<'a>,
         unwind_tables: bool,
-    ) -> object::Result<Elf> {
+    ) -> anyhow::Result<Elf> {
         let file = ElfFile::<Header, _>::parse(data)?;
         let section = |name: &str| {
             let section = file.section_by_name(name)?;
@@ -99,8 +101,14 @@ impl Elf {
         for table in [file.elf_symbol_table(), file.elf_dynamic_symbol_table()].into_iter().filter(|t| !t.is_empty()) {
             // All at once, and not by a read for each name.
             let strings = file.elf_section_table().section(table.string_section())?.data(endian, data)?;
+            let mut named_bytes = 0;
             for symbol in table.iter() {
                 let name = symbol.name(endian, StringTable::new(strings, 0, strings.len() as u64)).unwrap_or_default();
+                named_bytes += name.len();
+                ensure!(
+                    named_bytes <= MOST_SHARING * strings.len(),
+                    "its symbols' names are more than {MOST_SHARING} times their table, which is systoll's limit"
+                );
                 let name = String::from_utf8_lossy(name.split(|byte| *byte == b'@').next().unwrap_or_default());
                 elf.walks_stacks |= STACK_WALKERS.contains(&&*name);
                 let is_chooser = symbol.st_type() == elf::STT_GNU_IFUNC;
@@ -116,7 +124,7 @@ impl Elf {
         Ok(elf)
     }
 
-    pub(super) fn parse<'a>(data: impl ReadRef<'a>, unwind_tables: bool) -> anyhow::Result<Elf> {
+    pub fn parse<'a>(data: impl ReadRef<'a>, unwind_tables: bool) -> anyhow::Result<Elf> {
         match FileKind::parse(data) {
             Ok(FileKind::Elf64) => Elf::parse_as::<elf::FileHeader64<Endianness>>(data, unwind_tables),
             Ok(FileKind::Elf32) => Elf::parse_as::<elf::FileHeader32<Endianness>>(data, unwind_tables),

@@ -5,6 +5,8 @@ use std::ops::Range;
 use std::os::unix::fs::{FileExt, MetadataExt};
 use std::path::{Path, PathBuf};
 
+use systoll_formats::maps::Region;
+
 use super::elf::{Elf, open_regular};
 use crate::procfs;
 
@@ -29,12 +31,8 @@ impl Mapping {
     }
 
     fn parse(line: &str) -> Option<Mapping> {
-        let hex = |digits| u64::from_str_radix(digits, 16).ok();
-        let mut words = line.splitn(6, ' ');
-        let (start, end) = words.next()?.split_once('-')?;
-        words.next().filter(|modes| modes.contains('x'))?;
-        let (offset, inode) = (hex(words.next()?)?, words.nth(1)?.parse().ok()?);
-        Some(Mapping::new(hex(start)?..hex(end)?, offset, inode, words.next().unwrap_or_default().trim_start()))
+        let code = Region::parse(line.as_bytes()).filter(|region| region.is_executable)?;
+        Some(Mapping::new(code.start..code.end, code.offset, code.inode, &code.name))
     }
 
     pub fn all_of(pid: i32) -> Vec<Mapping> {

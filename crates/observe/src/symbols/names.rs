@@ -1,5 +1,7 @@
 //! Functions' names as people write them.
 
+use std::fmt;
+
 use anyhow::Context;
 use cpp_demangle::DemangleOptions;
 use systoll_formats::kallsyms::plain_name;
@@ -7,12 +9,26 @@ use systoll_formats::kallsyms::plain_name;
 use super::elf::Function;
 
 const MOST_SUGGESTIONS: usize = 5;
+/// A mangled name refers back to its own parts, and so can double with every few letters. Past this it stays mangled.
+const LONGEST_NAME: usize = 1 << 20;
+
+#[derive(Default)]
+struct Name(String);
+
+impl fmt::Write for Name {
+    fn write_str(&mut self, more: &str) -> fmt::Result {
+        self.0 += more;
+        if self.0.len() > LONGEST_NAME { Err(fmt::Error) } else { Ok(()) }
+    }
+}
 
 fn demangled(symbol: &str, options: &DemangleOptions) -> String {
     // The older Rust scheme is valid C++ but for its meaning, and C++ variables can pass for it: the hash tells.
     let rust = rustc_demangle::try_demangle(symbol).ok().filter(|_| symbol.starts_with("_R") || symbol.contains("17h"));
     let cpp = || {
-        cpp_demangle::Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?.demangle_with_options(options).ok()
+        let (parsed, mut name) =
+            (cpp_demangle::Symbol::new(symbol).ok().filter(|_| symbol.starts_with("_Z"))?, Name::default());
+        parsed.structured_demangle(&mut name, options).ok().map(|()| name.0)
     };
     rust.map(|name| format!("{name:#}")).or_else(cpp).unwrap_or_else(|| symbol.to_owned())
 }

@@ -25,7 +25,7 @@ fn between(sides: [&Why; 2], times: impl Fn(&Why) -> Vec<(String, f64, u64)>) ->
     for (side, why) in sides.iter().enumerate() {
         for (name, ns, samples) in times(why) {
             let sum = &mut by_name.entry(name).or_default()[side];
-            *sum = (sum.0 + ns, sum.1 + samples);
+            *sum = (sum.0 + ns, sum.1.saturating_add(samples));
         }
     }
     let gain = |(name, sums): (String, [(f64, u64); 2])| {

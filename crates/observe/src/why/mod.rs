@@ -77,8 +77,9 @@ impl Stored for Why {
     const FORMAT: &str = "systoll-why";
 
     fn check(&self) -> anyhow::Result<()> {
-        let mut times = self.parts.iter().map(|part| part.ns).chain(self.functions.iter().map(|function| function.ns));
-        ensure!(times.all(|ns| ns >= 0.0) && self.total_ns >= 0.0, "it has a time below 0");
+        let times = self.parts.iter().map(|part| part.ns).chain(self.functions.iter().map(|function| function.ns));
+        let is_sound = |ns: f64| (0.0..1e18).contains(&ns);
+        ensure!(times.chain([self.total_ns]).all(is_sound), "it has a time below 0, or one too long to be real");
         Ok(())
     }
 }
@@ -149,7 +150,7 @@ impl Why {
             .ok()
     }
 
-    pub fn of_workload(scope: &Scope, duration: Duration) -> anyhow::Result<Why> {
+    pub fn of_workload(scope: &Scope, duration: Option<Duration>) -> anyhow::Result<Why> {
         let mut why = Why::blank(scope.to_string(), Per::Second)?;
         let (mut watch, [best, other]) = (Watch::of(scope), sampler::sources());
         let mut attach = |source| watch.attach(&[source]).map(|recorder| (source, recorder));
@@ -158,7 +159,7 @@ impl Why {
             Err(error) => return Ok(Why { notes: vec![format!("Nothing was sampled: {error:#}.")], ..why }),
         };
         let mut sampler = Sampler::new(source, Some(scope.clone()));
-        let spell = watch.record(recorder, Some(duration), &mut sampler)?;
+        let spell = watch.record(recorder, duration, &mut sampler)?;
         why.notes = spell.notes;
         let running_ns = spell.totals.cpu_time.as_nanos() as f64 / spell.seconds;
         let symbols = why.symbols();

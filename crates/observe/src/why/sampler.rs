@@ -57,7 +57,14 @@ struct Waits {
 impl Waits {
     fn look(&mut self) {
         if self.looks.len().is_multiple_of(LOOKS_PER_LISTING) {
-            self.threads = self.scope.threads();
+            self.threads = match self.scope {
+                // It is among our own descendants.
+                Scope::Command(_) => {
+                    let processes = procfs::processes_under(std::process::id() as i32);
+                    processes.into_iter().skip(1).flat_map(procfs::threads_of).collect()
+                }
+                _ => self.scope.threads(),
+            };
         }
         let asked = self.threads.len().min(THREADS_PER_LOOK);
         self.threads.rotate_left(asked);

@@ -7,7 +7,7 @@ use crate::calls::{CallTable, PermTest};
 use crate::event::{Life, record};
 use crate::guard::number_of;
 use crate::load::names;
-use crate::rule::{Attr, Label, UNSET};
+use crate::rule::{Attr, FIRST_ERROR, Label, UNSET};
 use crate::target::{Target, parent_of};
 use crate::version::Version;
 
@@ -34,7 +34,7 @@ pub enum Deed {
 impl Deed {
     pub fn call(abi: Abi, name: &str) -> Result<Deed, String> {
         let nr = name.parse().ok().or_else(|| number_of(abi, name));
-        nr.map(|nr| Deed::Call(abi, nr)).ok_or_else(|| format!("{abi} has no syscall `{name}`"))
+        nr.map(|nr| Deed::Call(abi, nr)).ok_or_else(|| crate::describe::no_such_call(abi, name))
     }
 
     pub fn record(name: &str) -> Result<Deed, String> {
@@ -159,7 +159,7 @@ impl Sketch {
     /// Adds what follows from the rest, for a sketch that was given in words.
     pub fn complete(&mut self, tables: &[CallTable; 2]) -> Result<(), String> {
         if let Some(exit) = self.numbers.get(&Attr::Exit).copied() {
-            let success = u32::from(exit < 4095u32.wrapping_neg());
+            let success = u32::from(exit < FIRST_ERROR);
             if *self.numbers.entry(Attr::Success).or_insert(success) != success {
                 return Err("`exit` and `success` contradict each other".to_owned());
             }

@@ -11,9 +11,9 @@ use crate::interpret::works_on_plain_lists;
 use crate::mask::Mask;
 use crate::prove::{Fate, Fates, Loophole, Takers};
 use crate::reach::Reach;
-use crate::rule::{Action, Attr, Field, KEY_SEPARATOR, List, Op, Rule};
+use crate::rule::{Action, Attr, FIRST_ERROR, Field, KEY_SEPARATOR, List, Op, Rule};
 use crate::source::Line;
-use crate::values::Conditions;
+use crate::values::{Conditions, Values};
 
 pub struct Dead {
     pub findings: Vec<Finding>,
@@ -228,16 +228,28 @@ fn partly_idle(subject: &Subject<'_>, index: usize, idle_calls: &[((Abi, u32), F
     )
 }
 
+/// With the `success` that its `exit` implies. That is no certainty: a large result can end in an errno's 32 bits.
+fn usual_conditions(rule: &Rule) -> Conditions {
+    let errnos = Values::passing(Op::Ge, FIRST_ERROR).unwrap_or_default();
+    let conditions = Conditions::of(&rule.fields);
+    let success = match conditions.numbers.get(&Attr::Exit) {
+        Some(results) if results.is_subset(&errnos) => 0,
+        Some(results) if !results.intersects(&errnos) => 1,
+        _ => return conditions,
+    };
+    Conditions::of(&[&rule.fields[..], &[Field::Number { attr: Attr::Success, op: Op::Eq, value: success }]].concat())
+}
+
 /// A `never` rule that only rules above it overlap was most likely meant as an exception to them.
 fn late_never(subject: &Subject<'_>, index: usize) -> Option<Finding> {
     let entry = &subject.set.entries[index];
     let own = Some(&entry.rule).filter(|rule| rule.list == List::Exit && rule.action == Action::Never)?;
-    let (reach, conditions) = (Reach::of(own, subject.tables), Conditions::of(&own.fields));
+    let (reach, conditions) = (Reach::of(own, subject.tables), usual_conditions(own));
     let overlaps = |other: &usize| {
         let rule = &subject.set.entries[*other].rule;
         rule.action == Action::Always
             && Reach::of(rule, subject.tables).intersects(&reach)
-            && !conditions.excludes(&Conditions::of(&rule.fields))
+            && !conditions.excludes(&usual_conditions(rule))
     };
     let serves_later = (index + 1..subject.set.entries.len()).any(|later| overlaps(&later));
     // One for all calls of some process is most likely meant for the rules above as well.

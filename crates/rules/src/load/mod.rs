@@ -29,6 +29,8 @@ use crate::target::{PathFact, Target};
 
 /// The most things that a load may stop for. Each is part of the condition of every later rule in a proof.
 pub const MAX_HURDLES: usize = 256;
+/// Of `-e`, `-r` and `-q` lines together. Each is kept with all that was loaded before it.
+const MAX_SNAPSHOTS: usize = 256;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum When {
@@ -210,8 +212,14 @@ impl Loader<'_> {
         ) {
             self.check_unlocked()?;
         }
-        let RuleSet { settings, hurdles, .. } = &mut self.load.set;
-        if matches!(effect, Effect::Enabled(_) | Effect::RateLimit(_)) {
+        let RuleSet { settings, hurdles, doubt, .. } = &mut self.load.set;
+        let is_throttle = matches!(effect, Effect::Enabled(_) | Effect::RateLimit(_));
+        let has_room = settings.throttles.len() + settings.equivalences.len() < MAX_SNAPSHOTS;
+        if !has_room && (is_throttle || matches!(effect, Effect::Equivalence(_))) {
+            *doubt = Some(format!(
+                "the set has more than {MAX_SNAPSHOTS} `-e`, `-r` and `-q` lines, which is systoll's limit"
+            ));
+        } else if is_throttle {
             settings.throttles.push((effect.text(), hurdles.iter().cloned().collect()));
         }
         match effect {
@@ -222,7 +230,7 @@ impl Loader<'_> {
             Effect::BacklogLimit(value) => settings.backlog_limit = Some(*value),
             Effect::BacklogWaitTime(value) => settings.backlog_wait_time = Some(*value),
             Effect::LoginuidImmutable => settings.loginuid_immutable = true,
-            Effect::Equivalence(mounts) => {
+            Effect::Equivalence(mounts) if has_room || settings.equivalences.is_empty() => {
                 let trees = self
                     .table
                     .entries()
@@ -235,7 +243,7 @@ impl Loader<'_> {
                     hurdles: hurdles.iter().cloned().collect(),
                 });
             }
-            Effect::Errand(_) => {}
+            Effect::Equivalence(_) | Effect::Errand(_) => {}
             Effect::DeleteAll { key } => {
                 settings.clears_first |= key.is_none();
                 let deleted = self.table.delete_all(key.as_deref());

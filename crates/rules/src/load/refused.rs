@@ -24,11 +24,9 @@ impl Refused {
         Refused { fix: Some(fix.to_owned()), ..self }
     }
 
-    /// Offers the known word nearest to a mistyped one.
     pub fn suggest<'a>(self, word: &str, known: impl Iterator<Item = &'a str>) -> Refused {
-        let nearest = known.map(|candidate| (strsim::damerau_levenshtein(word, candidate), candidate)).min();
-        match nearest.filter(|(distance, _)| *distance <= 2 && *distance < word.len()) {
-            Some((_, candidate)) => self.fix(&format!("did you mean `{candidate}`?")),
+        match crate::describe::suggestion(word, known) {
+            Some(question) => self.fix(&question),
             None => self,
         }
     }

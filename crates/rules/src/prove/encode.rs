@@ -10,11 +10,8 @@ use rustc_hash::FxHashMap;
 use super::logic::{Atom, Bounded, Cond, Logic, Word};
 use crate::calls::{PermTest, SYS_BIND};
 use crate::interpret::works_on_plain_lists;
-use crate::rule::{Attr, Field, Op, Perm, Rule, UNSET};
+use crate::rule::{Attr, FIRST_ERROR, Field, Op, Perm, Rule, UNSET};
 use crate::set::RuleSet;
-
-/// The lowest result that the kernel takes for an error.
-const FIRST_ERROR: u32 = 4095u32.wrapping_neg();
 
 pub struct Encoder {
     pub logic: Logic,

@@ -1,6 +1,7 @@
 //! From a valuation of the variables to concrete events that the interpreter can run.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::ops::Bound;
 
 use super::class::{Scans, Traits};
 use super::encode::Encoder;
@@ -40,7 +41,14 @@ impl Vocabulary {
 
     /// The watched directories that a path lies in as long as nothing is moved or mounted over.
     pub fn trees_around(&self, path: &str) -> BTreeSet<String> {
-        self.trees.iter().filter(|tree| is_within(path, tree)).cloned().collect()
+        let ends = path.match_indices('/').map(|(end, _)| end).chain([path.len()]);
+        // A tree may be spelled with any number of slashes at its end, and those spellings sort together.
+        let spellings = |folder: &str| {
+            let last = format!("{folder}/0");
+            let near = self.trees.range::<str, _>((Bound::Included(folder), Bound::Excluded(last.as_str())));
+            near.filter(|tree| is_within(path, tree)).cloned().collect::<Vec<_>>()
+        };
+        ends.flat_map(|end| spellings(&path[..end])).collect()
     }
 }
 

@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use super::{Diagnostic, File, Line, RawLine, Source, check_is_text, raw_lines};
+use super::{Diagnostic, File, Line, MAX_LINE_BYTES, RawLine, Source, check_is_text, check_line_count, raw_lines};
 use crate::code::Code;
 use crate::target::Target;
 use crate::version::Version;
@@ -30,6 +30,7 @@ impl Source {
         let (mut errors, mut warnings): (Vec<Diagnostic>, Vec<Diagnostic>) =
             unread.partition(|_| target.auditctl.is_none());
         errors.extend(files.iter().filter_map(|file| check_is_text(file).err()));
+        errors.extend(check_line_count(&files).err());
         if !errors.is_empty() {
             return Err(errors);
         }
@@ -105,7 +106,9 @@ fn concatenate<'a>(files: &[&'a File]) -> (Vec<RawLine<'a>>, Vec<Diagnostic>) {
                 "this file has no final newline, so augenrules joins its last line to the first of {}",
                 file.name
             );
-            warnings.push(Diagnostic::new(Code::NoFinalNewline, last.to_line(), cause, "end the file with a newline"));
+            let line =
+                RawLine { bytes: last.bytes[..last.bytes.len().min(MAX_LINE_BYTES)].to_vec(), ..*last }.to_line();
+            warnings.push(Diagnostic::new(Code::NoFinalNewline, line, cause, "end the file with a newline"));
         }
         lines.extend(own);
         unterminated = !file.bytes.ends_with(b"\n");

@@ -1,6 +1,6 @@
 //! Saved output of `auditctl -l`, which is nearly a rule file.
 
-use super::{Diagnostic, File, Line};
+use super::{Diagnostic, File, Line, MAX_LINE_BYTES, MAX_LINES, abridged};
 use crate::code::Code;
 use crate::load::names::file_type_name;
 
@@ -64,7 +64,11 @@ pub fn as_rule_file(file: &File) -> Option<(File, Vec<Diagnostic>)> {
         let word = |word: &str| {
             let Some(meant) = respelled(word) else { return word.to_owned() };
             let cause = format!("auditctl prints `{word}` and refuses to load it; systoll reads it as `{meant}`");
-            warnings.push(Diagnostic::new(Code::Syntax, line(number, own), cause, &format!("write `{meant}`")));
+            // Each holds a copy of the line, and one line can have any number of such words.
+            if warnings.len() <= MAX_LINES {
+                let line = line(number, &abridged(own, MAX_LINE_BYTES));
+                warnings.push(Diagnostic::new(Code::Syntax, line, cause, &format!("write `{meant}`")));
+            }
             meant
         };
         let own = if is_the_command(own) { "" } else { own };

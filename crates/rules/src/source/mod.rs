@@ -13,10 +13,12 @@ use crate::code::Code;
 
 /// What the lines of the loaded rules give as their file.
 pub const LOADED_NAME: &str = "<loaded>";
-/// The most text that one rule set may have.
+/// The most text that one file may have.
 pub const MAX_BYTES: usize = 16 << 20;
 /// The most lines that one rule set may have, comments and blank lines aside.
 pub const MAX_LINES: usize = 20_000;
+/// With those, and in all of a folder's files together.
+const MAX_TEXT_LINES: usize = 1_000_000;
 /// auditctl's line buffer, less its terminator: text beyond it is read as another line.
 pub const MAX_LINE_BYTES: usize = 6143;
 
@@ -68,7 +70,7 @@ pub fn printable(text: &str) -> String {
 pub fn is_invisible(c: char) -> bool {
     c.is_control()
         || (c.is_whitespace() && c != ' ')
-        || matches!(c, '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
+        || matches!(c, '\u{ad}' | '\u{61c}' | '\u{200b}'..='\u{200f}' | '\u{202a}'..='\u{202e}' | '\u{2060}'..='\u{2069}' | '\u{feff}')
 }
 
 pub fn abridged(text: &str, limit: usize) -> String {
@@ -109,7 +111,7 @@ impl RawLine<'_> {
 impl Source {
     /// A file as `auditctl -R` reads it.
     pub fn from_file(file: &File) -> Result<Source, Vec<Diagnostic>> {
-        check_is_text(file).map_err(|error| vec![error])?;
+        check_is_text(file).and_then(|()| check_line_count(&[file])).map_err(|error| vec![error])?;
         Source::finish(&file.name, raw_lines(file).collect(), Vec::new())
     }
 
@@ -176,6 +178,21 @@ fn raw_lines(file: &File) -> impl Iterator<Item = RawLine<'_>> {
         number,
         bytes: bytes.strip_suffix(b"\n").unwrap_or(bytes).to_vec(),
     })
+}
+
+/// Each line is held by itself, so short ones take far more memory than their file does.
+fn check_line_count(files: &[&File]) -> Result<(), Diagnostic> {
+    let mut left = MAX_TEXT_LINES;
+    for file in files {
+        let count = file.bytes.split_inclusive(|byte| *byte == b'\n').take(left + 1).count();
+        left = left.checked_sub(count).ok_or_else(|| {
+            let cause =
+                format!("the set has more than {MAX_TEXT_LINES} lines with its comments, which is systoll's limit");
+            let line = Line { file: file.name.clone(), number: count, text: String::new() };
+            Diagnostic::new(Code::Unreadable, line, cause, "split the set, or shorten it")
+        })?;
+    }
+    Ok(())
 }
 
 fn check_is_text(file: &File) -> Result<(), Diagnostic> {

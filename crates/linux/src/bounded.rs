@@ -1,0 +1,128 @@
+//! Reading other people's files and folders, up to a limit and without waiting for ever. `docs/limits.md` lists the limits.
+
+use std::ffi::OsString;
+use std::fs::{self, File};
+use std::io::{self, ErrorKind, Read};
+use std::os::fd::AsFd;
+use std::os::unix::fs::FileTypeExt;
+use std::path::Path;
+use std::sync::mpsc;
+use std::time::Duration;
+
+use rustix::fs::{Mode, OFlags};
+
+use crate::files::Root;
+
+/// Of a file for which its reader has no lower limit.
+pub const MAX_BYTES: u64 = 256 << 20;
+/// In one folder.
+pub const MAX_NAMES: usize = 100_000;
+/// How long a named pipe may be without a writer. One that has come may be as slow as it likes.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// A limit in the largest unit that divides it.
+pub fn size(bytes: u64) -> String {
+    let unit = [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|unit| bytes.trailing_zeros() >= unit.0);
+    unit.map_or_else(|| format!("{bytes} bytes"), |(shift, name)| format!("{} {name}", bytes >> shift))
+}
+
+/// `what` ends in the limit's value.
+pub fn past_limit(what: String) -> io::Error {
+    io::Error::new(ErrorKind::FileTooLarge, format!("{what}, which is systoll's limit"))
+}
+
+pub fn is_past_limit(error: &io::Error) -> bool {
+    error.kind() == ErrorKind::FileTooLarge
+}
+
+/// Puts the file's name before an error that is a limit's.
+pub fn naming(path: &str, error: io::Error) -> io::Error {
+    if is_past_limit(&error) { io::Error::new(error.kind(), format!("{path}: {error}")) } else { error }
+}
+
+/// For a fact that may be unknown: only a limit is an error.
+pub fn unless_unreadable<T>(path: &str, result: io::Result<T>) -> io::Result<Option<T>> {
+    match result {
+        Err(error) if is_past_limit(&error) => Err(naming(path, error)),
+        result => Ok(result.ok()),
+    }
+}
+
+/// A file that fails past its limit, where [`io::Take`] would seem to end.
+pub struct Bounded {
+    rest: io::Take<File>,
+    limit: u64,
+    /// 0 for a pipe, a device, or a file of `/proc`.
+    stated_bytes: u64,
+}
+
+impl Bounded {
+    fn new(file: File, limit: u64) -> io::Result<Bounded> {
+        let bounded = Bounded { stated_bytes: file.metadata()?.len(), rest: file.take(limit + 1), limit };
+        if bounded.stated_bytes > limit { Err(bounded.too_large()) } else { Ok(bounded) }
+    }
+
+    /// One that the user has named. It may be a pipe, and `-` is standard input.
+    pub fn named(path: &Path, limit: u64) -> io::Result<Bounded> {
+        let file = match path {
+            _ if path == Path::new("-") => io::stdin().as_fd().try_clone_to_owned()?.into(),
+            _ if fs::metadata(path)?.file_type().is_fifo() => open_pipe(path)?,
+            _ => File::open(path)?,
+        };
+        Bounded::new(file, limit)
+    }
+
+    /// One that systoll has come upon, and never waits for. A link to `/dev/null` is an empty file.
+    pub fn found(path: &Path, limit: u64) -> io::Result<Bounded> {
+        if fs::metadata(path)?.file_type().is_fifo() {
+            return Err(io::Error::new(ErrorKind::InvalidInput, "it is a named pipe, not a file"));
+        }
+        let flags = OFlags::RDONLY | OFlags::NONBLOCK | OFlags::NOCTTY | OFlags::CLOEXEC;
+        Bounded::new(rustix::fs::open(path, flags, Mode::empty())?.into(), limit)
+    }
+
+    pub fn bytes(mut self) -> io::Result<Vec<u8>> {
+        let mut bytes = Vec::with_capacity(self.stated_bytes as usize);
+        self.rest.read_to_end(&mut bytes)?;
+        self.check().map(|()| bytes)
+    }
+
+    fn check(&self) -> io::Result<()> {
+        if self.rest.limit() == 0 { Err(self.too_large()) } else { Ok(()) }
+    }
+
+    fn too_large(&self) -> io::Error {
+        past_limit(format!("it is larger than {}", size(self.limit)))
+    }
+}
+
+impl Read for Bounded {
+    fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
+        let count = self.rest.read(buffer)?;
+        self.check().map(|()| count)
+    }
+}
+
+/// Opening waits for a writer, and has no time limit of its own. If none comes, the thread ends with the process.
+fn open_pipe(path: &Path) -> io::Result<File> {
+    let (path, (sender, opened)) = (path.to_owned(), mpsc::channel());
+    std::thread::Builder::new().spawn(move || drop(sender.send(File::open(path))))?;
+    let unopened = |_| past_limit(format!("it is a named pipe that has had no writer for {} s", PATIENCE.as_secs()));
+    opened.recv_timeout(PATIENCE).map_err(unopened)?
+}
+
+/// The names in a folder, sorted.
+pub fn names(folder: &Path) -> io::Result<Vec<OsString>> {
+    let entries = fs::read_dir(folder)?.take(MAX_NAMES + 1);
+    let mut names = entries.map(|entry| Ok(entry?.file_name())).collect::<io::Result<Vec<_>>>()?;
+    if names.len() > MAX_NAMES {
+        return Err(past_limit(format!("it holds more than {MAX_NAMES} files")));
+    }
+    names.sort();
+    Ok(names)
+}
+
+/// Likewise in a target's folder, without the names that are not UTF-8.
+pub fn names_in(root: &Root, folder: &str) -> io::Result<Vec<String>> {
+    Ok(names(&root.look_up(folder, true)?.0)?.into_iter().filter_map(|name| name.into_string().ok()).collect())
+}

@@ -1,0 +1,100 @@
+//! How this machine's loaded rules stand against its files and its bundle, for `metrics`. It only reads.
+
+use std::collections::{BTreeSet, HashSet};
+
+use anyhow::{Context, bail};
+use serde::{Serialize, Serializer};
+use systoll_deploy::accounts;
+use systoll_deploy::plan::identity;
+use systoll_rules::guard::Policy;
+use systoll_rules::load::{When, load, requested_rule};
+use systoll_rules::prove::{Change, Horizon, Judge, Verdict};
+use systoll_rules::rule::Rule;
+
+use super::approval::{Against, Standing};
+use super::attest;
+use super::input::{self, Input};
+use super::show::LOADED;
+use super::target::TargetFlags;
+
+fn as_word<S: Serializer>(verdict: &Verdict, to: S) -> Result<S::Ok, S::Error> {
+    to.serialize_str(verdict.word())
+}
+
+#[derive(Serialize)]
+pub struct BundleHealth {
+    /// None if it has been altered.
+    pub sha256: Option<String>,
+    /// That of `audit attest`.
+    #[serde(serialize_with = "as_word")]
+    pub verdict: Verdict,
+    pub loads_at_boot: bool,
+}
+
+/// The bundle that is staged, else the one last applied.
+pub struct Deployed {
+    pub health: BundleHealth,
+    /// What its approval allows: its guard level, and those of the loaded rules that it declares foreign.
+    allowance: Option<(Policy, HashSet<Rule>)>,
+}
+
+impl Deployed {
+    pub fn find() -> anyhow::Result<Option<Deployed>> {
+        let flags = TargetFlags::this_machine();
+        let Some((bundle, against)) = attest::deployed_bundle(&flags)? else { return Ok(None) };
+        let Ok(bundle) = bundle else {
+            let health = BundleHealth { sha256: None, verdict: Verdict::Different, loads_at_boot: false };
+            return Ok(Some(Deployed { health, allowance: None }));
+        };
+        let standing = Standing::of(bundle, against, &flags)?;
+        let drift = standing.drift(&flags)?;
+        let health = BundleHealth {
+            sha256: Some(standing.bundle.id()),
+            verdict: standing.verdict(drift.as_ref()),
+            loads_at_boot: against == Against::Boot && standing.faults_at_boot(&flags).is_empty(),
+        };
+        let foreign = drift.iter().flat_map(|drift| &drift.foreign).map(|entry| identity(&entry.rule));
+        Ok(Some(Deployed { health, allowance: Some((standing.bundle.policy(), foreign.collect())) }))
+    }
+}
+
+/// The difference in meaning from the files that the machine boots with to the loaded rules.
+#[derive(Serialize)]
+pub struct FileDrift {
+    #[serde(serialize_with = "as_word")]
+    pub verdict: Verdict,
+    pub lost: u32,
+    pub gained: u32,
+    pub rekeyed: u32,
+}
+
+impl FileDrift {
+    /// `policy` holds where there is no bundle. It fails if the proof is undecided.
+    pub fn find(deployed: Option<&Deployed>, policy: &Policy) -> anyhow::Result<FileDrift> {
+        let flags = TargetFlags::this_machine();
+        let mut target = flags.target()?;
+        let mut inputs = vec![Input::at_boot(&flags)?.context("this machine has no rule files")?];
+        inputs.extend(Input::read_all(&[LOADED.into()], &flags, &target)?);
+        let mut sources = input::sources_of(&inputs, &flags, &mut target)?;
+        accounts::learn(&mut target, &sources[0]);
+        // A watch in a directory that does not exist cannot be loaded, and has nothing to log.
+        let refusals = load(&sources[0], &target, true).refusals.into_iter();
+        let absent: BTreeSet<usize> = refusals.filter(|it| it.when == When::Today).map(|it| it.order).collect();
+        absent.iter().rev().for_each(|order| drop(sources[0].lines.remove(*order)));
+        let allowance = deployed.and_then(|deployed| deployed.allowance.as_ref());
+        if let Some((_, foreign)) = allowance {
+            let is_foreign =
+                |text: &str| requested_rule(text, &target).is_some_and(|it| foreign.contains(&identity(&it.0)));
+            sources[1].lines.retain(|line| !is_foreign(&line.text));
+        }
+        let judge = Judge { target: &target, policy: allowance.map_or(policy, |it| &it.0), horizon: Horizon::Today };
+        // The files are read past a line that stops their load, so that the rules lost behind it count as drift.
+        let proof = judge.compare_sources([&sources[0], &sources[1]], [true; 2]);
+        if proof.verdict() == Verdict::Undecided {
+            bail!("the proof is undecided: {}", proof.doubts.join("; "));
+        }
+        let count = |change| proof.differences.iter().filter(|difference| difference.change == change).count() as u32;
+        let [lost, gained, rekeyed] = [Change::Lost, Change::Gained, Change::Rekeyed].map(count);
+        Ok(FileDrift { verdict: proof.verdict(), lost, gained, rekeyed })
+    }
+}

@@ -1,0 +1,86 @@
+//! Seeded inputs of any size.
+
+use std::fmt::Write;
+
+/// A large set in the proportions of real ones: watches, directory rules in twins, and syscall rules.
+pub fn rules(rules: usize, seed: u64) -> String {
+    const CALLS: &str = "chmod fchmod chown lchown unlink unlinkat rename mkdir rmdir mount ptrace connect bind execve open openat truncate kill setuid";
+    let calls: Vec<&str> = CALLS.split(' ').collect();
+    let mut random = fastrand::Rng::with_seed(seed);
+    let mut lines = std::collections::BTreeSet::new();
+    let mut text = String::from("-D\n-b 8192\n");
+    while lines.len() < rules {
+        let (place, key) = (random.usize(..rules), random.usize(..rules / 20));
+        let (call, perm) = (calls[random.usize(..calls.len())], ["wa", "wa", "x", "rwa"][random.usize(..4)]);
+        let ids = [
+            "",
+            " -F auid>=1000 -F auid!=-1",
+            &format!(" -F uid={}", random.u32(..300)),
+            " -F exit=-EACCES",
+            " -F exit=-EPERM",
+        ][random.usize(..5)]
+        .to_owned();
+        let twins = |rest: String| {
+            ["b64", "b32"].map(|arch| format!("-a always,exit -F arch={arch} {rest} -k k{key}")).to_vec()
+        };
+        let new = match random.usize(..20) {
+            0..7 => vec![format!("-w /srv/d{}/f{place} -p {perm} -k k{key}", place % 97)],
+            7..10 => vec![format!("-w /srv/tree{place}/ -p {perm} -k k{key}")],
+            10..12 => twins(format!("-F dir=/srv/tree{place} -F perm={perm}")),
+            12 => vec![format!("-a never,exit -F arch=b64 -S {call} -F exe=/srv/bin/p{place}")],
+            _ => twins(format!("-S {call}{ids} -F euid!={}", random.u32(..40))),
+        };
+        for line in new.into_iter().take(rules - lines.len()).collect::<Vec<_>>() {
+            if lines.insert(line.clone()) {
+                text += &(line + "\n");
+            }
+        }
+    }
+    text
+}
+
+/// Adds a random call. Each function has `choices` others that it may call.
+fn call(random: &mut fastrand::Rng, start: &str, [function, depth, choices]: [usize; 3], text: &mut String) -> f64 {
+    let (indent, callees) = ("  ".repeat(depth), random.usize(..9usize.saturating_sub(depth).clamp(1, 5)));
+    let mut us = 0.1 + random.f64();
+    if callees == 0 {
+        writeln!(text, "{start}  {us:.3} us    |  {indent}function_{function}();").unwrap();
+        return us;
+    }
+    writeln!(text, "{start}              |  {indent}function_{function}() {{").unwrap();
+    for _ in 0..callees {
+        let callee = (function * 31 + 1 + random.usize(..choices)) % 5000;
+        us += call(random, start, [callee, depth + 1, choices], text);
+    }
+    writeln!(text, "{start}  {us:.3} us    |  {indent}}}").unwrap();
+    us
+}
+
+/// function_graph text of at least so many bytes.
+pub fn trace(bytes: usize, choices: usize, has_all_columns: bool) -> String {
+    let (mut random, mut text) = (fastrand::Rng::with_seed(1), String::new());
+    while text.len() < bytes {
+        let (cpu, pid) = (random.usize(..8), random.usize(1000..1200));
+        let start = match has_all_columns {
+            true => format!("  384.905506 |   {cpu})  postgre-{pid}  |  ..... | "),
+            false => format!(" {cpu}) "),
+        };
+        call(&mut random, &start, [pid % 4, 0, choices], &mut text);
+    }
+    text
+}
+
+/// Every tenth mapping is a shared segment. Processes of one `group` have the same segments.
+pub fn smaps(mappings: usize, group: usize) -> String {
+    let mapping = |index: usize| {
+        let rest = match index % 10 {
+            0 => format!("rw-s 00000000 00:19 {0} /dev/shm/pool{0}", 1 + index + group * mappings),
+            1..6 => format!("r-xp 00000000 08:01 {index} /usr/lib/lib{index}.so"),
+            _ => "rw-p 00000000 00:00 0".to_owned(),
+        };
+        let names = ["Size", "KernelPageSize", "Rss", "Pss", "Shared_Clean", "Private_Dirty", "Swap", "SwapPss"];
+        let figures = names.map(|name| format!("{name}:{:12} kB\n", if name == "Size" { 1024 } else { 4 })).concat();
+        format!("{:x}-{:x} {rest}\n{figures}", (index + 1) << 20, (index + 2) << 20)
+    };
+    (0..mappings).map(mapping).collect()
+}
