@@ -9,13 +9,14 @@ use serde_json::{Value, json};
 use systoll_deploy::bundle::{InputHash, input_hashes};
 use systoll_deploy::facts::{RuleFiles, SavedFile};
 use systoll_deploy::unit::{DEFAULT_RULES, LoadStep};
-use systoll_linux::bounded::{self, Bounded, is_past_limit, past_limit, size};
+use systoll_linux::bounded::{self, Bounded, is_past_limit, past_limit};
 use systoll_rules::code::Code;
 use systoll_rules::describe::counted;
 use systoll_rules::emit::places;
 use systoll_rules::load::{Load, When, load};
 use systoll_rules::source::{Diagnostic, File, LOADED_NAME, Line, MAX_BYTES, MAX_LINES, Source, abridged, printable};
 use systoll_rules::target::Target;
+use systoll_units::size;
 
 use super::show::{LOADED, Snapshot};
 use super::target::TargetFlags;

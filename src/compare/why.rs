@@ -47,8 +47,6 @@ pub fn compare(results: &[(String, String)], output: &Output) -> anyhow::Result<
     };
     let (before, after) = (read(&results[0])?, read(&results[1])?);
     ensure!(before.per == after.per, "one result is of a probe's call and the other of a workload's second");
-    let [parts, functions] = gains(&before, &after);
-    let facts = fingerprint::differences(&[vec![&before.fingerprint], vec![&after.fingerprint]]);
 
     let rows = |title: &str, gains: &mut dyn Iterator<Item = &Gain>| -> Vec<Vec<String>> {
         let row = |gain: &Gain| {
@@ -62,6 +60,8 @@ pub fn compare(results: &[(String, String)], output: &Output) -> anyhow::Result<
             .collect()
     };
     let text = || {
+        let [parts, functions] = gains(&before, &after);
+        let facts = fingerprint::differences(&[vec![&before.fingerprint], vec![&after.fingerprint]]);
         let sure = functions.iter().filter(|gain| gain.beyond_noise);
         let totals =
             [before.total_ns, after.total_ns, after.total_ns - before.total_ns].map(|ns| amount(ns, before.per));

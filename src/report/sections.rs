@@ -176,12 +176,10 @@ impl Sections {
             builder.add(&origins, report::of_fleet(&summary));
             damaged = summary.damaged;
         }
-        if args.fail_above.is_some() {
-            builder
-                .exits
-                .first()
-                .context("--fail-above needs two results of bench, a campaign or a folder of hosts")?;
-        }
+        ensure!(
+            args.fail_above.is_none() || !builder.exits.is_empty(),
+            "--fail-above needs two results of bench, a campaign or a folder of hosts"
+        );
         let worst = [Exit::Different, Exit::Undecided].into_iter().find(|exit| builder.exits.contains(exit));
         builder.placed.sort_by_key(|placed| placed.0);
         let sections = builder.placed.into_iter().map(|placed| placed.1).collect();

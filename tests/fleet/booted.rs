@@ -92,7 +92,7 @@ fn the_tutorial_works_as_written() {
         println!("$ {line}\n{}", ended.exits(has_findings.into()).stdout);
     }
     assert!(host.has_tuned_rules());
-    assert_has(&host.run("cat ticket.html"), "proved the same");
+    assert_has(host.run("cat ticket.html"), "proved the same");
     host.run("systoll audit apply --rollback && systoll audit apply --unstage");
     assert!(!host.has_tuned_rules());
     assert_eq!(host.json("apply --status")["status"], "none");

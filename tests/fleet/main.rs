@@ -16,6 +16,7 @@ mod recipe;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use common::traced::assert_has;
 use common::{Run, Scratch};
 
 fn in_project(path: &str) -> PathBuf {
@@ -35,9 +36,4 @@ fn shell(scratch: &Scratch, script: &str) -> Run {
     bash.args(["-euo", "pipefail", "-c", script]).current_dir(scratch.path(""));
     bash.env("HOME", scratch.path("")).env("LC_ALL", "C.UTF-8");
     common::run(bash.env("SYSTOLL", common::SYSTOLL).env("PROJECT", in_project("")), b"")
-}
-
-#[track_caller]
-fn assert_has(text: &str, part: &str) {
-    assert!(text.contains(part), "no `{part}` in:\n{text}");
 }

@@ -33,7 +33,7 @@ fn check_format(text: &str) {
     assert_eq!(promtool(&scratch, "check metrics <plain"), "");
     let stamped = text.lines().map(|line| format!("{line}{}\n", if line.starts_with('#') { "" } else { " 1" }));
     scratch.write("stamped", stamped.collect::<String>());
-    assert_has(&promtool(&scratch, "tsdb create-blocks-from openmetrics stamped blocks"), "NUM SERIES");
+    assert_has(promtool(&scratch, "tsdb create-blocks-from openmetrics stamped blocks"), "NUM SERIES");
 }
 
 fn scrape(scratch: &Scratch) -> String {
@@ -180,5 +180,5 @@ fn rule_counts_drift_and_lost_records_follow_a_real_kernel() {
     named.for_each(|name| assert_has(text, &format!("# TYPE {name} ")));
     let families = text.lines().filter_map(|line| line.strip_prefix("# TYPE systoll_")?.strip_suffix(" gauge"));
     families.for_each(|name| assert_has(manual, &format!("`{name}")));
-    assert_has(&promtool(&Scratch::new(), "check rules $PROJECT/fleet/alerts.yml"), "SUCCESS");
+    assert_has(promtool(&Scratch::new(), "check rules $PROJECT/fleet/alerts.yml"), "SUCCESS");
 }

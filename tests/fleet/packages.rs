@@ -98,7 +98,7 @@ fn removal_spares_another_copy_s_bundle_and_survives_a_broken_binary() {
     stage(&scratch, "");
     scratch.write("root/usr/bin/systoll", "#!/bin/sh\nexit 9\n");
     assert_has(&remove(&scratch, "deb").stderr, "could not be unstaged");
-    assert_has(&scratch.read(STAGED[1]), "exec /sbin/augenrules --load");
+    assert_has(scratch.read(STAGED[1]), "exec /sbin/augenrules --load");
 }
 
 #[test]

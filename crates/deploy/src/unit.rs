@@ -4,8 +4,9 @@ use std::collections::BTreeMap;
 use std::io;
 
 use anyhow::ensure;
-use systoll_linux::bounded::{past_limit, size};
+use systoll_linux::bounded::past_limit;
 use systoll_linux::files::Root;
+use systoll_units::size;
 
 use crate::installed;
 use crate::stage::{FELL_BACK, HAS_LOADED, IS_DONE, RUN_FOLDER};

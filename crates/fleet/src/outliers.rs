@@ -102,19 +102,18 @@ fn among(peers: &[Member<'_>], group: usize, chance: f64) -> Vec<Outlier> {
 /// The furthest first, and how many hosts had enough peers to be judged.
 /// Where the logarithms are normal, the chance of naming any host at all is under 5%.
 pub fn find(groups: &[Vec<Member<'_>>]) -> (Vec<Outlier>, usize) {
-    let split = |(group, members): (usize, &Vec<Member<'_>>)| {
-        [false, true]
-            .map(|is_canary| (group, members.iter().filter(|one| one.host.is_canary == is_canary).count(), is_canary))
-    };
-    let judged: Vec<_> = (1..).zip(groups).flat_map(split).filter(|peers| peers.1 >= FEWEST_PEERS).collect();
-    let peers_of = |(group, _, is_canary): &(usize, usize, bool)| -> Vec<Member<'_>> {
-        groups[group - 1].iter().filter(|one| one.host.is_canary == *is_canary).copied().collect()
-    };
-    let tests: usize = judged.iter().flat_map(peers_of).map(|peer| peer.now.per_call.len()).sum();
+    let mut judged: Vec<(usize, Vec<Member<'_>>)> = Vec::new();
+    for (group, members) in (1..).zip(groups) {
+        let (canaries, controls) = members.iter().partition(|one| one.host.is_canary);
+        judged.extend([(group, controls), (group, canaries)]);
+    }
+    judged.retain(|(_, peers)| peers.len() >= FEWEST_PEERS);
+    let hosts = || judged.iter().flat_map(|(_, peers)| peers);
+    let tests: usize = hosts().map(|peer| peer.now.per_call.len()).sum();
     let chance = (1.0 - CONFIDENCE) / tests as f64;
-    let mut outliers: Vec<Outlier> = judged.iter().flat_map(|peers| among(&peers_of(peers), peers.0, chance)).collect();
+    let mut outliers: Vec<Outlier> = judged.iter().flat_map(|(group, peers)| among(peers, *group, chance)).collect();
     outliers.sort_by(|a, b| b.probes[0].distance().total_cmp(&a.probes[0].distance()));
-    (outliers, judged.iter().map(|peers| peers.1).sum())
+    (outliers, hosts().count())
 }
 
 #[cfg(test)]

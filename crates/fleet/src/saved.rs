@@ -5,7 +5,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use systoll_measure::fingerprint;
 use systoll_measure::results::{Method, Run};
-use systoll_measure::store::{Document, Stored};
+use systoll_measure::store::{self, Document, Stored};
 
 use crate::host::{Attestation, Installed, Measurement, Setup};
 
@@ -90,19 +90,20 @@ pub fn read(text: &str) -> anyhow::Result<Saved> {
     if let Some(run) = lean.filter(|run| run.format == Run::FORMAT && run.format_version == 1) {
         return run.measurement().map(Saved::Bench).context("it is damaged");
     }
-    let value: Value = serde_json::from_str(text).unwrap_or_default();
-    if value["schema"].is_u64() && value["format"].is_null() && value["error"].is_null() {
+    let value = store::parse_json(text)?;
+    if store::printed_schema(&value).is_some() {
         let verdict = value["verdict"].as_str().filter(|_| value.get("altered").is_some());
         let bundle_sha256 = value["bundle_sha256"].as_str().map(str::to_owned);
         let attest = |verdict: &str| Saved::Attest(Attestation { verdict: verdict.to_owned(), bundle_sha256 });
         return Ok(verdict.map_or(Saved::Other, attest));
     }
     // The full reader has the words for what is wrong.
-    let document = Document::parse(text)?;
+    let document = Document::of(value)?;
     if document.is::<Run>() {
         document.into::<Run>()?;
         bail!("it is damaged, or of a format version that cannot be read as part of a fleet");
     }
+    let value = document.into_json();
     Ok(if value["format"] == "systoll-facts" { Saved::Facts(installed(&value)?) } else { Saved::Other })
 }
 

@@ -11,9 +11,9 @@ const ANSWER: u8 = b'=';
 
 pub type Answer<T> = Result<T, String>;
 
-/// The serial port is slow and answers repeat themselves, so they are compressed.
 const MOST_ANSWER_BYTES: usize = 2 << 30;
 
+/// The serial port is slow and answers repeat themselves, so they are compressed.
 pub fn encode<T: Serialize>(answer: &Answer<T>) -> Result<Vec<u8>, postcard::Error> {
     let packed = miniz_oxide::deflate::compress_to_vec_zlib(&postcard::to_stdvec(answer)?, 2);
     Ok([&[ANSWER][..], &(packed.len() as u32).to_le_bytes(), &packed].concat())

@@ -10,6 +10,7 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
+use systoll_units::size;
 
 use crate::files::Root;
 
@@ -19,12 +20,6 @@ pub const MAX_BYTES: u64 = 256 << 20;
 pub const MAX_NAMES: usize = 100_000;
 /// How long a named pipe may be without a writer. One that has come may be as slow as it likes.
 const PATIENCE: Duration = Duration::from_secs(5);
-
-/// A limit in the largest unit that divides it.
-pub fn size(bytes: u64) -> String {
-    let unit = [(30, "GiB"), (20, "MiB"), (10, "KiB")].into_iter().find(|unit| bytes.trailing_zeros() >= unit.0);
-    unit.map_or_else(|| format!("{bytes} bytes"), |(shift, name)| format!("{} {name}", bytes >> shift))
-}
 
 /// `what` ends in the limit's value.
 pub fn past_limit(what: String) -> io::Error {

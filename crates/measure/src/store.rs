@@ -96,22 +96,34 @@ fn late_start(text: &str) -> Option<usize> {
     Some(text[..at].matches('\n').count() + 2)
 }
 
+pub fn parse_json(text: &str) -> anyhow::Result<Value> {
+    match serde_json::from_str(text) {
+        Ok(value) => Ok(value),
+        Err(error) if error.is_eof() => {
+            bail!("it is cut short: its JSON stops in line {}, column {}", error.line(), error.column())
+        }
+        // serde_json has no other way to tell this error.
+        Err(error) if error.to_string().starts_with("recursion limit") => {
+            bail!("its JSON is nested more than 127 deep, which is systoll's limit")
+        }
+        Err(error) => bail!("it is not a result of systoll, or is damaged: as JSON, {error}"),
+    }
+}
+
+/// `Some` for what `--json` prints that is neither an error nor a [`Document`].
+pub fn printed_schema(value: &Value) -> Option<u64> {
+    value["schema"].as_u64().filter(|_| value["format"].is_null() && value["error"].is_null())
+}
+
 /// A file of ours, of any format.
 pub struct Document(Value);
 
 impl Document {
     pub fn parse(text: &str) -> anyhow::Result<Document> {
-        let value: Value = match serde_json::from_str(text) {
-            Ok(value) => value,
-            Err(error) if error.is_eof() => {
-                bail!("it is cut short: its JSON stops in line {}, column {}", error.line(), error.column())
-            }
-            // serde_json has no other way to tell this error.
-            Err(error) if error.to_string().starts_with("recursion limit") => {
-                bail!("its JSON is nested more than 127 deep, which is systoll's limit")
-            }
-            Err(error) => bail!("it is not a result of systoll, or is damaged: as JSON, {error}"),
-        };
+        Document::of(parse_json(text)?)
+    }
+
+    pub fn of(value: Value) -> anyhow::Result<Document> {
         if !value["format"].as_str().is_some_and(|format| format.starts_with("systoll-")) {
             match value["error"]["message"].as_str() {
                 Some(message) => bail!("it holds no result, but the error of a run that failed: {message}"),
@@ -124,6 +136,10 @@ impl Document {
         let version = value["format_version"].as_u64().context("it is damaged: it has no format_version")?;
         ensure!(version <= VERSION, "it has format version {version}, and needs a newer systoll");
         Ok(Document(value))
+    }
+
+    pub fn into_json(self) -> Value {
+        self.0
     }
 
     pub fn is<T: Stored>(&self) -> bool {

@@ -4,8 +4,8 @@ use systoll_rules::source::{abridged, printable};
 
 /// Longer than any real rule or kernel command line.
 const LONGEST_TEXT: usize = 4000;
-/// What [`printable`] lets through: the Arabic letter mark, which turns the text around it, and two non-characters.
-const ALSO_INVISIBLE: [char; 3] = ['\u{61c}', '\u{fffe}', '\u{ffff}'];
+/// What [`printable`] lets through: two non-characters.
+const ALSO_INVISIBLE: [char; 2] = ['\u{fffe}', '\u{ffff}'];
 
 pub type Attributes<'a> = &'a [(&'static str, &'a str)];
 

@@ -5,7 +5,7 @@ use serde_json::Value;
 use systoll_deploy::bundle::{self, Bundle, Packed};
 use systoll_measure::campaign::Campaign;
 use systoll_measure::results::Run;
-use systoll_measure::store::Document;
+use systoll_measure::store::{self, Document};
 use systoll_memory::report::Memory;
 use systoll_observe::dive::Trace;
 use systoll_observe::why::Why;
@@ -33,20 +33,20 @@ pub enum Input {
 }
 
 fn of_json(text: &str) -> anyhow::Result<Input> {
-    let value: Value = serde_json::from_str(text).unwrap_or_default();
-    if let Some(schema) = value["schema"].as_u64().filter(|_| value["format"].is_null() && value["error"].is_null()) {
+    let value = store::parse_json(text)?;
+    if let Some(schema) = store::printed_schema(&value) {
         ensure!(schema <= 1, "it has schema {schema}, and needs a newer systoll");
         return Ok(Input::Json(value));
     }
-    let document = Document::parse(text)?;
-    Ok(match value["format"].as_str().unwrap_or_default() {
-        _ if document.is::<Run>() => Input::Bench(Box::new(document.into()?)),
-        _ if document.is::<Campaign>() => Input::Campaign(document.into()?),
-        _ if document.is::<Why>() => Input::Why(Box::new(document.into()?)),
-        _ if document.is::<Memory>() => Input::Memory(Box::new(document.into()?)),
-        _ if document.is::<Packed>() => Input::Bundle(Box::new(Bundle::unpack(document.into()?))),
-        _ if document.is::<bundle::Manifest>() => Input::Manifest,
-        _ => Input::Json(value),
+    let document = Document::of(value)?;
+    Ok(match () {
+        () if document.is::<Run>() => Input::Bench(Box::new(document.into()?)),
+        () if document.is::<Campaign>() => Input::Campaign(document.into()?),
+        () if document.is::<Why>() => Input::Why(Box::new(document.into()?)),
+        () if document.is::<Memory>() => Input::Memory(Box::new(document.into()?)),
+        () if document.is::<Packed>() => Input::Bundle(Box::new(Bundle::unpack(document.into()?))),
+        () if document.is::<bundle::Manifest>() => Input::Manifest,
+        () => Input::Json(document.into_json()),
     })
 }
 

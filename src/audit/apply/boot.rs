@@ -82,15 +82,17 @@ pub fn stage(folder: &Path, args: &Args, output: &Output) -> anyhow::Result<Exit
     }
     let drop_in = step.drop_in(&program(args, output)?, args.boot_timeout)?;
     let files = [stage::STAGED.to_owned(), step.path()];
-    let is_staged = stage::staged(&root).is_ok_and(|staged| staged.as_ref() == Some(bundle.packed()))
-        && root.read(&files[1]).is_ok_and(|text| text == drop_in.as_bytes())
-        && stage::files(&root).len() == files.len();
+    let is_staged = || {
+        stage::staged(&root).is_ok_and(|staged| staged.as_ref() == Some(bundle.packed()))
+            && root.read(&files[1]).is_ok_and(|text| text == drop_in.as_bytes())
+            && stage::files(&root).len() == files.len()
+    };
     let outcome = match args.dry_run {
         true => "dry-run",
         false if stage::stage(&root, &bundle, &files[1], &drop_in)? => "staged",
         false => "unchanged",
     };
-    let changes_files = if args.dry_run { !is_staged } else { outcome == "staged" };
+    let changes_files = if args.dry_run { !is_staged() } else { outcome == "staged" };
     let json = || json!({ "action": "stage", "outcome": outcome, "changes_files": changes_files, "bundle_sha256": bundle.id(), "unit": step.unit, "files": files, "drop_in": drop_in });
     let text = || match outcome {
         "dry-run" => format!(

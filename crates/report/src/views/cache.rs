@@ -3,7 +3,7 @@
 use systoll_page::Cell::{Number, Text};
 use systoll_page::{Axis, Basis, Blocks, Chart, Layer, Plot, Section, Series, Tone};
 
-use super::add_notes;
+use super::{add_notes, correlation};
 use crate::node::Node;
 use crate::words::{many, ns, number, whole};
 
@@ -59,9 +59,8 @@ fn add_loads(body: &mut Blocks, result: Node<'_>) {
         "A dot for each load of the same rules. The spread is the standard deviation of the sets' populations.";
     body.figure("Time against placement", Basis::Timed, caption, Chart::Plot(plot));
     let rows = result.rows("correlations", &|link| {
-        let interval = link.interval("interval").map(|[low, high]| format!("{low:+.2} to {high:+.2}"));
-        let r = link.maybe_number("r").map_or("none".to_owned(), |r| format!("{r:+.2}"));
-        vec![link.text("with").replace('_', " "), r, interval.unwrap_or_default()]
+        let [r, interval] = correlation(link);
+        vec![link.text("with").replace('_', " "), r, interval]
     });
     body.table(
         "Correlation",

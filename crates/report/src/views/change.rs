@@ -4,7 +4,7 @@ use systoll_page::Cell::{Number, Text};
 use systoll_page::{Bar, BarGroup, Basis, Blocks, Chart, Scale, Section, Series, Tone};
 use systoll_rules::describe::listed;
 
-use super::{add_notes, fingerprint};
+use super::{add_notes, correlation, fingerprint};
 use crate::node::Node;
 use crate::words::{self, many, number};
 
@@ -92,9 +92,7 @@ fn add_tables(body: &mut Blocks, result: Node<'_>, names: &[String], basis: Basi
     ];
     body.table("Across boots", Some(basis), &columns, boots.into_iter().filter(|row| row[2] == unit).collect());
     let correlations = result.rows("correlations", &|row| {
-        let interval =
-            row.interval("interval").map(|[low, high]| format!("{low:+.2} to {high:+.2}")).unwrap_or_default();
-        let r = row.maybe_number("r").map_or("none".to_owned(), |r| format!("{r:+.2}"));
+        let [r, interval] = correlation(row);
         vec![
             side_name(names, row),
             format!("{} with {}", row.text("x"), row.text("y")),

@@ -5,7 +5,7 @@ use systoll_memory::report::Memory;
 use systoll_page::Cell::{Code, Number, Text};
 use systoll_page::{Bar, BarGroup, Basis, Chart, Scale, Section, Series, Tone};
 
-use super::{add_notes, ranking};
+use super::{add_notes, before_and_after, ranking};
 use crate::node::Node;
 use crate::words::{bytes, many, signed};
 
@@ -92,10 +92,9 @@ pub fn change(result: Node<'_>) -> Section {
     let (totals, others): (Vec<Node<'_>>, Vec<_>) = changes.into_iter().partition(|one| one.text("section") == "total");
     let has_any = |one: &Node<'_>| one.number("before_bytes") + one.number("after_bytes") > 0.0;
     let groups = totals.into_iter().filter(has_any).map(|one| {
-        let bars = [("before", "before_bytes", Series::Base), ("after", "after_bytes", Series::Main)];
-        let bars = bars.map(|(label, key, series)| Bar::new(label, series, one.number(key), bytes(one.number(key))));
+        let bars = before_and_after(["before_bytes", "after_bytes"].map(|key| one.number(key)), bytes);
         let remarks = vec![(Tone::Plain, signed(one.number("change_bytes"), bytes))];
-        BarGroup { remarks, ..BarGroup::new(&one.text("name"), bars.into()) }
+        BarGroup { remarks, ..BarGroup::new(&one.text("name"), bars) }
     });
     section.body.figure("All chosen processes", Basis::Counted, "", Chart::Bars(Scale::Shared, groups.collect()));
     let rows = others.into_iter().filter(|one| one.number("change_bytes") != 0.0).map(|one| {

@@ -5,7 +5,7 @@ use systoll_page::Cell::{Code, Number, Text};
 use systoll_page::{Bar, BarGroup, Basis, Chart, Scale, Section, Series, Tone};
 use systoll_units::{percent, time};
 
-use super::{add_notes, fingerprint, ranking};
+use super::{add_notes, before_and_after, fingerprint, ranking};
 use crate::node::Node;
 use crate::words::{many, ns, signed, whole};
 
@@ -65,14 +65,13 @@ pub fn why_change(result: Node<'_>) -> Section {
     let headline = format!("{before} {each} before, and {after} after (timed).");
     let mut section = Section::new("Where the time went, before and after", None, &headline);
     let groups = result.items("parts").into_iter().map(|part| {
-        let bars = [("before", "before_ns", Series::Base), ("after", "after_ns", Series::Main)];
-        let bars = bars.map(|(label, key, series)| Bar::new(label, series, part.number(key), show(part.number(key))));
+        let bars = before_and_after(["before_ns", "after_ns"].map(|key| part.number(key)), show);
         let gained = part.number("gained_ns");
         let remark = match part.is("beyond_noise") {
             true => (if gained > 0.0 { Tone::Bad } else { Tone::Good }, signed(gained, show)),
             false => (Tone::Plain, "within the noise".to_owned()),
         };
-        BarGroup { remarks: vec![remark], ..BarGroup::new(&part.text("name"), bars.into()) }
+        BarGroup { remarks: vec![remark], ..BarGroup::new(&part.text("name"), bars) }
     });
     let body = &mut section.body;
     body.figure(&format!("Time {each}, by part"), Basis::Sampled, "", Chart::Bars(Scale::Shared, groups.collect()));
