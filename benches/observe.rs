@@ -12,9 +12,9 @@ use std::time::{Duration, Instant};
 
 use common::{SYSTOLL, Scratch, report_goal};
 use serde_json::Value;
+use systoll_host::scratch::ScratchRoot;
 use systoll_linux::child::TiedChild;
-use systoll_measure::trial::{self, Availability, Bay};
-use systoll_referee::stage::Stage;
+use systoll_measure::trial::{self, Availability, Testbed};
 use systoll_rules::cost::Caller;
 use systoll_rules::rule::Rule;
 use systoll_rules::source::Source;
@@ -186,19 +186,19 @@ impl Redis {
 }
 
 /// For each set and round: the medians of the audited server's bursts and of its twin's, which take turns.
-fn race(sets: &[Vec<Rule>], stage: &Stage) -> Vec<Vec<[[f64; 2]; 2]>> {
+fn race(sets: &[Vec<Rule>], stage: &ScratchRoot) -> Vec<Vec<[[f64; 2]; 2]>> {
     let Availability::Free(permit) = trial::availability().unwrap() else { panic!("audit is in use here") };
     let cpu = systoll_measure::bench::choose_cpu(None).unwrap();
-    let raced = Bay::with(permit, stage, cpu, |bay| {
+    let raced = Testbed::with(permit, stage, cpu, |testbed| {
         let mut rounds = vec![Vec::new(); sets.len()];
         for round in 0..ROUNDS {
-            let servers = [bay.audited(Redis::start)?, Redis::start()];
+            let servers = [testbed.audited(Redis::start)?, Redis::start()];
             for set in (0..sets.len()).map(|turn| (turn + round) % sets.len()) {
-                bay.load(&sets[set])?;
+                testbed.load(&sets[set])?;
                 let mut bursts = Vec::new();
                 for _ in 0..BURSTS {
                     bursts.push(servers.each_ref().map(Redis::burst));
-                    bay.check()?;
+                    testbed.check()?;
                 }
                 let middle = |server: usize, figure: usize| {
                     median(&bursts.iter().map(|burst| burst[server][figure]).collect::<Vec<_>>())
@@ -218,8 +218,8 @@ fn server(scratch: &Scratch) -> Vec<bool> {
     scratch.write("floor", systoll_referee::count::FLOOR_RULES);
     scratch.audit("cost floor --live --yes --calls getpid,stat --loads 2 --calibrate calibration").exits(0);
     let staged = SETS.map(|set| scratch.read(set)).map(|text| Source::from_text("rules", &text).unwrap());
-    let target = systoll_measure::loaded::running_target().unwrap();
-    let stage = Stage::for_sources(&staged.each_ref(), &target);
+    let target = systoll_host::loaded::running_target().unwrap();
+    let stage = ScratchRoot::for_sources(&staged.each_ref(), &target);
     let target = stage.as_target(&staged.each_ref(), &target);
     let sets =
         staged.each_ref().map(|source| systoll_rules::load::load(source, &target, true).set.rules().cloned().collect());

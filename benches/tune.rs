@@ -37,10 +37,7 @@ fn count(rules: &Path) -> Counts {
     let scratch = Scratch::staged_for(rules);
     scratch.audit("tune source.rules --keep-going -o plain").exits(0);
     BUNDLES.iter().for_each(|(name, flags)| scratch.tune_as_bundle(name, flags));
-    let kernel = common::kernels()
-        .into_iter()
-        .find(|path| path.to_string_lossy().contains("vmlinuz-6.12."))
-        .expect("no 6.12 kernel");
+    let kernel = common::kernel("6.12");
     let sets = set_names().join(" ");
     let result = scratch
         .audit(&format!("cost --guest --json --keep-going --kernel-image {} {sets}", kernel.display()))

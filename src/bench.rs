@@ -3,19 +3,15 @@
 use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
-use serde_json::{Value, json};
-use systoll_measure::bench::SETS;
-use systoll_measure::campaign::Campaign;
+use systoll_measure::bench::{self, ProbeList, ProbeSet};
+use systoll_measure::campaign;
 use systoll_measure::results::{Method, ProbeResult, Run};
-use systoll_measure::store::{self, Stored};
-use systoll_measure::{Probe, fingerprint};
-use systoll_rules::describe::listed;
-use systoll_rules::source::printable;
 use systoll_stats::Histogram;
-use systoll_units::figure;
+use systoll_store::check_writable;
+use systoll_text::units::figure;
+use systoll_text::{printable, table};
 
-use crate::output::{Exit, Output, check_writable, table};
+use crate::output::{Exit, Output};
 use crate::probes::ProbeFlags;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -35,51 +31,26 @@ pub struct Args {
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     if args.list {
-        output.result(list_json, list_text)?;
+        output.show(&bench::list(), list_text)?;
         return Ok(Exit::Fine);
     }
     let plan = args.probes.plan(Method::Timed)?;
     let file = args.output.as_deref().filter(|path| *path != Path::new("-"));
     if let Some(file) = file {
         check_writable(file)?;
-        // By its text, so that one that is damaged or newer is safe too.
-        let is_campaign = file.is_file()
-            && store::read_old_output(file).is_ok_and(|text| text.contains(&format!("\"{}\"", Campaign::FORMAT)));
-        ensure!(
-            !is_campaign,
-            "{} holds a campaign, which would be lost; `systoll campaign --append` adds to one",
-            file.display()
-        );
+        campaign::check_is_spared(file)?;
     }
     let run = plan.run(Method::Timed, &|done, total| output.progress("timing", done, total))?;
-    warn_about(&run, output);
-    file.iter().try_for_each(|file| store::save(file, &run))?;
+    run.warn_of_doubts(output);
+    file.iter().try_for_each(|file| systoll_store::save(file, &run))?;
     let output = Output { json: output.json || args.output.is_some() && file.is_none() };
-    output.result(|| store::to_json(&run), || text(&run))?;
+    output.show_stored(&run, text)?;
     Ok(Exit::Fine)
 }
 
-pub fn warn_about(run: &Run, output: &Output) {
-    run.skipped.iter().for_each(|one| output.warn(&printable(&format!("{} was left out: {}", one.probe, one.reason))));
-    let noisy: Vec<String> =
-        run.results.iter().filter(|result| result.noisy).map(|result| result.probe.clone()).collect();
-    if !noisy.is_empty() && run.method == Method::Timed {
-        output.warn(&format!(
-            "the machine was too noisy to trust small differences in {}; try an idle CPU (--cpu) or more --time and --processes",
-            listed(&noisy)
-        ));
-    }
-}
-
-fn list_json() -> Value {
-    let probes = Probe::ALL.iter().map(|probe| json!({ "probe": probe.name(), "about": probe.about() }));
-    let sets = SETS.iter().map(|(name, probes)| json!({ "name": name, "probes": probes }));
-    json!({ "probes": probes.collect::<Value>(), "sets": sets.collect::<Value>() })
-}
-
-fn list_text() -> String {
-    let probes = Probe::ALL.iter().map(|probe| format!("{probe:23}{}\n", probe.about()));
-    let sets = SETS.iter().map(|(name, probes)| match probes.len() == Probe::ALL.len() {
+fn list_text(list: &ProbeList) -> String {
+    let probes = list.probes.iter().map(|one| format!("{:23}{}\n", one.probe, one.about));
+    let sets = list.sets.iter().map(|ProbeSet { name, probes }| match probes.len() == list.probes.len() {
         true => format!("{name:10}every probe\n"),
         false => format!("{name:10}{}\n", probes.iter().map(|probe| probe.name()).collect::<Vec<_>>().join(" ")),
     });
@@ -144,11 +115,8 @@ pub fn text(run: &Run) -> String {
             100.0 * running_share
         );
     }
-    let machine = format!(
-        "{}, Linux {}",
-        fingerprint::cpu_name(&run.fingerprint),
-        run.fingerprint["kernel"]["release"].as_str().unwrap_or("?")
-    );
+    let machine =
+        format!("{}, Linux {}", run.fingerprint.cpu_name(), run.fingerprint.kernel.release.as_deref().unwrap_or("?"));
     text + &format!(
         "Timed in batches, in {} fresh processes a probe, on CPU {} of {}.\n\
          \"quiet\" is the time while nothing else slowed the core, and is what `systoll compare` compares.\n",

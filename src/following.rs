@@ -5,16 +5,20 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use systoll_observe::flame::Stacks;
-use systoll_observe::scope::Scope;
+use systoll_formats::folded::Stacks;
+use systoll_page::flame_file;
 use systoll_stats::Summary;
+use systoll_store::check_writable;
+use systoll_text::units::whole_time;
+use systoll_text::{aligned, table};
+use systoll_trace::scope::Scope;
 
-use crate::output::{Output, aligned, cells, check_writable, save};
-use systoll_units::whole_time;
+use crate::output::{Output, cells};
 
 const PROCESS_TIME: Duration = Duration::from_secs(5);
 const BAR_WIDTH: u64 = 40;
 
+/// The flags that name a process or a command, and how long it is followed.
 #[derive(clap::Args)]
 pub struct Followed {
     /// This process, with its threads and descendants.
@@ -45,30 +49,26 @@ impl Followed {
     }
 }
 
-pub fn summary_heading(first: &str) -> Vec<String> {
-    cells([first, "count", "min", "median", "mean", "p90", "p99", "max"])
-}
-
-pub fn summary_row(name: &str, of: &Summary) -> Vec<String> {
-    let times = [of.min_ns, of.median_ns, of.mean_ns, of.p90_ns, of.p99_ns, of.max_ns].map(whole_time);
-    [format!("  {name}"), of.count.to_string()].into_iter().chain(times.into_iter().filter(|_| of.count > 0)).collect()
+pub fn percentiles<'a>(named: impl IntoIterator<Item = (&'a str, &'a Summary)>) -> String {
+    let row = |(name, of): (&str, &Summary)| {
+        let times = [of.min_ns, of.median_ns, of.mean_ns, of.p90_ns, of.p99_ns, of.max_ns].map(whole_time);
+        let times = times.into_iter().filter(|_| of.count > 0);
+        [format!("  {name}"), of.count.to_string()].into_iter().chain(times).collect()
+    };
+    table(&headed(["", "count", "min", "median", "mean", "p90", "p99", "max"], named.into_iter().map(row)))
 }
 
 pub fn histogram(of: &Summary) -> String {
     let most = of.histogram.iter().map(|bin| bin.count).max().unwrap_or(0).max(1);
     let row = |bin: &systoll_stats::Bin| {
         let bar = "█".repeat((bin.count * BAR_WIDTH).div_ceil(most) as usize);
-        vec![
-            format!("  {}", whole_time(bin.from_ns)),
-            "to".to_owned(),
-            whole_time(bin.to_ns),
-            bin.count.to_string(),
-            bar,
-        ]
+        let [from, to] = [bin.from_ns, bin.to_ns].map(whole_time);
+        vec![format!("  {from}"), "to".to_owned(), to, bin.count.to_string(), bar]
     };
     aligned(&of.histogram.iter().map(row).collect::<Vec<_>>(), 0..4)
 }
 
+/// The flags that ask for the stacks as a flame graph or as folded text.
 #[derive(clap::Args)]
 pub struct StackFiles {
     /// Write a flame graph to this SVG file.
@@ -85,20 +85,23 @@ impl StackFiles {
     }
 
     pub fn check(&self) -> anyhow::Result<()> {
-        self.flame
-            .iter()
-            .chain(self.folded.iter().filter(|_| !self.is_printed()))
-            .try_for_each(|path| check_writable(path))
+        let folded = self.folded.iter().filter(|_| !self.is_printed());
+        self.flame.iter().chain(folded).try_for_each(|path| check_writable(path))
     }
 
     /// Whether that has used standard output.
     pub fn write<'a>(&self, stacks: impl FnOnce() -> Stacks<'a>, title: &str, output: &Output) -> anyhow::Result<bool> {
         let Some(stacks) = (self.flame.is_some() || self.folded.is_some()).then(stacks) else { return Ok(false) };
-        self.flame.iter().try_for_each(|path| save(path, stacks.svg(title).as_bytes()))?;
+        self.flame.iter().try_for_each(|path| systoll_store::write(path, flame_file(&stacks, title).as_bytes()))?;
         match &self.folded {
             Some(_) if self.is_printed() => output.print_data(&stacks.folded()).map(|()| true),
-            Some(path) => save(path, stacks.folded().as_bytes()).map(|()| false),
+            Some(path) => systoll_store::write(path, stacks.folded().as_bytes()).map(|()| false),
             None => Ok(false),
         }
     }
+}
+
+/// The rows of a table, under its heading.
+pub fn headed<const N: usize>(heading: [&str; N], rows: impl IntoIterator<Item = Vec<String>>) -> Vec<Vec<String>> {
+    [cells(heading)].into_iter().chain(rows).collect()
 }

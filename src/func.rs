@@ -2,13 +2,13 @@
 
 use std::path::PathBuf;
 
-use serde_json::json;
-use systoll_observe::func::{Ending, Function, Request, Timed};
-use systoll_rules::source::printable;
-use systoll_units::whole_time;
+use systoll_observe::func::{Function, FunctionLatencies, Overhead, Request};
+use systoll_text::printable;
+use systoll_text::units::whole_time;
+use systoll_trace::probes::{ProbeSpec, ReturnMethod};
 
-use crate::following::{Followed, histogram, summary_heading, summary_row};
-use crate::output::{Exit, Output, paragraphs, table};
+use crate::following::{Followed, histogram, percentiles};
+use crate::output::{Exit, Output, paragraphs};
 
 /// Count and time the calls of functions in a running program, a library or the kernel.
 #[derive(clap::Args)]
@@ -38,16 +38,18 @@ pub struct Args {
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let request = Request {
-        functions: args.functions.clone(),
-        debug_file: args.debug_file.clone(),
-        counts_only: args.count_only,
+        probes: ProbeSpec {
+            functions: args.functions.clone(),
+            debug_file: args.debug_file.clone(),
+            counts_only: args.count_only,
+        },
         avoids_tracefs: args.no_tracefs,
         is_dry_run: args.dry_run,
         allow_logged: args.allow_logged,
         duration: args.followed.duration(),
     };
-    let timed = Timed::record(&args.followed.required_scope()?, &request)?;
-    output.result(|| json!(timed), || text(&timed) + &paragraphs(&timed.notes))?;
+    let timed = FunctionLatencies::record(&args.followed.required_scope()?, &request)?;
+    output.show(&timed, |timed| text(timed) + &paragraphs(&timed.notes))?;
     Ok(if timed.dry_run || timed.functions.iter().any(|one| one.calls > 0) { Exit::Fine } else { Exit::Undecided })
 }
 
@@ -60,21 +62,17 @@ fn function_text(function: &Function) -> String {
     if function.recursive_calls > 0 {
         text += &format!(", {} of them recursive", function.recursive_calls);
     }
-    let (overhead, unfinished) = (function.overhead, function.calls.saturating_sub(function.raw.count));
-    if function.timed_by == Ending::NotTimed || function.calls == 0 {
-        return text + &format!("\n  The probes cost each call {}.\n\n", whole_time(overhead.call_ns));
-    } else if unfinished > 0 {
+    let Overhead { floor_ns, spread_ns, call_ns } = function.overhead;
+    let [floor, spread, cost] = [floor_ns, spread_ns, call_ns].map(whole_time);
+    if function.timed_by == ReturnMethod::NotTimed || function.calls == 0 {
+        return text + &format!("\n  The probes cost each call {cost}.\n\n");
+    } else if let unfinished @ 1.. = function.calls.saturating_sub(function.raw.count) {
         text += &format!("; {unfinished} were not seen to return");
     }
-    let rows =
-        [summary_heading(""), summary_row("corrected", &function.corrected), summary_row("as measured", &function.raw)];
+    let times = percentiles([("corrected", &function.corrected), ("as measured", &function.raw)]);
     text += &format!(
-        "\n{}\n{}\n  An empty function measures {} here, with a spread of {}; that is taken off. The probes cost each call {}.\n",
-        table(&rows),
-        histogram(&function.corrected),
-        whole_time(overhead.floor_ns),
-        whole_time(overhead.spread_ns),
-        whole_time(overhead.call_ns)
+        "\n{times}\n{}\n  An empty function measures {floor} here, with a spread of {spread}; that is taken off. The probes cost each call {cost}.\n",
+        histogram(&function.corrected)
     );
     if function.too_short {
         text += "  TOO SHORT TO MEASURE: most of its time is the probes'. The count holds; for its cost, use `systoll profile`.\n";
@@ -82,13 +80,13 @@ fn function_text(function: &Function) -> String {
     text + "\n"
 }
 
-fn text(timed: &Timed) -> String {
+fn text(timed: &FunctionLatencies) -> String {
     if timed.dry_run {
         let line = |function: &Function| {
             let how = match function.timed_by {
-                Ending::ReturnInstructions => "its entry and its return instructions",
-                Ending::ReturnProbe => "its entry, and a return probe",
-                Ending::NotTimed => "its entry alone",
+                ReturnMethod::ReturnInstructions => "its entry and its return instructions",
+                ReturnMethod::ReturnProbe => "its entry, and a return probe",
+                ReturnMethod::NotTimed => "its entry alone",
             };
             format!("Would probe {}: {how} ({} in all).\n", title(function), function.probes)
         };

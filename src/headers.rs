@@ -2,8 +2,8 @@
 
 use std::path::PathBuf;
 
-use serde_json::json;
-use systoll_headers::{Headers, Link};
+use systoll_headers::{Finding, Headers, Mode};
+use systoll_linux::files::Root;
 
 use crate::output::{Exit, Output, paragraphs};
 
@@ -24,10 +24,11 @@ pub struct Args {
     root: PathBuf,
 }
 
-fn text(headers: &Headers, args: &Args, links: &[Link]) -> String {
-    let made = if args.dry_run { "Would link" } else { "Linked" };
+fn text(headers: &Headers) -> String {
+    let (made, links) =
+        if headers.mode == Mode::DryRun { ("Would link", &headers.fixes) } else { ("Linked", &headers.fixed) };
     let mut lines: Vec<String> = links.iter().map(|link| format!("{made} {} to {}", link.path, link.target)).collect();
-    lines.extend((args.fix && links.is_empty()).then(|| "There is no link to make.".to_owned()));
+    lines.extend((headers.mode != Mode::Check && links.is_empty()).then(|| "There is no link to make.".to_owned()));
     lines.push(format!(
         "A module {} be built for {}.",
         if headers.can_build { "can" } else { "cannot" },
@@ -39,7 +40,7 @@ fn text(headers: &Headers, args: &Args, links: &[Link]) -> String {
     for finding in &headers.findings {
         lines.push(format!("{}: {}", if finding.is_fatal { "problem" } else { "note" }, finding.message));
     }
-    if headers.findings.iter().any(|finding| finding.needs_package) {
+    if headers.findings.iter().any(Finding::needs_package) {
         lines.push(match &headers.package {
             Some(package) if headers.tree.is_some() => format!("Install, or install again: {}", package.install),
             Some(package) => format!("Run: {}", package.install),
@@ -54,18 +55,9 @@ fn text(headers: &Headers, args: &Args, links: &[Link]) -> String {
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    let root = crate::mem::root(&args.root)?;
-    let mut headers = systoll_headers::check(&root, args.kernel.as_deref())?;
-    let links = if args.fix { headers.fixes.clone() } else { Vec::new() };
-    if !args.dry_run && !links.is_empty() {
-        links.iter().try_for_each(|link| link.make(&root))?;
-        headers = systoll_headers::check(&root, Some(&headers.release))?;
-    }
-    let json = || {
-        let mut json = json!(headers);
-        json["fixed"] = json!(if args.dry_run { &[][..] } else { &links });
-        json
-    };
-    output.result(json, || text(&headers, args, &links))?;
+    let fixing = if args.dry_run { Mode::DryRun } else { Mode::Fix };
+    let mode = if args.fix { fixing } else { Mode::Check };
+    let headers = systoll_headers::check(&Root::named(&args.root)?, args.kernel.as_deref(), mode)?;
+    output.show(&headers, text)?;
     Ok(if headers.can_build { Exit::Fine } else { Exit::Different })
 }

@@ -1,6 +1,5 @@
 //! `manual`: the manual pages and the completions, from the definition that also gives the help.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 
 use anyhow::Context;
@@ -8,9 +7,8 @@ use clap::Command;
 use clap_complete::Shell;
 use clap_mangen::Man;
 use clap_mangen::roff::{Roff, bold, roman};
-use serde_json::json;
-use systoll_rules::describe::counted;
-use systoll_rules::source::printable;
+use systoll_report::written::ManualWritten;
+use systoll_text::{counted, printable};
 
 use crate::examples::HEADING;
 use crate::output::{Exit, Output};
@@ -26,23 +24,15 @@ const COMPLETIONS: [(Shell, &str); 3] = [
 #[derive(clap::Args)]
 pub struct Args {
     /// The `share` folder to write below.
-    #[arg(value_name = "DIR", required_unless_present = "parse")]
-    folder: Option<PathBuf>,
-    /// Only check that these words are a valid command line, as the tests do for each example.
-    #[arg(long, hide = true, num_args = 1.., allow_hyphen_values = true, conflicts_with = "folder")]
-    parse: Vec<OsString>,
+    #[arg(value_name = "DIR")]
+    folder: PathBuf,
 }
 
-pub fn run(args: &Args, definition: Command, output: &Output) -> anyhow::Result<Exit> {
-    let Some(folder) = &args.folder else {
-        definition.try_get_matches_from(&args.parse)?;
-        return Ok(Exit::Fine);
-    };
+pub fn run(Args { folder }: &Args, definition: Command, output: &Output) -> anyhow::Result<Exit> {
     let mut top = definition.disable_help_subcommand(true);
     top.build();
     let mut files = Vec::new();
     add_pages(&top, &[], &mut files)?;
-    let pages = files.len();
     for (shell, name) in COMPLETIONS {
         let mut script = Vec::new();
         clap_complete::generate(shell, &mut top, "systoll", &mut script);
@@ -50,14 +40,16 @@ pub fn run(args: &Args, definition: Command, output: &Output) -> anyhow::Result<
     }
     for (name, contents) in &files {
         let path = folder.join(name);
-        systoll_linux::place::make_folders(path.parent().unwrap_or(folder), 0o777)
+        systoll_linux::resolve::make_folders(path.parent().unwrap_or(folder), 0o777)
             .and_then(|_| systoll_linux::files::publish(&path, contents))
             .with_context(|| format!("cannot write {}", path.display()))?;
     }
-    let json = || json!({ "files": files.iter().map(|file| &file.0).collect::<Vec<_>>() });
-    let place = printable(&folder.to_string_lossy());
-    let text = || format!("Wrote {} and the completions for bash, zsh and fish in {place}.\n", counted(pages, "page"));
-    output.result(json, text).map(|()| Exit::Fine)
+    let files = files.into_iter().map(|file| file.0).collect();
+    output.show(&ManualWritten { folder: folder.to_string_lossy().into_owned(), files }, |written| {
+        let (pages, place) = (counted(written.files.len() - COMPLETIONS.len(), "page"), printable(&written.folder));
+        format!("Wrote {pages} and the completions for bash, zsh and fish in {place}.\n")
+    })?;
+    Ok(Exit::Fine)
 }
 
 fn page_name(command: &Command) -> &str {

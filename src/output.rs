@@ -3,20 +3,15 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
-use std::ops::Range;
-use std::path::Path;
 
 use anyhow::Context;
-use serde_json::{Value, json};
-use systoll_linux::{ledger, outputs};
+use systoll_host::{BadInput, Cause, Failure};
+use systoll_measure::compare::Judgement;
 use systoll_rules::prove::Verdict;
-use systoll_rules::source::{Diagnostic, is_invisible, printable};
+use systoll_store::{Printed, Stored, Tagged};
+use systoll_text::{Messages, is_invisible, printable};
 
-/// The version of the JSON that every command prints.
-const SCHEMA: u32 = 1;
-/// A run reports every mistake, but a file that is not rules at all would fill the screen.
-const MAX_DIAGNOSTICS_SHOWN: usize = 100;
-
+/// A command's exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
     Fine = 0,
@@ -35,32 +30,15 @@ impl From<Verdict> for Exit {
     }
 }
 
-/// Input that cannot be used, line by line.
-#[derive(Debug)]
-pub struct BadInput {
-    pub diagnostics: Vec<Diagnostic>,
-    /// What follows from them, already fit to print.
-    pub consequence: Option<String>,
-    /// The rules that a real load would never get to.
-    pub lost: Vec<systoll_rules::source::Line>,
-}
-
-impl From<Vec<Diagnostic>> for BadInput {
-    fn from(diagnostics: Vec<Diagnostic>) -> BadInput {
-        BadInput { diagnostics, consequence: None, lost: Vec::new() }
+impl From<Judgement> for Exit {
+    fn from(judgement: Judgement) -> Exit {
+        match judgement {
+            Judgement::Within => Exit::Fine,
+            Judgement::Unproven => Exit::Undecided,
+            Judgement::Exceeded => Exit::Different,
+        }
     }
 }
-
-impl fmt::Display for BadInput {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let shown = self.diagnostics.iter().take(MAX_DIAGNOSTICS_SHOWN).map(ToString::to_string);
-        let more = self.diagnostics.len().checked_sub(MAX_DIAGNOSTICS_SHOWN).filter(|more| *more > 0);
-        let more = more.map(|more| format!("{more} more lines are refused; --json lists them all"));
-        f.write_str(&shown.chain(more).chain(self.consequence.clone()).collect::<Vec<_>>().join("\nerror: "))
-    }
-}
-
-impl std::error::Error for BadInput {}
 
 fn with_escapes(text: &str, escaped: fn(char) -> String) -> Cow<'_, str> {
     let acts = |c: char| !matches!(c, ' '..='~' | '\n' | '\t') && is_invisible(c);
@@ -75,6 +53,30 @@ fn inert(text: &str) -> Cow<'_, str> {
     with_escapes(text, |c| c.escape_default().to_string())
 }
 
+/// Escapes the characters that JSON lets pass and a terminal acts on. Each write must be of whole characters.
+struct InertJson<'a>(&'a mut dyn Write);
+
+impl Write for InertJson<'_> {
+    fn write(&mut self, json: &[u8]) -> io::Result<usize> {
+        let escaped = |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
+        let text = str::from_utf8(json).map_err(io::Error::other)?;
+        self.0.write_all(with_escapes(text, escaped).as_bytes()).map(|()| json.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        self.0.flush()
+    }
+}
+
+/// A closed pipe is no failure.
+fn to_stdout(write: impl FnOnce(&mut dyn Write) -> io::Result<()>) -> anyhow::Result<()> {
+    let mut stdout = io::BufWriter::new(io::stdout().lock());
+    match write(&mut stdout).and_then(|()| stdout.flush()) {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
+        result => result.context("cannot write to standard output"),
+    }
+}
+
 /// Lines after the first are indented, so that a name with a line end in it cannot pass for a message of its own.
 fn one_message(text: &str) -> String {
     let line = |(index, line): (usize, &str)| {
@@ -83,40 +85,29 @@ fn one_message(text: &str) -> String {
     text.split_terminator('\n').enumerate().map(line).collect::<Vec<_>>().join("\n")
 }
 
+/// Where results, warnings and progress go.
 pub struct Output {
     pub json: bool,
 }
 
 impl Output {
-    /// Prints the JSON or the text, whichever was asked for.
-    pub fn result(&self, json: impl FnOnce() -> Value, text: impl FnOnce() -> String) -> anyhow::Result<()> {
-        if !self.json {
-            return self.print(&text());
+    /// Prints the result as JSON or as text, whichever was asked for.
+    pub fn show<T: Printed>(&self, result: &T, text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
+        match self.json {
+            true => to_stdout(|stdout| {
+                // It goes out as it is made, since a call tree's text can be larger than the tree.
+                serde_json::to_writer_pretty(InertJson(stdout), &Tagged::of(result))?;
+                writeln!(stdout)
+            }),
+            false => self.print(&text(result)),
         }
-        let mut object = serde_json::Map::from_iter([("schema".to_owned(), json!(SCHEMA))]);
-        if let Value::Object(fields) = json() {
-            object.extend(fields);
-        }
-        self.print_json(&format!("{:#}\n", Value::Object(object)))
     }
 
-    /// Like [`Output::result`], for fields that would take much memory as a `Value`.
-    pub fn large_result<T: serde::Serialize>(
-        &self,
-        fields: impl FnOnce() -> T,
-        text: impl FnOnce() -> String,
-    ) -> anyhow::Result<()> {
-        #[derive(serde::Serialize)]
-        struct Object<T> {
-            schema: u32,
-            #[serde(flatten)]
-            fields: T,
-        }
+    /// Likewise, for a result whose JSON is that of its saved file.
+    pub fn show_stored<T: Stored>(&self, result: &T, text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
         match self.json {
-            true => {
-                self.print_json(&(serde_json::to_string_pretty(&Object { schema: SCHEMA, fields: fields() })? + "\n"))
-            }
-            false => self.print(&text()),
+            true => self.print_json(&format!("{:#}\n", systoll_store::to_json(result))),
+            false => self.print(&text(result)),
         }
     }
 
@@ -130,18 +121,12 @@ impl Output {
         if io::stdout().is_terminal() { self.print(text) } else { self.write(text) }
     }
 
-    /// It means the same with the characters escaped that JSON lets pass and a terminal acts on.
     pub fn print_json(&self, json: &str) -> anyhow::Result<()> {
-        let escaped = |c: char| c.encode_utf16(&mut [0; 2]).iter().map(|unit| format!("\\u{unit:04x}")).collect();
-        self.write(&with_escapes(json, escaped))
+        to_stdout(|stdout| InertJson(stdout).write_all(json.as_bytes()))
     }
 
     fn write(&self, text: &str) -> anyhow::Result<()> {
-        let mut stdout = io::stdout().lock();
-        match stdout.write_all(text.as_bytes()).and_then(|()| stdout.flush()) {
-            Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-            result => result.context("cannot write to standard output"),
-        }
+        to_stdout(|stdout| stdout.write_all(text.as_bytes()))
     }
 
     pub fn reads_terminal(&self) -> bool {
@@ -169,67 +154,31 @@ impl Output {
         let bad_input = error.downcast_ref::<BadInput>();
         let message = bad_input.map_or_else(|| one_message(&format!("{error:#}")), ToString::to_string);
         self.note(&format!("error: {message}\n"));
-        let details = || {
-            json!({ "error": {
-                "message": message,
-                "guest_stage": error.downcast_ref::<systoll_guest::Error>().map(systoll_guest::Error::stage),
-                "diagnostics": bad_input.map_or(&[][..], |input| &input.diagnostics),
-                "lost": bad_input.map_or(&[][..], |input| &input.lost),
-            }})
-        };
-        let _ = self.result(details, String::new);
+        let (diagnostics, lost) = bad_input.map(|it| (it.diagnostics.clone(), it.lost.clone())).unwrap_or_default();
+        let guest_stage = error.downcast_ref::<systoll_guest::Error>().map(|error| error.stage().to_owned());
+        let _ = self.show(&Failure { error: Cause { message, guest_stage, diagnostics, lost } }, |_| String::new());
     }
 }
 
-/// For a CSV file: a spreadsheet would run text that starts like a formula.
-pub fn spreadsheet_text(text: &str) -> String {
-    format!("{}{}", if text.trim_start().starts_with(['=', '+', '-', '@']) { "'" } else { "" }, printable(text))
-}
-
-pub fn cannot_write(path: &Path) -> String {
-    format!("cannot write {}", path.display())
-}
-
-/// Finds out before a long measurement, and not after it, that its result cannot be saved. Once for each output.
-pub fn check_writable(path: &Path) -> anyhow::Result<()> {
-    outputs::announce(path).with_context(|| cannot_write(path))
-}
-
-/// Likewise, for inputs that were read after [`check_writable`].
-pub fn check_inputs_are_spared() -> anyhow::Result<()> {
-    ledger::conflict().map_or(Ok(()), |(path, error)| Err(error).context(cannot_write(&path)))
-}
-
-/// A file that the user asked for. It is not written if another output of the command is sure to be refused.
-pub fn save(path: &Path, contents: impl io::Read) -> anyhow::Result<()> {
-    check_inputs_are_spared()?;
-    outputs::save(path, contents).with_context(|| cannot_write(path))
-}
-
 pub fn paragraphs(notes: &[String]) -> String {
-    notes.iter().map(|note| format!("{}\n", printable(note))).collect()
+    indented(0, notes)
+}
+
+/// A line for each, made printable.
+pub fn indented(spaces: usize, lines: &[String]) -> String {
+    lines.iter().map(|line| format!("{:spaces$}{}\n", "", printable(line))).collect()
 }
 
 pub fn cells<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     texts.into_iter().map(str::to_owned).collect()
 }
 
-/// Rows in columns: the first to the left, the others to the right.
-pub fn table(rows: &[Vec<String>]) -> String {
-    aligned(rows, 1..usize::MAX)
-}
+impl Messages for Output {
+    fn warn(&self, warning: &dyn fmt::Display) {
+        Output::warn(self, &warning);
+    }
 
-pub fn aligned(rows: &[Vec<String>], to_the_right: Range<usize>) -> String {
-    let width = |column: usize| {
-        rows.iter().filter_map(|row| row.get(column)).map(|cell| cell.chars().count()).max().unwrap_or(0)
-    };
-    let widths: Vec<usize> = (0..rows.iter().map(Vec::len).max().unwrap_or(0)).map(width).collect();
-    let line = |row: &Vec<String>| {
-        let cell = |(column, cell): (usize, &String)| match (to_the_right.contains(&column), widths[column]) {
-            (false, width) => format!("{cell:width$}"),
-            (true, width) => format!("{cell:>width$}"),
-        };
-        row.iter().enumerate().map(cell).collect::<Vec<_>>().join("  ").trim_end().to_owned() + "\n"
-    };
-    rows.iter().map(line).collect()
+    fn progress(&self, what: &str, done: usize, total: usize) {
+        Output::progress(self, what, done, total);
+    }
 }

@@ -2,22 +2,18 @@
 
 use std::path::PathBuf;
 
-use anyhow::{bail, ensure};
-use serde_json::json;
 use systoll_observe::profile::skew::Skew;
-use systoll_observe::profile::{Event, PileUp, Profile, Recorded, Request, Samples};
-use systoll_rules::source::printable;
-use systoll_units::{percent, time};
+use systoll_observe::profile::{Event, NOTED_SHARE, PileUp, Profile, Recording, Request, SampleSet};
+use systoll_text::units::{percent, time};
+use systoll_text::{aligned, printable};
 
-use crate::following::{Followed, StackFiles};
-use crate::output::{Exit, Output, aligned, cells, paragraphs};
+use crate::following::{Followed, StackFiles, headed};
+use crate::output::{Exit, Output, paragraphs};
 
 const STACKS_SHOWN: usize = 5;
 const FRAMES_SHOWN: usize = 8;
 const TEXT_ROWS: usize = 15;
 const JSON_ROWS: usize = 200;
-/// Less than this is what rounding leaves out of a whole report.
-const NOTED_SHARE: f64 = 0.01;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum EventName {
@@ -53,100 +49,52 @@ pub struct Args {
     followed: Followed,
 }
 
-fn gather(args: &Args) -> anyhow::Result<(Vec<Samples>, Option<Recorded>, Vec<String>)> {
-    if args.files.is_empty() {
-        let event = match args.event {
-            Some(EventName::Cycles) => Event::Cycles,
-            Some(EventName::CpuClock) => Event::Timer,
-            None if args.skew => Event::Both,
-            None => Event::Best,
-        };
-        let request = Request {
-            event,
-            hertz: args.frequency,
-            copied_bytes: args.stack_bytes.next_multiple_of(8),
-            duration: args.followed.duration(),
-        };
-        let mut recorded = Recorded::make(&args.followed.required_scope()?, &request)?;
-        let (events, notes) = (std::mem::take(&mut recorded.events), std::mem::take(&mut recorded.notes));
-        return Ok((events, Some(recorded), notes));
-    }
-    ensure!(args.skew || args.files.len() == 1, "two files are compared by --skew");
-    let (mut events, mut notes) = (Vec::new(), Vec::new());
-    let wanted = if args.skew { 2 / args.files.len() } else { 1 };
-    for path in &args.files {
-        let (mut found, note) = Samples::open(path)?;
-        if found.len() < wanted {
-            bail!(
-                "{} has only the event {}; --skew takes two files, or one with two events",
-                path.display(),
-                found[0].event
-            );
-        }
-        let left_out: Vec<String> = found.drain(wanted..).map(|samples| samples.event).collect();
-        notes.extend(
-            (!left_out.is_empty())
-                .then(|| format!("Of {}, these events are left out: {}.", path.display(), left_out.join(", "))),
-        );
-        notes.extend(note);
-        let unlisted = found.iter().map(Samples::unlisted_share).fold(0.0, f64::max);
-        notes.extend((unlisted >= NOTED_SHARE).then(|| {
-            format!(
-                "The rows of {} leave out {} of its samples. The shares are of all.",
-                path.display(),
-                percent(unlisted)
-            )
-        }));
-        events.append(&mut found);
-    }
-    Ok((events, None, notes))
+fn record(args: &Args) -> anyhow::Result<SampleSet> {
+    let event = match args.event {
+        Some(EventName::Cycles) => Event::Cycles,
+        Some(EventName::CpuClock) => Event::Timer,
+        None if args.skew => Event::Both,
+        None => Event::Best,
+    };
+    let (copied_bytes, duration) = (args.stack_bytes.next_multiple_of(8), args.followed.duration());
+    let request = Request { event, hertz: args.frequency, copied_bytes, duration };
+    SampleSet::record(&args.followed.required_scope()?, &request)
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     args.stacks.check()?;
-    let (mut events, recorded, mut notes) = gather(args)?;
-    events.sort_by_key(Samples::is_by_timer);
-    let most = args.top.unwrap_or(if output.json { JSON_ROWS } else { TEXT_ROWS });
-    let mut profile = Profile::of(&events[0], most);
-    let skew = match &events[..] {
-        [first, second] if !first.is_empty() && !second.is_empty() => {
-            profile.pile_ups = Profile::of(second, 0).pile_ups;
-            Some(Skew::between([first, second], most))
-        }
-        _ => None,
-    };
-    notes.extend(
-        (args.skew && skew.is_none())
-            .then(|| "There is nothing to compare: that takes samples of two events.".to_owned()),
-    );
-    let of = recorded
-        .as_ref()
-        .map(|recorded| format!(" of {} in {:.2} s", printable(&recorded.subject), recorded.duration_s));
-    let title = format!("{} samples{}", printable(&profile.event), of.unwrap_or_default());
-    let json = || {
-        let mut json = json!(profile);
-        (json["recording"], json["skew"], json["notes"]) = (json!(recorded), json!(skew), json!(notes));
-        json
-    };
-    let text = || {
-        let main = skew.as_ref().map_or_else(|| profile_text(&profile, &title), skew_text);
-        let pile_ups: String = profile.pile_ups.iter().map(pile_up_text).collect();
-        main + &pile_ups + &recorded.as_ref().and_then(cost_text).unwrap_or_default() + &paragraphs(&notes)
-    };
-    if !args.stacks.write(|| events[0].weighted_stacks(), &title, output)? {
-        output.result(json, text)?;
+    let set = if args.files.is_empty() { record(args)? } else { SampleSet::read(&args.files, args.skew)? };
+    let profile = Profile::of_set(&set, args.skew, args.top.unwrap_or(if output.json { JSON_ROWS } else { TEXT_ROWS }));
+    if !args.stacks.write(|| set.events[0].weighted_stacks(), &title(&profile), output)? {
+        output.show(&profile, text)?;
     }
-    Ok(match skew {
+    Ok(match profile.skew {
         Some(Skew { skewed: true, .. }) => Exit::Different,
-        None if args.skew || events[0].is_empty() => Exit::Undecided,
+        None if args.skew || set.events[0].is_empty() => Exit::Undecided,
         _ => Exit::Fine,
     })
 }
 
-fn profile_text(profile: &Profile, title: &str) -> String {
+fn title(profile: &Profile) -> String {
+    let of = profile.recording.as_ref().map(|of| format!(" of {} in {:.2} s", of.subject, of.duration_s));
+    printable(&format!("{} samples{}", profile.event, of.unwrap_or_default()))
+}
+
+fn text(profile: &Profile) -> String {
+    let mut text = profile.skew.as_ref().map_or_else(|| functions_text(profile), skew_text);
+    text.extend(profile.pile_ups.iter().map(pile_up_text));
+    if let Some(Recording { sampling_ns_per_sample: Some(ns), frequency_hz, .. }) = profile.recording {
+        let (cost, share) = (time(ns), percent(ns * frequency_hz as f64 / 1e9));
+        text += &format!("A sample costs about {cost}, timed, so sampling slows a running thread by {share}.\n");
+    }
+    text + &paragraphs(&profile.notes)
+}
+
+fn functions_text(profile: &Profile) -> String {
     let count = profile.samples.map(|count| format!("{count} ")).unwrap_or_default();
     let at_least = if profile.unlisted_share >= NOTED_SHARE { "at least " } else { "" };
-    let mut text = format!("{count}{title}, {at_least}{} of them in the kernel.\n\n", percent(profile.kernel_share));
+    let (title, kernel) = (title(profile), percent(profile.kernel_share));
+    let mut text = format!("{count}{title}, {at_least}{kernel} of them in the kernel.\n\n");
     let rows = profile.functions.iter().map(|function| {
         let is_piled_on =
             function.binary == "kernel" && profile.pile_ups.iter().any(|pile_up| pile_up.function == function.name);
@@ -154,10 +102,7 @@ fn profile_text(profile: &Profile, title: &str) -> String {
         vec![percent(function.self_share), percent(function.total_share), printable(&function.binary), name]
     });
     if !profile.functions.is_empty() {
-        text += &(aligned(
-            &[cells(["   self", "total", "in", "function"])].into_iter().chain(rows).collect::<Vec<_>>(),
-            0..2,
-        ) + "\n");
+        text += &(aligned(&headed(["   self", "total", "in", "function"], rows), 0..2) + "\n");
     }
     if !profile.stacks.is_empty() {
         text += "Top stacks, from the innermost function out\n";
@@ -172,50 +117,24 @@ fn profile_text(profile: &Profile, title: &str) -> String {
 }
 
 fn pile_up_text(pile_up: &PileUp) -> String {
-    let callers = pile_up
-        .callers
-        .iter()
-        .map(|one| format!("{:>7}  {}\n", percent(one.share), printable(&one.callers.join(" < "))));
-    format!(
-        "Pile-up: {} of the timer's samples are where {} lets interrupts in again. That time more likely went to {}.\n{}\n",
-        percent(pile_up.share),
-        printable(&pile_up.function),
-        pile_up.likely_spent_on,
-        callers.collect::<String>()
-    )
+    let mut text = printable(&format!("Pile-up: {pile_up}")) + "\n";
+    for one in &pile_up.callers {
+        text += &format!("{:>7}  {}\n", percent(one.share), printable(&one.callers.join(" < ")));
+    }
+    text + "\n"
 }
 
 fn skew_text(skew: &Skew) -> String {
     let [a, b] = skew.events.each_ref().map(|event| printable(event));
-    let rows = skew.functions.iter().map(|shift| {
-        let [first, second] = [0, 1].map(|side| {
-            [percent(shift.shares[side]), shift.ranks[side].map_or("-".to_owned(), |rank| rank.to_string())]
-        });
-        let mark = [(shift.skewed, "  <- skewed"), (shift.enables_interrupts, "  <- pile-up")]
-            .into_iter()
-            .filter(|mark| mark.0)
-            .map(|mark| mark.1);
-        let difference = format!("{:+.1}", 100.0 * (shift.shares[1] - shift.shares[0]));
-        first
-            .into_iter()
-            .chain(second)
-            .chain([difference, printable(&shift.name) + &mark.collect::<String>()])
-            .collect()
+    let rows = skew.functions.iter().map(|one| {
+        let [share_a, share_b] = one.shares.map(percent);
+        let [rank_a, rank_b] = one.ranks.map(|rank| rank.map_or("-".to_owned(), |rank| rank.to_string()));
+        let mut name = printable(&one.name);
+        name.extend(one.skewed.then_some("  <- skewed"));
+        name.extend(one.enables_interrupts.then_some("  <- pile-up"));
+        vec![share_a, rank_a, share_b, rank_b, format!("{:+.1}", 100.0 * (one.shares[1] - one.shares[0])), name]
     });
-    let rows: Vec<_> = [cells([&a, "rank", &b, "rank", "points", "function"])].into_iter().chain(rows).collect();
+    let rows = aligned(&headed([&a, "rank", &b, "rank", "points", "function"], rows), 0..5);
     let verdict = if skew.skewed { "disagree" } else { "agree, within five points or the noise for every function" };
-    format!(
-        "{}\n{a} and {b} {verdict}: {} of the samples fall elsewhere.\n\n",
-        aligned(&rows, 0..5),
-        percent(skew.moved_share)
-    )
-}
-
-fn cost_text(recorded: &Recorded) -> Option<String> {
-    let ns = recorded.sampling_ns_per_sample?;
-    Some(format!(
-        "A sample costs about {}, timed, so sampling slows a running thread by {}.\n",
-        time(ns),
-        percent(ns * recorded.frequency_hz as f64 / 1e9)
-    ))
+    format!("{rows}\n{a} and {b} {verdict}: {} of the samples fall elsewhere.\n\n", percent(skew.moved_share))
 }

@@ -1,18 +1,15 @@
 //! `sleep`.
 
-use serde_json::json;
-use systoll_measure::lookout::Lookout;
-use systoll_observe::sleep::{Cause, Condition, Experiment, Sleeper, Split, Wakeup, Watched};
-use systoll_rules::source::printable;
-use systoll_units::{percent, time, whole_time};
+use systoll_measure::flood_guard::FloodGuard;
+use systoll_observe::sleep::{Cause, Condition, Experiment, Sleeper, Split, Wakeup, WakeupLatencies};
+use systoll_text::units::{percent, time, whole_time};
+use systoll_text::{printable, table};
 
-use crate::following::{Followed, histogram, summary_heading, summary_row};
-use crate::output::{Exit, Output, cells, paragraphs, table};
+use crate::following::{Followed, headed, histogram, percentiles};
+use crate::output::{Exit, Output, paragraphs};
 
 const THREADS_SHOWN: usize = 10;
 const LONGEST_SLEEP_NS: u64 = 1_000_000_000;
-/// Each condition sleeps so long at most.
-const MOST_SLEEPING_NS: u64 = 600 * LONGEST_SLEEP_NS;
 
 /// Say why a sleep takes longer than was asked, or how long a program's threads wait for a CPU.
 #[derive(clap::Args)]
@@ -46,22 +43,14 @@ fn asked(text: &str) -> Result<u64, &'static str> {
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    let lookout = &mut Lookout::new(args.allow_logged);
+    let flood_guard = &mut FloodGuard::new(args.allow_logged);
     if let Some(scope) = args.followed.scope()? {
-        let watched = Watched::record(&scope, args.followed.duration(), args.wakeups, lookout)?;
-        output.result(|| json!(watched), || watched_text(&watched))?;
-        return Ok(Exit::Fine);
+        let latencies = WakeupLatencies::record(&scope, args.followed.duration(), args.wakeups, flood_guard)?;
+        return output.show(&latencies, program_text).map(|()| Exit::Fine);
     }
-    let sleeping_ns = args.asked_ns.iter().sum::<u64>().saturating_mul(args.count.unwrap_or(1).into());
-    anyhow::ensure!(
-        sleeping_ns <= MOST_SLEEPING_NS,
-        "that is more than ten minutes under each condition; lower --count"
-    );
-    let sleeper = Sleeper { cpu: args.cpu, priority: args.priority };
-    let experiment =
-        Experiment::run(sleeper, &args.asked_ns, args.count.map(|count| count as usize), args.wakeups, lookout)?;
-    output.result(|| json!(experiment), || experiment_text(&experiment))?;
-    Ok(Exit::Fine)
+    let (sleeper, count) = (Sleeper { cpu: args.cpu, priority: args.priority }, args.count.map(|count| count as usize));
+    let experiment = Experiment::run(sleeper, &args.asked_ns, count, args.wakeups, flood_guard)?;
+    output.show(&experiment, experiment_text).map(|()| Exit::Fine)
 }
 
 fn title(condition: Condition) -> &'static str {
@@ -97,23 +86,17 @@ fn wakeups_text(wakeups: &[Wakeup]) -> String {
         let times = [one.delay_ns, one.run_ns, one.preempted_ns].map(whole_time);
         [format!("  {:.6} s", one.at_ns as f64 / 1e9), one.thread.to_string(), wait].into_iter().chain(times).collect()
     };
-    let heading = cells(["  at", "thread", "wait", "delay", "run", "preempted"]);
-    let rows: Vec<_> = [heading].into_iter().chain(wakeups.iter().map(row)).collect();
-    if wakeups.is_empty() {
-        String::new()
-    } else {
-        format!("\nThe wake-ups with the longest scheduling delay\n{}", table(&rows))
-    }
+    let rows = table(&headed(["  at", "thread", "wait", "delay", "run", "preempted"], wakeups.iter().map(row)));
+    wakeups.first().map(|_| format!("\nThe wake-ups with the longest scheduling delay\n{rows}")).unwrap_or_default()
 }
 
 fn split_text(experiment: &Experiment, split: &Split) -> String {
     let variants: Vec<_> = experiment.variants.iter().filter(|variant| variant.asked_ns == split.asked_ns).collect();
-    let rows = variants.iter().map(|variant| summary_row(title(variant.name), &variant.took));
     let mut text = format!(
         "A sleep of {} takes {}, timed.\n\n{}\nBy default\n{}",
         whole_time(split.asked_ns),
         whole_time(variants[0].took.median_ns),
-        table(&[summary_heading("")].into_iter().chain(rows).collect::<Vec<_>>()),
+        percentiles(variants.iter().map(|variant| (title(variant.name), &variant.took))),
         histogram(&variants[0].took)
     );
     let timer = if split.run_queue_ns.is_some() { "timer and wake-up" } else { "timer, wake-up and run queue" };
@@ -135,7 +118,7 @@ fn experiment_text(experiment: &Experiment) -> String {
     let steps = experiment.sweep.iter().map(|step| {
         vec![format!("  {}", whole_time(step.asked_ns)), whole_time(step.default_ns), whole_time(step.no_slack_ns)]
     });
-    text += &table(&[cells(["asked", "default", "no slack"])].into_iter().chain(steps).collect::<Vec<_>>());
+    text += &table(&headed(["asked", "default", "no slack"], steps));
     let shortest = |ns: Option<u64>| ns.map_or_else(|| "longer than any of these".to_owned(), whole_time);
     text += &format!(
         "The shortest sleep worth asking for, which takes at most twice as long, is {}; without slack, {}.\n\n\
@@ -150,44 +133,29 @@ fn experiment_text(experiment: &Experiment) -> String {
     text + "\n" + &paragraphs(&experiment.notes)
 }
 
-fn watched_text(watched: &Watched) -> String {
-    let mut text = format!(
-        "In {:.2} s, {} had {} wake-ups, timed.\n",
-        watched.duration_s,
-        printable(&watched.subject),
-        watched.delay.count
-    );
-    if watched.delay.count > 0 {
-        let kinds = [
-            ("wait, until woken", &watched.wait),
-            ("delay, until on a CPU", &watched.delay),
-            ("run, until blocked", &watched.run),
-        ];
-        let rows: Vec<_> =
-            [summary_heading("")].into_iter().chain(kinds.map(|(name, of)| summary_row(name, of))).collect();
-        text += &format!("\n{}\nScheduling delay\n{}", table(&rows), histogram(&watched.delay));
+fn program_text(program: &WakeupLatencies) -> String {
+    let WakeupLatencies { duration_s, wait, delay, run, .. } = program;
+    let subject = printable(&program.subject);
+    let mut text = format!("In {duration_s:.2} s, {subject} had {} wake-ups, timed.\n", delay.count);
+    if delay.count > 0 {
+        let kinds = [("wait, until woken", wait), ("delay, until on a CPU", delay), ("run, until blocked", run)];
+        text += &format!("\n{}\nScheduling delay\n{}", percentiles(kinds), histogram(delay));
     }
-    let threads = watched.threads.iter().take(THREADS_SHOWN).map(|one| {
+    let threads = program.threads.iter().take(THREADS_SHOWN).map(|one| {
         let times = [one.wait_ns, one.delay_ns, one.max_delay_ns, one.run_ns, one.preempted_ns].map(whole_time);
-        [format!("  {} {}", one.thread, printable(&one.name)), one.wakeups.to_string()]
-            .into_iter()
-            .chain(times)
-            .collect()
+        let name = format!("  {} {}", one.thread, printable(&one.name));
+        [name, one.wakeups.to_string()].into_iter().chain(times).collect()
     });
-    if !watched.threads.is_empty() {
-        let heading = cells(["thread", "wake-ups", "wait", "delay", "max delay", "run", "preempted"]);
-        text += &format!("\n{}", table(&[heading].into_iter().chain(threads).collect::<Vec<_>>()));
+    if !program.threads.is_empty() {
+        let heading = ["thread", "wake-ups", "wait", "delay", "max delay", "run", "preempted"];
+        text += &format!("\n{}", table(&headed(heading, threads)));
     }
-    text += &(wakeups_text(&watched.wakeups) + "\n");
-    text.extend(
-        watched.timer_slack_ns.map(|ns| {
-            format!("Its timer slack is {}, which is part of the wait after a timed sleep.\n", whole_time(ns))
-        }),
-    );
-    text.extend(
-        watched
-            .tracing_ns_per_wakeup
-            .map(|ns| format!("Being watched adds about {} to each wake-up.\n", whole_time(ns))),
-    );
-    text + &paragraphs(&watched.notes)
+    text += &(wakeups_text(&program.wakeups) + "\n");
+    if let Some(slack) = program.timer_slack_ns.map(whole_time) {
+        text += &format!("Its timer slack is {slack}, which is part of the wait after a timed sleep.\n");
+    }
+    if let Some(added) = program.tracing_ns_per_wakeup.map(whole_time) {
+        text += &format!("Being watched adds about {added} to each wake-up.\n");
+    }
+    text + &paragraphs(&program.notes)
 }

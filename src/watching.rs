@@ -2,11 +2,12 @@
 
 use std::path::{Path, PathBuf};
 
-use systoll_measure::store::{self, Stored};
-use systoll_observe::scope::Scope;
+use systoll_store::Stored;
+use systoll_trace::scope::Scope;
 
 use crate::output::Output;
 
+/// The flags that name a process or a cgroup, and a file for the result.
 #[derive(clap::Args)]
 pub struct WatchFlags {
     /// This process, with its threads and descendants.
@@ -21,22 +22,21 @@ pub struct WatchFlags {
 }
 
 impl WatchFlags {
+    fn file(&self) -> Option<&Path> {
+        self.output.as_deref().filter(|path| *path != Path::new("-"))
+    }
+
     /// It also finds out whether the result could be saved.
     pub fn scope(&self) -> anyhow::Result<Option<Scope>> {
-        self.output
-            .iter()
-            .filter(|path| *path != Path::new("-"))
-            .try_for_each(|path| crate::output::check_writable(path))?;
+        self.file().map(systoll_store::check_writable).transpose()?;
         let scope = self.pid.map(Scope::Process).or_else(|| self.cgroup.clone().map(Scope::Cgroup));
         scope.iter().try_for_each(Scope::check)?;
         Ok(scope)
     }
 
     /// `--json` prints just what is saved.
-    pub fn deliver(&self, result: &impl Stored, text: impl FnOnce() -> String, output: &Output) -> anyhow::Result<()> {
-        let file = self.output.as_deref().filter(|path| *path != Path::new("-"));
-        let printed =
-            Output { json: output.json || file != self.output.as_deref() }.result(|| store::to_json(result), text);
-        file.map_or(Ok(()), |path| store::save(path, result)).and(printed)
+    pub fn deliver<T: Stored>(&self, result: &T, text: fn(&T) -> String, output: &Output) -> anyhow::Result<()> {
+        let printed = Output { json: output.json || self.file() != self.output.as_deref() }.show_stored(result, text);
+        self.file().map_or(Ok(()), |path| systoll_store::save(path, result)).and(printed)
     }
 }

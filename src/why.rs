@@ -4,21 +4,15 @@ use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use anyhow::bail;
 use systoll_measure::Probe;
-use systoll_measure::lookout::Lookout;
-use systoll_measure::trial::{self, Availability};
-use systoll_observe::scope::Scope;
+use systoll_measure::flood_guard::FloodGuard;
 use systoll_observe::why::{Part, Per, Why};
-use systoll_rules::describe::listed;
-use systoll_rules::rule::Rule;
-use systoll_rules::source::printable;
-use systoll_units::{figure, time};
+use systoll_text::units::{figure, time};
+use systoll_text::{aligned, listed, printable, table};
+use systoll_trace::scope::Scope;
 
 use crate::audit::consent::Consent;
-use crate::audit::staged::Staged;
-use crate::audit::target::TargetFlags;
-use crate::output::{Exit, Output, aligned, check_inputs_are_spared, paragraphs, table};
+use crate::output::{Exit, Output, paragraphs};
 use crate::watching::WatchFlags;
 
 const FUNCTIONS_SHOWN: usize = 10;
@@ -59,27 +53,15 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let why = match (args.watch.scope()?, &args.rules) {
         _ if !args.command.is_empty() => Why::of_workload(&Scope::Command(args.command.clone()), args.duration)?,
         (Some(scope), _) => Why::of_workload(&scope, args.duration.or(Some(WORKLOAD_TIME)))?,
-        (None, None) => Why::of_probe(probe, duration, &std::env::temp_dir(), &mut Lookout::new(args.allow_logged))?,
+        (None, None) => Why::of_probe(probe, duration, &std::env::temp_dir(), &mut FloodGuard::new(args.allow_logged))?,
         (None, Some(path)) => {
-            let staged =
-                Staged::read(std::slice::from_ref(path), &TargetFlags::this_machine(), args.keep_going, output)?;
-            check_inputs_are_spared()?;
-            let rules: Vec<Rule> = staged.loads[0].set.rules().cloned().collect();
-            let permit = match trial::availability()? {
-                Availability::Free(permit) => permit,
-                Availability::InUse { reason, .. } => {
-                    bail!(
-                        "audit is in use here ({reason}), so no other rules can be tried; leave out --rules to see the loaded ones at work"
-                    )
-                }
-            };
-            if !args.consent.is_given("load the set once", &permit, output)? {
-                return Ok(Exit::Fine);
-            }
-            Why::in_trial(probe, duration, permit, (&path.display().to_string(), &rules), &staged.stage)?
+            let consent = |what: &str, permit: &_| args.consent.is_given(what, permit, output);
+            let tried = Why::in_trial(probe, duration, (path, args.keep_going), consent, output)?;
+            let Some(why) = tried else { return Ok(Exit::Fine) };
+            why
         }
     };
-    args.watch.deliver(&why, || text(&why), output)?;
+    args.watch.deliver(&why, text, output)?;
     Ok(if why.has_split() { Exit::Fine } else { Exit::Undecided })
 }
 
@@ -98,37 +80,25 @@ fn text(why: &Why) -> String {
             format!("Each second, {subject} takes {total}. By {} samples of the {by}:\n", why.samples)
         }
     };
-    let percent = |ns: f64| systoll_units::percent(ns / why.total_ns);
-    let parts = why
-        .parts
-        .iter()
-        .map(|part| vec![format!("  {}", why.title_of(part.name)), amount(part.ns, why.per), percent(part.ns)]);
-    text += &format!("\n{}", table(&parts.collect::<Vec<_>>()));
+    let percent = |ns: f64| systoll_text::units::percent(ns / why.total_ns);
+    let row = |name: &str, ns| vec![format!("  {}", printable(name)), amount(ns, why.per), percent(ns)];
+    let parts: Vec<_> = why.parts.iter().map(|part| row(why.title_of(part.name), part.ns)).collect();
+    text += &format!("\n{}", table(&parts));
     if !why.functions.is_empty() {
-        let functions = why.functions.iter().take(FUNCTIONS_SHOWN).map(|one| {
-            vec![
-                format!("  {}", printable(&one.name)),
-                amount(one.ns, why.per),
-                percent(one.ns),
-                why.title_of(one.part).to_owned(),
-            ]
-        });
-        text +=
-            &format!("\nTop kernel functions, by their own time\n{}", aligned(&functions.collect::<Vec<_>>(), 1..3));
+        let functions = why.functions.iter().take(FUNCTIONS_SHOWN);
+        let rows = functions.map(|one| [row(&one.name, one.ns), vec![why.title_of(one.part).to_owned()]].concat());
+        text += &format!("\nTop kernel functions, by their own time\n{}", aligned(&rows.collect::<Vec<_>>(), 1..3));
     }
     text.push('\n');
     if let Some(paired) = why.paired_audit_share {
         let sampled = why.has_split().then(|| format!(", and {} by the samples", percent(why.ns_of(&Part::AUDIT))));
-        text += &format!(
-            "Audit's share is {:.1}% by timing an unaudited twin{}.\n",
-            100.0 * paired,
-            sampled.unwrap_or_default()
-        );
+        let (paired, sampled) = (100.0 * paired, sampled.unwrap_or_default());
+        text += &format!("Audit's share is {paired:.1}% by timing an unaudited twin{sampled}.\n");
     }
     if why.has_split() {
         text += &match why.blamed.as_slice() {
             [] => "Nothing that could be switched off takes a tenth of the kernel's time.\n".to_owned(),
-            tolls => format!("To blame: {}.\n", listed(tolls)),
+            tolls => format!("To blame: {}.\n", listed(&tolls.iter().map(ToString::to_string).collect::<Vec<_>>())),
         };
         text.extend(why.advice().iter().map(|advice| format!("  {advice}\n")));
     }

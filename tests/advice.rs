@@ -11,12 +11,14 @@ use proc_macro2::{TokenStream, TokenTree};
 
 const WATCHERS: &str = "why, bill, sleep, clock, func, dive, profile";
 /// Code that several commands share, whose bare flags each of them must have.
-const SHARED: [(&str, &str); 7] = [
+const SHARED: [(&str, &str); 9] = [
     ("crates/boot/src/plan/mod.rs", "boot, campaign"),
-    ("crates/observe/src/watch.rs", WATCHERS),
-    ("crates/observe/src/scope.rs", WATCHERS),
-    ("crates/observe/src/sampling.rs", "why, profile"),
-    ("crates/observe/src/journal.rs", "func, dive"),
+    ("crates/trace/src/session.rs", WATCHERS),
+    ("crates/trace/src/scope.rs", WATCHERS),
+    ("crates/trace/src/sampling.rs", "why, profile"),
+    ("crates/trace/src/journal.rs", "func, dive"),
+    ("crates/trace/src/probes/plan.rs", "func"),
+    ("crates/observe/src/cache/analyser.rs", "audit cache"),
     ("src/following.rs", "dive, profile"),
     ("src/watching.rs", "why, bill"),
 ];
@@ -126,7 +128,7 @@ fn every_command_and_flag_in_a_message_exists() {
     let (mut commands, mut found) = (Commands::new(), Vec::new());
     learn(&Scratch::new(), "", &mut commands);
     for (file, message, count) in [
-        ("crates/observe/src/watch.rs", "use --cgroup", 5),
+        ("crates/trace/src/session.rs", "use --cgroup", 5),
         ("crates/observe/src/dive/record.rs", "use --buffer, not --top", 1),
         ("crates/deploy/src/plan.rs", "use --bundle or --bundel", 1),
         ("src/why.rs", "run `systoll audit tuen`, `audit lint --bundle` or `perf report --stdio`", 2),

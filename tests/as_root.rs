@@ -8,7 +8,7 @@ use std::os::unix::fs::{MetadataExt, PermissionsExt, lchown, symlink};
 use common::inside::run_in_guest;
 use common::{Run, Scratch};
 use systoll_guest::Clock;
-use systoll_linux::place::make_private_folder;
+use systoll_linux::resolve::make_private_folder;
 
 const STRANGER: u32 = 4321;
 const WRITERS: [&str; 8] = [
@@ -26,7 +26,7 @@ const WRITERS: [&str; 8] = [
 fn as_root(test: fn(&Trap)) {
     match rustix::process::geteuid().is_root() && std::process::id() != 1 {
         true => test(&Trap::new(false)),
-        false => run_in_guest(0, Clock::Real, "", Vec::new, move || test(&Trap::new(true))),
+        false => run_in_guest("6.12", Clock::Real, "", Vec::new, move || test(&Trap::new(true))),
     }
 }
 

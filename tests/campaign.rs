@@ -6,7 +6,7 @@ use std::fs;
 use std::process::Stdio;
 use std::time::Duration;
 
-use common::{Run, Scratch, kernels};
+use common::{Run, Scratch, kernel};
 use serde_json::{Value, json};
 
 const BRIEFLY: &str = "getpid --processes 2 --time 0.001";
@@ -22,7 +22,7 @@ fn with_kvm_that(does: &str, scratch: &Scratch, words: &str) -> Run {
         "for word; do case $word in\nkvm) {does}; words+=(tcg);;\nhost) words+=(Nehalem);;\n\
          *) words+=(\"$word\");;\nesac; done\nset -- \"${{words[@]}}\""
     );
-    let words = format!("campaign {BRIEFLY} --boots 1 --kernel-image {} {words}", kernels()[0].display());
+    let words = format!("campaign {BRIEFLY} --boots 1 --kernel-image {} {words}", kernel("6.12").display());
     common::run(scratch.before_qemu(&code, &mut scratch.plain_command(&words)), b"")
 }
 
@@ -83,7 +83,7 @@ mod slow {
             "many",
             (0..11).map(|id| format!("-a always,exit -F arch=b64 -S mount -F uid={id}\n")).collect::<String>(),
         );
-        let flags = format!("--accel emulate --kernel-image {} -o boots --rules one", kernels()[0].display());
+        let flags = format!("--accel emulate --kernel-image {} -o boots --rules one", kernel("6.12").display());
         let words = format!("campaign {BRIEFLY} {flags} --rules many --boots 2 --json");
         let mut first = scratch.plain_command(&words).stderr(Stdio::null()).spawn().unwrap();
         while runs(&scratch, "boots").is_empty() {

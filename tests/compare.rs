@@ -177,14 +177,14 @@ fn a_result_opens_however_it_was_saved() {
 /// Whatever a release has saved must come back with no field lost or changed.
 #[test]
 fn every_stored_format_opens_whole() {
-    use systoll_measure::store::{Document, Stored, to_json};
+    use systoll_store::{Document, Stored, to_json};
     fn check<T: Stored>(name: &str) {
         let opened: T = Document::parse(&stored(name).to_string()).unwrap().into().unwrap();
         assert_eq!(to_json(&opened), stored(name), "{name}");
     }
     check::<systoll_measure::results::Run>("bench-1.json");
     check::<systoll_measure::campaign::Campaign>("campaign-1.json");
-    check::<systoll_rules::calibration::Calibration>("calibration-1.json");
+    check::<systoll_measure::calibrate::CalibrationFile>("calibration-1.json");
 
     let scratch = with_results(&[("cpu", stored("calibration-1.json"))]);
     scratch.write("a", "-a always,exit -S all -F uid=5\n");

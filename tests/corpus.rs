@@ -5,7 +5,7 @@ mod common;
 
 use std::path::{Path, PathBuf};
 
-use common::{Scratch, kernels, rule_files, rules_of};
+use common::{SERIES, Scratch, kernel, rule_files, rules_of};
 use serde_json::Value;
 
 fn folder() -> PathBuf {
@@ -113,7 +113,7 @@ fn every_file_is_tuned_proved_and_stable() {
 #[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
 fn the_kernel_agrees_on_every_pair() {
     for (title, code, scratch) in pairs() {
-        let run = scratch.audit_in_guest("verify a b --json --guard safe");
+        let run = scratch.audit("verify a b --json --guard safe");
         assert_eq!(run.code, code, "{title}\n{}{}", run.stdout, run.stderr);
         assert_eq!(run.json()["model_disagreements"], serde_json::json!([]), "{title}");
     }
@@ -133,7 +133,7 @@ fn no_rule_that_lint_calls_dead_fires() {
         }
         let lines = dead.iter().rev().map(|finding| format!("{}\n", finding["text"].as_str().unwrap()));
         scratch.write("dead.rules", lines.collect::<String>());
-        let found = scratch.audit_in_guest("verify source.rules dead.rules --keep-going --json").json();
+        let found = scratch.audit("verify source.rules dead.rules --keep-going --json").json();
         assert_eq!(found["model_disagreements"], serde_json::json!([]), "{}", file.display());
         let unfired = |side: &str| found[side]["unfired"].as_array().unwrap();
         for finding in &dead {
@@ -158,8 +158,7 @@ fn no_rule_that_lint_calls_dead_fires() {
 fn failure_to_verify(file: &Path, tuned: &str, kernel: &Path, flags: &str) -> Option<String> {
     let scratch = Scratch::staged_for(file);
     scratch.audit(&format!("tune source.rules -o plain --bundle b {flags}")).exits(0);
-    let run =
-        scratch.audit_in_guest(&format!("verify source.rules {tuned} {flags} --kernel-image {}", kernel.display()));
+    let run = scratch.audit(&format!("verify source.rules {tuned} {flags} --kernel-image {}", kernel.display()));
     let report = format!(
         "== {} ({tuned} {flags}) on {}: exit {}\n{}{}",
         file.display(),
@@ -176,7 +175,7 @@ fn failure_to_verify(file: &Path, tuned: &str, kernel: &Path, flags: &str) -> Op
 #[test]
 #[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
 fn the_kernel_finds_no_difference_after_tuning() {
-    let (mut failed, kernels) = (Vec::new(), kernels());
+    let (mut failed, kernels) = (Vec::new(), SERIES.map(kernel));
     for (turn, kernel) in kernels.iter().enumerate() {
         for (index, file) in corpus().iter().enumerate() {
             let level = ["safe", "wide"][(turn + index) % 2];
@@ -217,7 +216,7 @@ fn every_profile_is_tuned_into_something_that_can_be_reviewed() {
 #[test]
 #[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
 fn the_kernel_confirms_every_profile() {
-    let (mut failed, kernels) = (Vec::new(), kernels());
+    let (mut failed, kernels) = (Vec::new(), SERIES.map(kernel));
     for (index, profile) in common::profiles(&folder()).iter().enumerate() {
         for (turn, tuned) in ["plain", "b/audit.rules"].into_iter().enumerate() {
             failed.extend(failure_to_verify(profile, tuned, &kernels[(index + turn) % kernels.len()], ""));

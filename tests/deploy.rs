@@ -80,7 +80,7 @@ fn one_bundle_serves_a_class_of_hosts_and_no_other() {
 fn attest_names_each_kind_of_drift() {
     let scratch = host();
     let id = scratch.audit("tune --bundle b --json").exits(0).json()["bundle"]["sha256"].take();
-    assert_eq!(id, systoll_measure::fingerprint::sha256(scratch.read("b/bundle.json").as_bytes()));
+    assert_eq!(id, systoll_store::sha256(scratch.read("b/bundle.json").as_bytes()));
     assert_eq!(scratch.audit("tune --bundle again --json").exits(0).json()["bundle"]["sha256"], id);
     scratch.audit(&format!("attest b --expect {}", id.as_str().unwrap())).exits(3);
     scratch.audit("attest b --expect 0123").exits(1);
@@ -174,7 +174,7 @@ fn a_bundle_whose_hashes_fit_is_still_proved_again() {
     let scratch = host();
     with_unit(&scratch, OLD_UNIT);
     scratch.audit("tune --bundle b").exits(0);
-    let hash = |text: &str| systoll_measure::fingerprint::sha256(text.as_bytes());
+    let hash = |text: &str| systoll_store::sha256(text.as_bytes());
     let (honest, manifest) = (scratch.read("b/audit.rules"), scratch.read("b/bundle.json"));
     for weaker in [honest.replace("chmod,", ""), honest.replace("-e 2", "-e 1"), honest.replace("-D\n", "-D\n-f 2\n")] {
         scratch.write("b/audit.rules", &weaker);
@@ -346,6 +346,6 @@ fn stored_formats_open() {
     scratch.audit("attest b --facts facts.json").exits(0);
     assert_eq!(scratch.audit("attest --json").exits(1).json()["altered"], Value::Null);
     copy("apply-1.json", "apply.json");
-    let record: systoll_deploy::journal::Record = systoll_measure::store::open(&scratch.path("apply.json")).unwrap();
-    assert_eq!(systoll_measure::store::to_json(&record), common::stored("apply-1.json"));
+    let record: systoll_deploy::journal::Record = systoll_store::open(&scratch.path("apply.json")).unwrap();
+    assert_eq!(systoll_store::to_json(&record), common::stored("apply-1.json"));
 }

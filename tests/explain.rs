@@ -263,10 +263,10 @@ fn guest_tools() -> Vec<(String, std::path::PathBuf)> {
 
 #[test]
 fn linux_6_1_agrees_on_links_scripts_and_containers() {
-    run_in_guest(1, Clock::Real, "audit=1", guest_tools, || check_objects("tree"));
+    run_in_guest("6.1", Clock::Real, "audit=1", guest_tools, || check_objects("tree"));
 }
 
 #[test]
 fn linux_6_12_agrees_on_links_scripts_and_containers() {
-    run_in_guest(0, Clock::Real, "audit=1", guest_tools, || check_objects("no"));
+    run_in_guest("6.12", Clock::Real, "audit=1", guest_tools, || check_objects("no"));
 }

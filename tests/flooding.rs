@@ -17,7 +17,7 @@ const LOOPED_CALLS: &str = "getpid,getppid,clock_gettime,clock_nanosleep,ptrace"
 const FEW: usize = 40;
 
 fn in_guest(kernel_args: &str, test: fn()) {
-    run_in_guest(0, Clock::Real, kernel_args, || vec![("unshare".to_owned(), "/usr/bin/unshare".into())], test);
+    run_in_guest("6.12", Clock::Real, kernel_args, || vec![("unshare".to_owned(), "/usr/bin/unshare".into())], test);
 }
 
 fn unshared(namespaces: &str, words: &str) -> Run {

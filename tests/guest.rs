@@ -10,7 +10,7 @@ use std::process::{Command, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use common::{EXAMPLE, Run, Scratch, kernels, rules_of};
+use common::{EXAMPLE, Run, SERIES, Scratch, kernel, rules_of};
 use serde_json::{Value, json};
 use systoll_rules::source::{File, Source};
 use systoll_rules::target::Target;
@@ -20,8 +20,9 @@ static GUESTS: Mutex<()> = Mutex::new(());
 
 fn in_guest(scratch: &Scratch, words: &str) -> Run {
     let _turn = GUESTS.lock();
-    assert!(!kernels().is_empty());
-    scratch.audit_in_guest(words)
+    // Without it, systoll would by itself boot a kernel of another series than the target's.
+    kernel("6.12");
+    scratch.audit(words)
 }
 
 #[track_caller]
@@ -33,9 +34,8 @@ fn verified(scratch: &Scratch, words: &str, codes: &[i32]) -> Value {
     run.json()
 }
 
-fn image(index: usize) -> String {
-    let kernels = kernels();
-    format!("--kernel-image {}", kernels[index % kernels.len()].display())
+fn image(series: &str) -> String {
+    format!("--kernel-image {}", kernel(series).display())
 }
 
 fn staged(rules: &str) -> Scratch {
@@ -48,10 +48,10 @@ fn example() -> String {
     common::rule_files(EXAMPLE.as_ref()).iter().map(|file| fs::read_to_string(file).unwrap()).collect()
 }
 
-fn verify_the_tuned_example(level: &str, index: usize) {
+fn verify_the_tuned_example(level: &str, series: &str) {
     let scratch = staged(&example());
     scratch.audit(&format!("tune source.rules --bundle b --guard {level}")).exits(0);
-    let found = verified(&scratch, &format!("source.rules b/audit.rules --guard {level} {}", image(index)), &[0]);
+    let found = verified(&scratch, &format!("source.rules b/audit.rules --guard {level} {}", image(series)), &[0]);
     assert!(found["a"]["events_logged"].as_u64().unwrap() > 300);
     assert_eq!(found["b"]["unfired"], json!([]));
     assert_eq!(
@@ -63,7 +63,7 @@ fn verify_the_tuned_example(level: &str, index: usize) {
 
 #[test]
 fn the_tuned_example_logs_the_same() {
-    verify_the_tuned_example("safe", 0);
+    verify_the_tuned_example("safe", "6.12");
 }
 
 #[test]
@@ -126,7 +126,7 @@ fn compare_random_sets(seeds: std::ops::Range<usize>, flags: &str) {
             println!("seed {seed}, {name}:\n{}", scratch.read(name));
         }
         assert!(
-            verified(&scratch, &format!("a b {flags} {}", image(seed)), &[1])["a"]["events_logged"].as_u64().unwrap()
+            verified(&scratch, &format!("a b {flags} {}", image(SERIES[seed % SERIES.len()])), &[1])["a"]["events_logged"].as_u64().unwrap()
                 > 20,
             "seed {seed}"
         );
@@ -215,9 +215,9 @@ fn a_folder_is_merged_as_the_real_augenrules_merges_it() {
     assert_eq!(rules_of(&ours), rules_of(&scratch.read("etc/audit.rules")));
 }
 
-fn against_kernel(other: usize) -> Run {
+fn against_kernel(other: &str) -> Run {
     let scratch = staged("-a always,exit -F arch=b64 -S 452,chmod -k mode\n-w /srv/file -p wa -k file\n");
-    in_guest(&scratch, &format!("verify source.rules --json {} --other-{}", image(0), &image(other)[2..]))
+    in_guest(&scratch, &format!("verify source.rules --json {} --other-{}", image("6.12"), &image(other)[2..]))
 }
 
 /// `scripts/test --all` runs these.
@@ -226,7 +226,7 @@ mod slow {
 
     #[test]
     fn the_example_tuned_wide_loses_only_what_is_allowed() {
-        verify_the_tuned_example("wide", 1);
+        verify_the_tuned_example("wide", "6.1");
     }
 
     /// `SYSTOLL_SEEDS=50` tries more pairs.
@@ -237,7 +237,7 @@ mod slow {
 
     #[test]
     fn a_kernel_agrees_with_itself() {
-        let same = against_kernel(0).exits(0).json();
+        let same = against_kernel("6.12").exits(0).json();
         assert_eq!((&same["differences"], &same["a"]), (&json!([]), &same["b"]));
         for kind in ["calls_32_bit", "calls_with_login"] {
             assert_ne!(same["a"]["logged"][kind], 0, "{kind}");
@@ -247,7 +247,7 @@ mod slow {
     #[test]
     fn the_versions_are_the_guests_whatever_the_image_says() {
         let scratch = Scratch::new();
-        let mut image = fs::read(&kernels()[0]).unwrap();
+        let mut image = fs::read(kernel("6.12")).unwrap();
         let release = 0x200 + usize::from(u16::from_le_bytes([image[0x20e], image[0x20f]]));
         image[release] = b'4';
         scratch.write("image", image);
@@ -291,8 +291,7 @@ mod slow {
     /// Linux 6.1 has no fchmodat2, so it logs ENOSYS where 6.12 logs something else.
     #[test]
     fn two_kernels_are_compared_record_by_record() {
-        assert!(kernels().len() > 1, "this needs both of the kernels that scripts/setup-guest unpacks on Debian 12");
-        let different = against_kernel(1).exits(1).json();
+        let different = against_kernel("6.1").exits(1).json();
         let differences = different["differences"].as_array().unwrap();
         let found = differences.iter().find(|difference| difference["probe"] == "fchmodat2").unwrap();
         let on_newer = found["only_a"].to_string();

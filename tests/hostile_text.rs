@@ -6,7 +6,7 @@ use std::process::Command;
 
 use common::{Run, Scratch, rules_of, stored};
 use serde_json::Value;
-use systoll_rules::source::is_invisible;
+use systoll_text::is_invisible;
 
 /// A title change, a screen wipe in both spellings, a bell, a reversal, markup and a formula. It has no blank.
 const WORD: &str = "=x\u{1b}]0;t\u{7}\u{1b}[2J\u{9b}2J\u{202e}<script>&`|";

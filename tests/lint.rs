@@ -182,7 +182,11 @@ fn a_file_as_people_save_it_gives_the_clean_result_or_names_the_cause() {
         (with("", "\u{feff}"), "encoding", "byte order mark"),
         (utf16("\u{feff}", u16::to_le_bytes), "encoding", "UTF-16"),
         (utf16("\u{feff}", u16::to_be_bytes), "encoding", "UTF-16"),
-        (utf16("", u16::to_le_bytes), "encoding", "UTF-16"),
+        (
+            CLEAN.replace("hosts", "h\0sts").bytes().map(|byte| if byte == 0 { 0xf6 } else { byte }).collect(),
+            "encoding",
+            "not UTF-8",
+        ),
         (with(" -p wa", "\t-p wa"), "syntax", "replace the tab"),
         (with("-k hosts", "-k hosts\t"), "odd-character", "replace the tab"),
         (with("-w /etc/hosts", "-w\u{a0}/etc/hosts"), "syntax", "invisible character"),
@@ -214,6 +218,12 @@ fn a_file_as_people_save_it_gives_the_clean_result_or_names_the_cause() {
     // What auditctl cannot read at all is still judged as its author saw it.
     scratch.write("saved.rules", "\u{feff}-a always,exit -S ptrace\r\n");
     assert_eq!(codes(&scratch.audit("lint saved.rules --json")), ["encoding", "no-arch"]);
+    scratch.write("saved.rules", b"-a always,exit -S ptrace -k caf\xe9\r\n");
+    assert_eq!(codes(&scratch.audit("lint saved.rules --json")), ["line-ends", "encoding", "no-arch"]);
+    scratch.write("saved.rules", utf16("", u16::to_le_bytes));
+    for words in ["lint saved.rules", "tune saved.rules -o -", "diff --covers saved.rules clean.rules"] {
+        assert!(scratch.audit(words).exits(2).stderr.contains("UTF-16"), "{words}");
+    }
 }
 
 #[test]
@@ -241,6 +251,19 @@ fn a_listing_is_read_with_a_warning() {
     ] {
         scratch.write(name, text);
         assert_eq!(codes(&scratch.audit(&format!("lint {name} --json")).exits(0)) == ["listing"], is_listing, "{text}");
+    }
+}
+
+#[test]
+fn a_baseline_is_refused_if_a_rule_of_it_is_not_utf_8() {
+    let scratch = scratch();
+    scratch.write("ours", "-w /etc/café -p w\n");
+    scratch.write("required", b"# caf\xe9\r\n-w /etc/caf\xc3\xa9 -p w\r\n");
+    scratch.audit("diff --covers required ours").exits(0);
+    scratch.write("required", b"# caf\xe9\r\n-w /etc/caf\xe9 -p w\r\n");
+    for words in ["diff --covers required ours", "tune ours --baseline required"] {
+        let stderr = scratch.audit(words).exits(2).stderr;
+        assert!(stderr.contains("required:2: this line is not UTF-8"), "{stderr}");
     }
 }
 
@@ -289,6 +312,10 @@ fn an_event_in_flags_gets_its_cases_and_the_reasons() {
         json!([event["logged"], event["decided_by"], event["candidates"][2]["reason"]]),
         json!([false, null, "perm=wa does not hold: the call is of another kind"])
     );
+    scratch.write(
+        "wide.log",
+        "type=SYSCALL msg=audit(1.0:1): pid=1\n".bytes().flat_map(|byte| [byte, 0]).collect::<Vec<_>>(),
+    );
     for (words, cause) in [
         ("--syscall opneat", "no syscall `opneat`; did you mean `openat`?"),
         ("--syscall openat --path etc", "does not start with `/`"),
@@ -298,6 +325,7 @@ fn an_event_in_flags_gets_its_cases_and_the_reasons() {
         ("--syscall openat -F colour=red", "no field `colour`"),
         ("--path /etc/hosts", "--syscall"),
         ("", "no audit records"),
+        ("--records wide.log", "UTF-16 without a byte order mark"),
     ] {
         let stderr = scratch.audit(&format!("explain a.rules {words}")).exits(2).stderr;
         assert!(stderr.contains(cause), "{words}: {stderr}");

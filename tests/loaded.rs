@@ -12,9 +12,9 @@ use common::inside::{auditctl, run_in_guest};
 use common::{Run, Scratch, rule_files, rules_of};
 use serde_json::{Value, json};
 use systoll_guest::{Clock, inside};
-use systoll_referee::agent::complaints::{refused_lines, with_syslog};
+use systoll_host::scratch::{Node, ScratchRoot};
+use systoll_referee::agent::syslog::{refused_lines, with_syslog};
 use systoll_referee::job::{rules_text, unlocked};
-use systoll_referee::stage::{Node, Stage};
 use systoll_rules::load::load;
 use systoll_rules::source::Source;
 use systoll_rules::target::Target;
@@ -73,7 +73,7 @@ fn check_explanations(name: &str) -> [usize; 2] {
 }
 
 /// On its own files, as the root of this process.
-fn check_set(name: &str, source: &Source, stage: &Stage) -> [usize; 2] {
+fn check_set(name: &str, source: &Source, stage: &ScratchRoot) -> [usize; 2] {
     write_for_root("/set.rules", &unlocked(&rules_text(source, true)));
     let (loading, syslog) = with_syslog(|| tool("auditctl", "-R /set.rules")).unwrap();
     let complaints = syslog + &loading.stderr;
@@ -139,7 +139,7 @@ fn our_own_sets_are_shown_linted_and_explained_as_the_real_tools_see_them() {
                 .collect(),
         )
     };
-    run_in_guest(0, Clock::Real, "audit=1", sets, check_every_set);
+    run_in_guest("6.12", Clock::Real, "audit=1", sets, check_every_set);
 }
 
 #[test]
@@ -147,7 +147,7 @@ fn our_own_sets_are_shown_linted_and_explained_as_the_real_tools_see_them() {
 fn the_corpus_is_shown_linted_and_explained_as_the_real_tools_see_it() {
     let folder = || PathBuf::from(std::env::var_os("SYSTOLL_CORPUS").expect("run scripts/test-corpus FOLDER"));
     run_in_guest(
-        0,
+        "6.12",
         Clock::Real,
         "audit=1 --ignored",
         || with_sets(rule_files(&folder().join("corpus"))),
@@ -157,7 +157,7 @@ fn the_corpus_is_shown_linted_and_explained_as_the_real_tools_see_it() {
 
 #[test]
 fn show_hides_nothing_that_a_listing_does_and_drift_is_found() {
-    run_in_guest(1, Clock::Real, "", Vec::new, || {
+    run_in_guest("6.1", Clock::Real, "", Vec::new, || {
         let rules = "-b 321\n-f 0\n-r 7\n--backlog_wait_time 50\n--loginuid-immutable\n-a never,exit -F path=/tmp/x -F perm=x\n\
                      -a always,exit -F arch=b64 -S mount -F exe!=/tmp/y -F filetype=dir -k a -k b\n-A always,exit -F dir=/tmp -F perm=wa -k first\n-e 1\n";
         write_for_root("/d/a.rules", rules);

@@ -184,7 +184,7 @@ fn a_control_line_that_fails_takes_no_earlier_rule_along() {
 
 #[test]
 fn tuning_loses_no_record() {
-    run_in_guest(0, Clock::Real, KERNEL_ARGS, tools, || {
+    run_in_guest("6.12", Clock::Real, KERNEL_ARGS, tools, || {
         let _daemon = set_up_host();
         let checks = [
             a_rule_added_later_fires,
@@ -310,7 +310,7 @@ fn compare_after_changes(seeds: std::ops::Range<u64>) -> String {
 
 #[test]
 fn a_plain_file_loads_and_logs_as_its_source_whatever_becomes_of_the_paths() {
-    run_in_guest(1, Clock::Real, KERNEL_ARGS, tools, || compare_after_changes(0..6));
+    run_in_guest("6.1", Clock::Real, KERNEL_ARGS, tools, || compare_after_changes(0..6));
 }
 
 /// `scripts/test --all` runs these.
@@ -319,6 +319,6 @@ mod slow {
 
     #[test]
     fn many_more_plain_files_do() {
-        run_in_guest(0, Clock::Real, KERNEL_ARGS, tools, || compare_after_changes(6..46));
+        run_in_guest("6.12", Clock::Real, KERNEL_ARGS, tools, || compare_after_changes(6..46));
     }
 }

@@ -18,7 +18,7 @@ use systoll_guest::Clock;
 const WORKLOAD: &str = "/tools/workload/program";
 const BRIEFLY: &str = "--duration 150ms --json";
 
-fn in_guest(kernel: usize, clock: Clock, kernel_args: &str, test: fn()) {
+fn in_guest(kernel: &str, clock: Clock, kernel_args: &str, test: fn()) {
     run_in_guest(kernel, clock, kernel_args, || vec![("workload".to_owned(), common::workload_program())], test);
 }
 
@@ -67,7 +67,7 @@ fn assert_exact(bill: &Value, count: u64) {
 
 #[test]
 fn bill_counts_threads_and_children_exactly_in_every_scope() {
-    in_guest(0, Clock::Instructions, "", || {
+    in_guest("6.12", Clock::Instructions, "", || {
         let bill = systoll(&format!("bill --json -- {WORKLOAD} calls 2000")).exits(0).json();
         assert_exact(&bill, 2000);
         let caller = number(&named(&bill["syscalls"], "getsid")["by_caller"][0]["caller"]) as usize;
@@ -101,7 +101,7 @@ fn bill_counts_threads_and_children_exactly_in_every_scope() {
 
 #[test]
 fn bill_prices_by_credentials_and_reports_what_it_lost() {
-    in_guest(1, Clock::Instructions, "", || {
+    in_guest("6.1", Clock::Instructions, "", || {
         auditctl("-a never,exit -S all -F uid=1234");
         load_rules(40);
         let bill = systoll(&format!("bill --json -o /tmp/bill -- {WORKLOAD} calls 2000")).exits(0).json();
@@ -146,7 +146,7 @@ fn bill_prices_by_credentials_and_reports_what_it_lost() {
 
 #[test]
 fn the_overview_makes_few_calls_where_it_cannot_see_whether_they_are_logged() {
-    in_guest(0, Clock::Instructions, "", || {
+    in_guest("6.12", Clock::Instructions, "", || {
         rustix::mount::mount_remount("/proc", MountFlags::empty(), "hidepid=2").unwrap();
         auditctl("-a always,exit -F arch=b64 -S getpid -F uid=65534");
         auditctl("-e 1");
@@ -158,7 +158,7 @@ fn the_overview_makes_few_calls_where_it_cannot_see_whether_they_are_logged() {
 
 #[test]
 fn the_overview_tells_of_lost_records_and_prices_no_mitigation_that_is_off() {
-    in_guest(1, Clock::Instructions, "", || {
+    in_guest("6.1", Clock::Instructions, "", || {
         let overview = systoll("--json").exits(0).json();
         let mitigations = named(&overview["tolls"], "mitigations");
         assert_eq!(json!([mitigations["on_path"], mitigations["price_ns"]]), json!([false, null]), "{overview}");
@@ -177,7 +177,7 @@ fn the_overview_tells_of_lost_records_and_prices_no_mitigation_that_is_off() {
 
 #[test]
 fn why_blames_what_is_there_and_nothing_else() {
-    in_guest(0, Clock::Instructions, "", || {
+    in_guest("6.12", Clock::Instructions, "", || {
         let clean = systoll(&format!("why {BRIEFLY} -o /tmp/clean")).exits(0).json();
         assert_eq!((&clean["blamed"], &clean["sampled_by"]), (&json!([]), &json!("timer")));
         assert_says(&clean, "blurs the split");
@@ -206,7 +206,7 @@ fn why_blames_what_is_there_and_nothing_else() {
 
 #[test]
 fn why_sees_records_being_written_and_waited_for() {
-    in_guest(0, Clock::Real, "", || {
+    in_guest("6.12", Clock::Real, "", || {
         // A daemon that reads nothing.
         let stalled = systoll_linux::audit::Client::open().unwrap();
         for words in ["-b 8", "--backlog_wait_time 2500", "-a always,exit -F arch=b64 -S getpid -F uid=7", "-e 1"] {
@@ -225,12 +225,12 @@ fn why_sees_records_being_written_and_waited_for() {
     });
 }
 
-fn find_the_entries_both_ways(kernel: usize) {
+fn find_the_entries_both_ways(kernel: &str) {
     in_guest(kernel, Clock::Real, "", || {
         write_rules(70);
         let mixed = fs::read_to_string("/tmp/rules").unwrap() + "-w /etc/f -p w\n-w /srv/d/ -p w\n-a always,task\n";
         fs::write("/tmp/mixed", mixed).unwrap();
-        let tried = systoll("audit cache /tmp/mixed --reloads 3 --cpu skylake-x --yes --json").exits(0);
+        let tried = systoll("audit cache /tmp/mixed --reloads 3 --cpu-model skylake-x --yes --json").exits(0);
         assert!(!tried.stdout.contains("ffff") && !tried.stdout.contains("18446"), "an address got out");
         let (placement, tried) = (tried.json()["placement"].clone(), tried.json());
         assert_eq!(
@@ -260,7 +260,7 @@ fn find_the_entries_both_ways(kernel: usize) {
 
 #[test]
 fn both_ways_to_the_entries_agree() {
-    find_the_entries_both_ways(0);
+    find_the_entries_both_ways("6.12");
 }
 
 #[test]
@@ -293,7 +293,7 @@ fn mistakes_are_named_before_anything_is_watched() {
         ("bill", "say what to count"),
         ("bill --all --rules missing", "missing"),
         ("bill --all -- true", "cannot be used with"),
-        ("audit cache --cpu z80", "skylake-x"),
+        ("audit cache --cpu-model z80", "skylake-x"),
         ("audit cache --reloads 5", "RULES"),
         ("compare why", "two at a time"),
         ("compare why bench", "a systoll-why file is needed"),
@@ -332,7 +332,7 @@ mod slow {
 
     #[test]
     fn bill_copes_with_commands_that_misbehave() {
-        in_guest(0, Clock::Instructions, "", || {
+        in_guest("6.12", Clock::Instructions, "", || {
             fs::write("/proc/sys/kernel/pid_max", "400").unwrap();
             let brood = systoll(&format!("bill --json -- {WORKLOAD} brood 900")).exits(0).json();
             assert_eq!(named(&brood["syscalls"], "getsid")["count"], 900);
@@ -354,12 +354,12 @@ mod slow {
 
     #[test]
     fn both_ways_agree_on_the_older_kernel() {
-        find_the_entries_both_ways(1);
+        find_the_entries_both_ways("6.1");
     }
 
     #[test]
     fn a_locked_down_kernel_gives_partial_answers() {
-        in_guest(0, Clock::Real, "lockdown=confidentiality", || {
+        in_guest("6.12", Clock::Real, "lockdown=confidentiality", || {
             load_rules(5);
             let modelled = systoll("audit cache --json").exits(3).json();
             assert_eq!(modelled["addresses_from"], "modelled");
@@ -377,7 +377,7 @@ mod slow {
 
     #[test]
     fn hidden_symbols_and_no_root_give_partial_answers() {
-        in_guest(0, Clock::Instructions, "", || {
+        in_guest("6.12", Clock::Instructions, "", || {
             load_rules(5);
             let as_nobody = |words: &str| common::run(command(words).uid(65534).gid(65534), b"");
             let timed = as_nobody(&format!("why {BRIEFLY}")).exits(3).json();

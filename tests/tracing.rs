@@ -29,7 +29,7 @@ fn tell(figure: String) {
     FIGURES.lock().unwrap().push(figure);
 }
 
-fn in_guest(kernel: usize, kernel_args: &str, test: fn()) {
+fn in_guest(kernel: &str, kernel_args: &str, test: fn()) {
     let scratch = std::cell::OnceCell::new();
     let tools = || {
         let scratch = scratch.get_or_init(Scratch::new);
@@ -450,7 +450,7 @@ fn check_profile_finds_a_pile_up() {
 /// It has the tracer only at the top level.
 #[test]
 fn the_older_kernel_with_a_clock_that_the_vdso_cannot_read() {
-    in_guest(1, "clocksource=acpi_pm", || {
+    in_guest("6.1", "clocksource=acpi_pm", || {
         check_clock("acpi_pm", true);
         // With tracefs mounted nowhere.
         check_func_times_threads_and_children();
@@ -462,7 +462,7 @@ fn the_older_kernel_with_a_clock_that_the_vdso_cannot_read() {
 
 #[test]
 fn the_newer_kernel() {
-    in_guest(0, "clocksource=tsc tsc=reliable", || {
+    in_guest("6.12", "clocksource=tsc tsc=reliable", || {
         check_clock("tsc", false);
         check_sleep();
         check_profile_finds_a_pile_up();
@@ -476,7 +476,7 @@ fn the_newer_kernel() {
 
 #[test]
 fn the_figures_are_of_the_subject_alone() {
-    in_guest(1, "clocksource=tsc tsc=reliable", || {
+    in_guest("6.1", "clocksource=tsc tsc=reliable", || {
         wait_until_idle();
         check_sleep_invents_no_delay();
         check_profile_knows_what_a_sample_costs();
@@ -497,7 +497,9 @@ fn check_every_end() {
 #[test]
 #[ignore = "it takes minutes"]
 fn every_end_on_every_kernel() {
-    (0..2).for_each(|kernel| in_guest(kernel, "clocksource=tsc tsc=reliable --ignored", check_every_end));
+    common::SERIES
+        .into_iter()
+        .for_each(|kernel| in_guest(kernel, "clocksource=tsc tsc=reliable --ignored", check_every_end));
 }
 
 #[test]

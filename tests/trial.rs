@@ -11,8 +11,8 @@ use std::time::{Duration, Instant};
 use common::inside::{auditctl, command, run_in_guest, systoll};
 use rustix::process::{Pid, Signal, kill_process, kill_process_group};
 use systoll_guest::Clock;
+use systoll_host::loaded::Loaded;
 use systoll_linux::audit::{Client, Setting};
-use systoll_measure::loaded::Loaded;
 use systoll_rules::rule::{List, Rule};
 use systoll_rules::wire;
 
@@ -21,7 +21,7 @@ const RULES: &str = "-D\n-f 2\n-a always,exit -S all -F uid=0 -k everything\n-w 
 /// Long enough never to end by itself.
 const ENDLESS: &str = "audit cost --live --yes --loads 1000 /tmp/rules";
 
-fn in_guest(kernel: usize, clock: Clock, test: fn()) {
+fn in_guest(kernel: &str, clock: Clock, test: fn()) {
     run_in_guest(kernel, clock, "", Vec::new, || {
         fs::write("/tmp/rules", RULES).unwrap();
         test();
@@ -97,7 +97,7 @@ fn record_types() -> Vec<u32> {
 
 #[test]
 fn the_audit_state_comes_back_however_a_trial_ends() {
-    in_guest(0, Clock::Real, || {
+    in_guest("6.12", Clock::Real, || {
         let asked = systoll("audit cost --live /tmp/rules").exits(2);
         assert!(asked.stderr.contains("can never be audited") && asked.stderr.contains("--yes"), "{asked:?}");
         assert_eq!(systoll("audit cost --live --dry-run --json /tmp/rules").exits(0).json()["live"]["mode"], "dry-run");
@@ -154,7 +154,7 @@ fn the_audit_state_comes_back_however_a_trial_ends() {
 
 #[test]
 fn a_trial_logs_nobody_and_yields_to_whoever_comes_to_use_audit() {
-    in_guest(1, Clock::Real, || {
+    in_guest("6.1", Clock::Real, || {
         // Once audit has been on, a new process has a context, and the set's rule for all of root's calls applies to it.
         auditctl("-e 1");
         assert!(
@@ -213,7 +213,7 @@ fn a_trial_logs_nobody_and_yields_to_whoever_comes_to_use_audit() {
 
 #[test]
 fn where_audit_is_in_use_nothing_changes_and_no_loop_is_logged() {
-    in_guest(0, Clock::Instructions, || {
+    in_guest("6.12", Clock::Instructions, || {
         for index in 0..20 {
             fs::create_dir(format!("/d{index}")).unwrap();
             auditctl(&format!("-w /d{index} -p wa"));
@@ -270,12 +270,12 @@ fn where_audit_is_in_use_nothing_changes_and_no_loop_is_logged() {
 
 #[test]
 fn our_client_sends_the_kernel_what_auditctl_sends() {
-    in_guest(1, Clock::Real, || {
+    in_guest("6.1", Clock::Real, || {
         let text = include_str!("data/every-field.rules");
         fs::write("/tmp/rules", text).unwrap();
         let source = systoll_rules::source::Source::from_text("t", text).unwrap();
         let like = systoll_rules::target::Target { auditctl: "3.0.9".parse().ok(), ..Default::default() };
-        let stage = systoll_referee::stage::Stage::for_sources(&[&source], &like);
+        let stage = systoll_host::scratch::ScratchRoot::for_sources(&[&source], &like);
         fs::create_dir_all("/srv/tree").unwrap();
         let load = systoll_rules::load::load(&source, &stage.as_target(&[&source], &like), false);
         assert!(load.refusals.is_empty(), "{:?}", load.refusals);
@@ -297,7 +297,7 @@ mod slow {
     /// The guest's clock counts instructions here, so what is "timed" repeats, and can be held against the model's count.
     #[test]
     fn a_trial_finds_what_the_rules_cost_and_what_tuning_saves() {
-        in_guest(0, Clock::Instructions, || {
+        in_guest("6.12", Clock::Instructions, || {
             let watches = (0..20).map(|index| format!("-w /srv/d{index}/ -p wa -k k{index}\n"));
             fs::write("/tmp/rules", watches.collect::<String>()).unwrap();
             (0..20).for_each(|index| fs::create_dir_all(format!("/srv/d{index}")).unwrap());

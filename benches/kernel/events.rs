@@ -3,14 +3,15 @@
 use fastrand::Rng;
 use systoll_guest::Guest;
 use systoll_referee::ROLE;
-use systoll_referee::kernels::{Request, Sweep, Tally};
+use systoll_referee::kernels::{EventCounts, Request, Sweep};
+use systoll_rules::prove::Verdict;
 use systoll_rules::source::Source;
 
 use crate::common::report_goal;
 use crate::inputs::{self, Set};
 use crate::{Args, vocabulary};
 
-/// Each stage stays mounted, and each log is held, until the guest ends.
+/// Each scratch root stays mounted, and each log is held, until the guest ends.
 const SETS_PER_BOOT: usize = 20;
 
 /// What the index treats specially, and the passes' own vocabulary lacks.
@@ -50,20 +51,25 @@ fn compare(
     sets: &[Set],
     policies: &[Vec<u8>],
     sweep: Sweep,
-) -> anyhow::Result<(bool, Vec<Tally>)> {
+) -> anyhow::Result<(bool, Vec<EventCounts>)> {
     let (mut differing, mut probes, mut tallies) = (0, 0, Vec::new());
     for batch in sets.chunks(SETS_PER_BOOT) {
         let sources: Vec<Source> = batch.iter().map(|set| set.source.clone()).collect();
         let (guests, target) = ([&guests[0], &guests[1]], &vocabulary::target());
         let request = Request { guests, sources: &sources, keep_going: true, target, policies, sweep };
-        for (set, found) in batch.iter().zip(request.run(&|_, _| {})?.sets) {
-            if !found.is_same() {
+        for (set, found) in batch.iter().zip(request.run(&|_, _| {})?) {
+            if found.verdict == Verdict::Different {
                 differing += 1;
                 let first = &found.differences[..found.differences.len().min(2)];
-                println!("{}:\n{}refused {:?}\n{first:#?}", set.name, set.source.text(), found.refused);
+                println!(
+                    "{}:\n{}refused {:?}\n{first:#?}",
+                    set.name,
+                    set.source.text(),
+                    [&found.a.refused, &found.b.refused]
+                );
             }
             probes += found.probes;
-            tallies.push(found.logged[0]);
+            tallies.push(found.a.logged);
         }
     }
     let records: usize = tallies.iter().map(|tally| tally.records).sum();
@@ -89,7 +95,7 @@ pub fn check(args: &Args) -> anyhow::Result<bool> {
         all_met &= is_met;
         tallies.extend(more);
     }
-    let sum = |of: fn(&Tally) -> usize| tallies.iter().map(of).sum::<usize>();
+    let sum = |of: fn(&EventCounts) -> usize| tallies.iter().map(of).sum::<usize>();
     for (kind, events) in [
         ("32-bit calls", sum(|tally| tally.calls_32_bit)),
         ("LOGIN records with their companions", sum(|tally| tally.calls_with_login)),

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use systoll_guest::Guest;
-use systoll_referee::stage::Stage;
+use systoll_host::scratch::ScratchRoot;
 use systoll_rules::rule::Rule;
 use systoll_rules::source::{File, Source};
 use systoll_rules::target::Target;
@@ -30,8 +30,8 @@ impl Set {
         Set::new(&path.file_stem().unwrap().to_string_lossy(), std::fs::read(path).unwrap())
     }
 
-    pub fn stage(&self) -> Stage {
-        Stage::for_sources(&[&self.source], &vocabulary::target())
+    pub fn stage(&self) -> ScratchRoot {
+        ScratchRoot::for_sources(&[&self.source], &vocabulary::target())
     }
 
     pub fn target(&self) -> Target {
@@ -41,7 +41,7 @@ impl Set {
     /// Those that load on its stage.
     pub fn rules(&self) -> Vec<Rule> {
         let entries = systoll_rules::load::load(&self.source, &self.target(), true).set.entries;
-        entries.into_iter().filter(|entry| entry.needs.is_empty()).map(|entry| entry.rule.resolved()).collect()
+        entries.into_iter().filter(|entry| entry.deps.is_empty()).map(|entry| entry.rule.resolved()).collect()
     }
 }
 
@@ -107,7 +107,7 @@ pub fn guest(variant: &str, role: &'static str) -> anyhow::Result<Guest> {
     ensure!(built.status.success(), "kernel/build {variant} failed");
     let kernel_image = String::from_utf8(built.stdout)?.lines().last().context("kernel/build printed no path")?.into();
     let tools = vec![(systoll_referee::AUDITCTL.to_owned(), systoll_guest::find_auditctl()?)];
-    Ok(Guest { kernel_image, init: std::env::current_exe()?, role, tools, cpus: 1, patience: Duration::from_secs(600) })
+    Ok(Guest { kernel_image, init: std::env::current_exe()?, role, tools, cpus: 1, timeout: Duration::from_secs(600) })
 }
 
 /// For work whose result does not depend on how busy the machine is.

@@ -8,9 +8,9 @@ use std::process::Command;
 use anyhow::{Context, ensure};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
-use systoll_guest::inside::{self, Host};
+use systoll_guest::inside::{self, HostPort};
+use systoll_host::scratch::ScratchRoot;
 use systoll_linux::script::{Script, Step};
-use systoll_referee::stage::Stage;
 use systoll_rules::abi::Abi;
 
 use crate::inputs::Set;
@@ -22,13 +22,13 @@ pub const STUB: &str = "/tmp/stub";
 /// Returns at once anywhere but in a guest of that role.
 pub fn serve_if_guest<Job: DeserializeOwned, Answer: Serialize>(
     role: &str,
-    work: fn(Job, &Host) -> anyhow::Result<Answer>,
+    work: fn(Job, &HostPort) -> anyhow::Result<Answer>,
 ) {
     if !inside::is_guest(role) {
         return;
     }
-    let furnished = |job, host: &Host| {
-        inside::furnish()?;
+    let furnished = |job, host: &HostPort| {
+        inside::mount_filesystems()?;
         fs::write(STUB, systoll_linux::stub::program().context("there is no stub")?)?;
         fs::set_permissions(STUB, Permissions::from_mode(0o755))?;
         host.set_up_is_done();
@@ -40,7 +40,7 @@ pub fn serve_if_guest<Job: DeserializeOwned, Answer: Serialize>(
 
 /// The rules as netlink carries them, with their paths under [`STAGE`].
 pub fn encoded(set: &Set) -> Vec<Vec<u8>> {
-    set.rules().iter().filter_map(|rule| systoll_rules::wire::encode(&Stage::moved_under(rule, STAGE))).collect()
+    set.rules().iter().filter_map(|rule| systoll_rules::wire::encode(&ScratchRoot::moved_under(rule, STAGE))).collect()
 }
 
 pub fn call(abi: Abi, name: &str, given: &[u64]) -> Step {

@@ -6,10 +6,10 @@ use std::time::{Duration, Instant};
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use systoll_guest::Clock;
-use systoll_guest::inside::Host;
+use systoll_guest::inside::HostPort;
+use systoll_host::scratch::ScratchRoot;
 use systoll_linux::audit::{Client, Setting};
 use systoll_linux::script::Script;
-use systoll_referee::stage::Stage;
 use systoll_rules::abi::Abi;
 
 use crate::Args;
@@ -27,7 +27,7 @@ const MOST_SLOWER: f64 = 2.0;
 
 #[derive(Serialize, Deserialize)]
 pub struct Job {
-    stage: Stage,
+    stage: ScratchRoot,
     rules: Vec<Vec<u8>>,
 }
 
@@ -64,7 +64,7 @@ fn make_32_bit_call(
     settle().map(drop)
 }
 
-pub fn inside(job: Job, _: &Host) -> anyhow::Result<Loaded> {
+pub fn inside(job: Job, _: &HostPort) -> anyhow::Result<Loaded> {
     let (audit, kernel) = (Client::open()?, Kernel::open()?);
     let pointer = kernel.symbol("audit_index").map(|symbol| symbol.start);
     job.stage.build_in(Path::new(STAGE), b"")?;

@@ -41,9 +41,9 @@ pub struct Args {
     /// Fewer probes, 20 random sets and not 200, and one minute of churn and not ten.
     #[arg(long)]
     quick: bool,
-    /// Do nothing if these parts have passed before, with the same patches and configuration.
-    #[arg(long)]
-    if_changed: bool,
+    /// Leave out a part if these inputs are those of its last pass in kernel/passed [default: all of them]
+    #[arg(long, value_name = "INPUTS", value_delimiter = ',', num_args = 0.., require_equals = true)]
+    if_changed: Option<Vec<passed::Input>>,
     /// Chooses the random sets, and the churn's steps.
     #[arg(long, default_value_t = 1)]
     seed: u64,
@@ -70,9 +70,11 @@ fn main() -> ExitCode {
 fn check(args: &Args) -> anyhow::Result<bool> {
     let mut all_met = true;
     for part in Part::value_variants().iter().filter(|part| args.only.is_empty() || args.only.contains(part)) {
-        let mark = passed::Mark::of(*part)?;
-        if args.if_changed && mark.is_set() {
-            println!("{part:?}: NOT RUN, since it has passed with these patches. Leave out --if-changed to run it.");
+        let stamp = passed::Stamp::of(*part, args)?;
+        let changed = stamp.changed();
+        let is_watched = |watched: &[_], input| watched.is_empty() || watched.contains(input);
+        if args.if_changed.as_ref().is_some_and(|watched| !changed.iter().any(|input| is_watched(watched, input))) {
+            println!("{part:?}: NOT RUN. {}", passed::summary(&changed));
             continue;
         }
         let is_met = match part {
@@ -82,7 +84,7 @@ fn check(args: &Args) -> anyhow::Result<bool> {
             Part::Churn => churn::check(args),
             Part::Published => counts::published(args),
         }?;
-        mark.record(is_met)?;
+        stamp.record(is_met)?;
         all_met &= is_met;
     }
     Ok(all_met)

@@ -3,9 +3,9 @@
 use systoll_formats::kallsyms::Symbols;
 use systoll_formats::{btf, tracepoint};
 use systoll_linux::perf::{Layout, Record, Source, Stacks};
-use systoll_observe::symbols::elf::Elf;
-use systoll_observe::symbols::names;
 use systoll_rules::version::Version;
+use systoll_trace::symbols::elf::Elf;
+use systoll_trace::symbols::names;
 
 /// Each of these passes over what is not its own, so all get the same bytes.
 pub fn tables(input: &[u8]) {
@@ -21,7 +21,7 @@ pub fn tables(input: &[u8]) {
     tracepoint::id(&text);
     tracepoint::field(&text, "id").and_then(|field| field.read(input));
     systoll_linux::process::listed_cpus(&text);
-    assert!(!systoll_observe::journal::setting_in(&text).contains('\n'));
+    assert!(!systoll_trace::journal::setting_in(&text).contains('\n'));
     let _ = (Version::in_auditctl(input), Version::in_kernel_image(input));
     let (marks, answer) = systoll_guest::split_stream(input);
     assert!(marks.len() + answer.map_or(0, <[u8]>::len) <= input.len());

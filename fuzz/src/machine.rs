@@ -1,9 +1,10 @@
 //! A machine's `/proc`, `/sys`, accounts, units and build trees, as `--root` finds them.
 
-use systoll_deploy::unit::{self, LoadStep};
-use systoll_deploy::{installed, stage};
+use systoll_deploy::stage;
 use systoll_formats::proc;
-use systoll_measure::fingerprint;
+use systoll_host::fingerprint::Fingerprint;
+use systoll_host::installed;
+use systoll_host::unit::{self, LoadStep};
 use systoll_memory::Selection;
 use systoll_memory::report::{GroupBy, Memory};
 use systoll_rules::lint::Service;
@@ -36,21 +37,23 @@ pub fn tree(input: &[u8]) {
     systoll_memory::survey(root, &selection, by).iter().for_each(check_memory);
 
     // The user pastes this command.
-    if let Some(package) = systoll_headers::check(root, None).ok().and_then(|headers| headers.package) {
+    if let Some(package) =
+        systoll_headers::check(root, None, systoll_headers::Mode::Check).ok().and_then(|headers| headers.package)
+    {
         assert!(package.install.chars().all(|c| c.is_ascii_alphanumeric() || " ._-+~=".contains(c)));
     }
 
     let _ = (installed::auditctl(root), installed::newest_kernel(root), installed::account_ids(root, "/etc/passwd"));
     if let Some(step) = LoadStep::find(root) {
         Service::of_unit(step.unit, unit::texts(root, step.unit).unwrap().values());
-        let drop_in = step.drop_in("/usr/bin/systoll", 60).unwrap();
-        assert!(step.is_replaced_by(&drop_in), "{drop_in}");
-        assert_eq!(unit::program_in(&drop_in), Some("/usr/bin/systoll"));
+        let drop_in = systoll_deploy::drop_in::text(&step, "/usr/bin/systoll", 60).unwrap();
+        assert!(systoll_deploy::drop_in::replaces(&step, &drop_in), "{drop_in}");
+        assert_eq!(systoll_deploy::drop_in::program_in(&drop_in), Some("/usr/bin/systoll"));
         stage::drop_in_fault(root);
     }
 
     // It is only ever given `/`, and so does not keep links inside its root.
     if !files.iter().any(|file| file.name.contains(" -> ")) {
-        fingerprint::facts(&fingerprint::take(&root.0, 0, None));
+        Fingerprint::take(&root.0, 0, None).facts();
     }
 }

@@ -4,7 +4,7 @@ use systoll_formats::audit_log::Reader;
 use systoll_referee::records;
 use systoll_referee::transcript::Transcript;
 use systoll_rules::calls::Kernels;
-use systoll_rules::explain::{Explainer, Logged};
+use systoll_rules::explain::{Explainer, LoggedEvent};
 use systoll_rules::load::load;
 use systoll_rules::objects::NamesOnly;
 use systoll_rules::source::Source;
@@ -17,7 +17,7 @@ const RULES: &str = "-a never,exit -F dir=/proc\n-w /etc/shadow -p wa -k identit
 
 pub fn audit_log(input: &[u8]) {
     let (text, target) = (String::from_utf8_lossy(input), Target::default());
-    let mut reader = Reader::with_window(input, 2000).unwrap();
+    let mut reader = Reader::with_window(input, 2000);
     let events: Vec<_> = reader.by_ref().map(Result::unwrap).collect();
     let records: usize = events.iter().map(|event| event.records.len()).sum();
     let lines = 1 + input.iter().filter(|byte| b"\r\n".contains(byte)).count();
@@ -31,7 +31,7 @@ pub fn audit_log(input: &[u8]) {
             load(&Source::from_text("rules", RULES).unwrap(), &Target::default(), true).set;
         static TABLES: [systoll_rules::calls::CallTable; 2] = Target::default().call_tables(Kernels::Target);
     }
-    for logged in events.iter().filter_map(|event| Logged::read(event, &target).ok()) {
+    for logged in events.iter().filter_map(|event| LoggedEvent::read(event, &target).ok()) {
         let explain =
             |set: &_, tables: &_| Explainer::new(set, &target, tables, &NamesOnly).explain_logged(&logged).cases.len();
         assert!(SET.with(|set| TABLES.with(|tables| explain(set, tables))) > 0, "no case fits the event");

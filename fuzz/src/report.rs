@@ -2,7 +2,7 @@
 
 use systoll_fleet::{Fleet, Summary};
 use systoll_page::{Page, Section};
-use systoll_report::Input;
+use systoll_report::{Input, Sections};
 
 use crate::archive::{self, Scratch};
 use crate::assert_is_plain;
@@ -25,17 +25,13 @@ fn html_of(section: Section) -> String {
 }
 
 pub fn result(input: &[u8]) {
-    let section = match Input::parse(&String::from_utf8_lossy(input)) {
-        Ok(Input::Bench(run)) => Ok(systoll_report::of_bench("input", &run)),
-        Ok(Input::Why(why)) => Ok(systoll_report::of_why(&why)),
-        Ok(Input::Memory(memory)) => systoll_report::of_memory(&memory),
-        Ok(Input::Bundle(bundle)) => Ok(systoll_report::of_bundle(&bundle)),
-        Ok(Input::Json(json)) => systoll_report::of_json(&json),
-        Ok(Input::Folded(lines)) => Ok(systoll_report::of_folded(&lines)),
-        // These are shown through the JSON of `compare` and of `dive show`, or not from their text alone.
-        Ok(Input::Campaign(_) | Input::Trace(_) | Input::Manifest | Input::Unknown) | Err(_) => return,
-    };
-    section.into_iter().for_each(|section| _ = html_of(section));
+    let mut sections = Sections::default();
+    match Input::parse(&String::from_utf8_lossy(input), "-".as_ref()) {
+        Ok(Input::Bench(run)) => _ = html_of(systoll_report::of_bench("input", &run)),
+        Ok(other) => _ = sections.take_in((0, "input".to_owned()), other),
+        Err(_) => {}
+    }
+    sections.drain().into_iter().for_each(|section| _ = html_of(section));
 }
 
 pub fn fleet(input: &[u8]) {
@@ -48,6 +44,7 @@ pub fn fleet(input: &[u8]) {
     };
     let measured = summary.hosts.iter().filter(|host| host.group.is_some()).count();
     assert_eq!(summary.groups.iter().map(|group| group.hosts).sum::<usize>(), measured);
-    let saved = systoll_report::of_json(&summary.to_json()).expect("what compare prints can be reported");
+    let saved = systoll_report::catalogue::section(serde_json::json!(systoll_store::Tagged::of(&summary)))
+        .expect("what compare prints can be reported");
     assert_eq!(html_of(saved), html_of(systoll_report::of_fleet(&summary)));
 }

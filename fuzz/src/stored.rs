@@ -2,12 +2,12 @@
 
 use serde_json::Value;
 use systoll_deploy::bundle::{self, Bundle, Manifest, Packed};
-use systoll_deploy::facts::HostFacts;
 use systoll_deploy::{journal, plan};
+use systoll_host::facts::HostFacts;
+use systoll_measure::calibrate::CalibrationFile;
 use systoll_measure::campaign::Campaign;
 use systoll_measure::compare::{Comparison, read_sides};
 use systoll_measure::results::Run;
-use systoll_measure::store::{self, Document, Stored};
 use systoll_memory::report::Memory;
 use systoll_observe::bill::Bill;
 use systoll_observe::why::{self, Why};
@@ -19,6 +19,7 @@ use systoll_rules::source::Source;
 use systoll_rules::swap;
 use systoll_rules::target::Target;
 use systoll_rules::workload::Price;
+use systoll_store::{Document, Stored};
 
 const RULES: &str = "-w /etc/shadow -p wa\n-a always,exit -F arch=b64 -S read,execve -F uid=0 -F exe=/usr/bin/db\n";
 
@@ -29,19 +30,19 @@ fn read<T: Stored>(text: &str) -> Option<T> {
 /// What is saved opens again as the same.
 #[track_caller]
 pub fn assert_is_kept<T: Stored>(contents: &T) {
-    let saved = store::to_json(contents);
+    let saved = systoll_store::to_json(contents);
     let opened: T = Document::parse(&saved.to_string()).and_then(Document::into).unwrap();
-    assert_eq!(store::to_json(&opened), saved);
+    assert_eq!(systoll_store::to_json(&opened), saved);
 }
 
 fn compare_with_itself(text: &str) {
     let Ok(sides) = read_sides("input", text, Some(1000.0)) else { return };
     let count = sides.len();
     sides.iter().for_each(|side| _ = side.correlate(["getpid", "getpid:order"]));
-    let Ok(comparison) = Comparison::of([sides.clone(), sides].concat()) else { return };
-    let _ = (comparison.judge(5.0), comparison.fingerprint_differences(), comparison.misses_boot_level());
+    let compare = |limit| Comparison::of([sides.clone(), sides.clone()].concat(), &[], limit);
+    let Ok(comparison) = compare(Some(5.0)).or_else(|_| compare(None)) else { return };
     for change in comparison.changes.iter().filter(|change| change.side == count) {
-        assert!(!["slower", "faster", "higher", "lower"].contains(&change.verdict.words(&change.base.measure)));
+        assert!(!["slower", "faster", "higher", "lower"].contains(&change.verdict.word()));
     }
 }
 
@@ -107,12 +108,14 @@ pub fn json(input: &[u8]) {
     } else if let Some(facts) = read(text) {
         check_facts(&facts);
     } else if let Some(why) = read::<Why>(text) {
-        assert!(why::gains(&why, &why).iter().flatten().all(|gain| gain.gained_ns == 0.0));
+        let same = why::Comparison::of([("a", &why), ("b", &why)]).ok();
+        let mut gains = same.iter().flat_map(|same| same.parts.iter().chain(&same.functions));
+        assert!(gains.all(|gain| gain.gained_ns == 0.0));
     } else if let Some(memory) = read::<Memory>(text) {
         assert!(systoll_memory::changes::between(&memory, &memory).iter().all(|change| change.change_bytes == 0));
     } else if let Some(bill) = read(text) {
         check_prices(&bill, &Calibration::default());
-    } else if let Some(calibration) = read(text) {
+    } else if let Some(CalibrationFile(calibration)) = read(text) {
         check_prices(&read(include_str!("../seeds/stored/bill-1.json")).unwrap(), &calibration);
     }
 }

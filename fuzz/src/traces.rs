@@ -2,9 +2,9 @@
 
 use std::io::Read;
 
+use systoll_formats::folded::Stacks;
 use systoll_observe::dive::diff::Diff;
 use systoll_observe::dive::{Call, Timeline, Trace};
-use systoll_observe::flame::Stacks;
 use systoll_observe::profile::skew::Skew;
 use systoll_observe::profile::{Profile, Samples};
 
@@ -12,7 +12,7 @@ use crate::assert_is_plain;
 
 /// No name adds a line to the folded text, or an element to the picture.
 fn check_stacks(stacks: &Stacks<'_>) {
-    let (folded, svg) = (stacks.folded(), stacks.svg("title"));
+    let (folded, svg) = (stacks.folded(), systoll_page::flame_file(stacks, "title"));
     assert!(folded.lines().all(|line| line.rsplit_once(' ').is_some_and(|(_, weight)| weight.parse::<u64>().is_ok())));
     let frames = svg.lines().filter(|line| line.starts_with("<g "));
     frames.for_each(|frame| assert_eq!(frame.matches('<').count(), 7, "{frame}"));
@@ -36,7 +36,7 @@ pub fn dive(input: &[u8]) {
     [&trace.calls, &trace.interrupts].into_iter().for_each(|calls| check_calls(calls));
     check_stacks(&trace.stacks());
     trace.inflation();
-    assert!(Diff::between(&trace, &trace, 0.1).is_same());
+    assert!(Diff::between(&trace, &trace, 0.1).verdict == systoll_rules::prove::Verdict::Same);
 
     // A pipe hands the text over in pieces of any length.
     let (first, second) = input.split_at(input.len() / 2);

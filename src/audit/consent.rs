@@ -3,8 +3,7 @@
 use std::io::{self, BufRead, IsTerminal};
 
 use anyhow::ensure;
-use serde_json::json;
-use systoll_measure::trial::{Permit, TRACES};
+use systoll_measure::trial::{DryRun, Permit};
 
 use crate::output::Output;
 
@@ -20,14 +19,6 @@ pub struct Consent {
 }
 
 pub const DRY_RUN: &str = "This was a dry run: nothing was changed.\n";
-
-/// `deed` follows "a trial can".
-pub fn notice(deed: &str, permit: &Permit) -> String {
-    let leftovers =
-        permit.has_leftovers.then_some("A trial that was killed has left its rules behind; they are removed first.");
-    let points: String = leftovers.into_iter().chain(TRACES).map(|point| format!("  - {point}\n")).collect();
-    format!("Audit is unused here, so a trial can {deed}.\n{points}")
-}
 
 /// Fails unless the user agrees to `what` at a terminal.
 pub fn confirm(what: &str, output: &Output) -> anyhow::Result<()> {
@@ -49,10 +40,10 @@ impl Consent {
     }
 
     /// For a command that is nothing but its trial. In a dry run, the notice is printed as its result.
-    pub fn is_given(&self, deed: &str, permit: &Permit, output: &Output) -> anyhow::Result<bool> {
-        let notice = notice(deed, permit);
+    pub fn is_given(&self, work: &str, permit: &Permit, output: &Output) -> anyhow::Result<bool> {
+        let notice = permit.notice(work);
         match self.dry_run {
-            true => output.result(|| json!({ "mode": "dry-run", "notice": notice }), || notice.clone() + DRY_RUN),
+            true => output.show(&DryRun::new(notice), |dry_run| dry_run.notice.clone() + DRY_RUN),
             false => self.ask(&notice, output),
         }?;
         Ok(!self.dry_run)

@@ -2,21 +2,14 @@
 
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
-use systoll_referee::count::{Count, count};
-use systoll_referee::stage::Stage;
-use systoll_rules::calibration::{Basis, Calibration};
-use systoll_rules::calls::Kernels;
-use systoll_rules::cost::{Cost, HOT_CALLS, Model};
-use systoll_rules::source::{Source, printable};
-use systoll_rules::tune::Summary;
+use systoll_audit::cost::{Costs, PricedSet, Request};
+use systoll_rules::calibration::Basis;
+use systoll_text::{printable, table};
 
 use super::flags::{GuestFlags, ReadingFlags};
-use super::input;
-use super::live::{Live, LiveFlags};
-use super::staged::Staged;
-use super::target::{self, TargetFlags};
-use crate::output::{Exit, Output, table};
+use super::live::{self, LiveFlags};
+use super::target::TargetFlags;
+use crate::output::{Exit, Output, cells};
 
 /// Show what each rule set adds to the hot calls: modelled, counted in a guest, or timed here.
 #[derive(clap::Args)]
@@ -40,111 +33,58 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    let paths = input::or_default(&args.rules, &args.target);
-    let (sources, target) = input::read_sets(&paths, &args.target)?;
-    let given = args.live_flags.given_calibration()?;
-    let staged =
-        (args.guest || args.live).then(|| Staged::of(sources.clone(), &target, args.reading.keep_going)).transpose()?;
-    let (loads, target) = match &staged {
-        Some(staged) => (staged.loads.clone(), &staged.target),
-        None => (input::load_on_target(&sources, &args.target, &target, args.reading.keep_going)?, &target),
+    let guest = || args.guest_flags.guest(args.target.kernel);
+    let request = Request {
+        rules: &args.rules,
+        keep_going: args.reading.keep_going,
+        calibration: &args.live_flags.given_calibration()?,
+        guest: args.guest.then_some(&guest),
+        live: args.live.then(|| args.live_flags.request(output)),
     };
-    loads.iter().for_each(|load| input::warn_of_refusals(load, output));
-    let counted = staged.as_ref().filter(|_| args.guest).map(|staged| {
-        staged.check_fits_guest()?;
-        let sets: Vec<(&Source, &Stage)> = sources.iter().map(|source| (source, &staged.stage)).collect();
-        let loops = HOT_CALLS.map(|hot| (hot.name, hot.calls));
-        anyhow::Ok(count(&args.guest_flags.guest(args.target.kernel)?, &loops, &sets, &|done, total| {
-            output.progress("counting", done, total)
-        })?)
-    });
-    let counted = counted.transpose()?;
-    let live =
-        args.live.then(|| args.live_flags.measure(&sources, target, args.reading.keep_going, output)).transpose()?;
-    let calibration = Live::best_calibration(live.as_ref(), given);
-    let tables = target.call_tables(Kernels::Target);
-    let summaries: Vec<Summary> = loads
-        .iter()
-        .map(|load| Summary::of(&load.set, &Model::new(&load.set, target, &tables, &calibration)))
-        .collect();
-    let counts = |index: usize| counted.as_ref().map(|counted| &counted.sets[index][..]);
-
-    let json = || {
-        let sets = summaries.iter().enumerate().map(|(index, summary)| {
-            let mut set = summary_json(summary);
-            set["name"] = json!(input::name_of(&paths[index]));
-            set["refused"] = input::refusals_json(&loads[index]);
-            for (call, count) in counts(index).unwrap_or_default().iter().enumerate() {
-                set["calls"][call]["counted_instructions"] = json!(count.counted_instructions);
-                set["calls"][call]["counted_rule_instructions"] = json!(count.counted_rule_instructions);
-                set["calls"][call]["logged"] = json!(count.logged);
-            }
-            live.iter().for_each(|live| live.add_to(index, &mut set));
-            set
-        });
-        let guest = counted.as_ref().map(|counted| json!({ "kernel": counted.versions.kernel, "auditctl": counted.versions.auditctl, "floor": counted.floor }));
-        json!({
-            "target": target::to_json(target),
-            "calibration": calibration_json(&calibration),
-            "guest": guest,
-            "live": live.as_ref().map(|live| live.json(&calibration)),
-            "sets": sets.collect::<Value>(),
-        })
-    };
-    let text = || {
-        let sets = summaries
-            .iter()
-            .enumerate()
-            .map(|(index, summary)| set_text(&input::name_of(&paths[index]), summary, counts(index)));
-        let mut text = sets.collect::<String>()
-            + &format!(
-                "Costs are for one call, above those of one unrelated rule. They leave out the writing of records.\n{}",
-                calibration_note(&calibration)
-            );
-        text.extend(counted.iter().map(|counted| {
-            format!(
-                "Counts are instructions under emulation on Linux {}; they show no cache misses.\n",
-                printable(&counted.versions.kernel)
-            )
-        }));
-        let names: Vec<String> = paths.iter().map(|path| input::name_of(path)).collect();
-        text.extend(live.iter().map(|live| format!("\n{}", live.text(&names, &calibration))));
-        text
-    };
-    output.result(json, text)?;
-    Ok(Exit::Fine)
+    output.show(&request.run(&args.target.host()?, output)?, text).map(|()| Exit::Fine)
 }
 
-fn set_text(name: &str, summary: &Summary, counts: Option<&[Count]>) -> String {
+fn text(result: &Costs) -> String {
+    let mut text: String = result.sets.iter().map(|set| set_text(set, result.guest.is_some())).collect();
+    text += "Costs are for one call, above those of one unrelated rule. They leave out the writing of records.\n";
+    text += &calibration_note(result.calibration.basis, &result.calibration.cpu);
+    text.extend(result.guest.iter().map(|guest| {
+        format!(
+            "Counts are instructions under emulation on Linux {}; they show no cache misses.\n",
+            printable(&guest.kernel)
+        )
+    }));
+    let sets: Vec<_> = result.sets.iter().map(|set| (set.name.as_str(), &set.costs)).collect();
+    text.extend(result.live.iter().map(|it| live::text(it, &sets)));
+    text
+}
+
+fn set_text(PricedSet { name, costs, .. }: &PricedSet, is_counted: bool) -> String {
     let heading =
         ["call", "walked", "entered", "modelled time", "modelled instructions", "counted instructions", "whole call"];
-    let mut rows = vec![heading.iter().take(if counts.is_some() { 7 } else { 5 }).map(ToString::to_string).collect()];
-    for (index, (hot, cost)) in HOT_CALLS.iter().zip(&summary.costs).enumerate() {
+    let mut rows = vec![cells(heading.into_iter().take(if is_counted { 7 } else { 5 }))];
+    for call in &costs.calls {
+        let cost = &call.modelled;
         let mut row = vec![
-            hot.name.to_owned(),
+            call.call.clone(),
             cost.entries_walked.to_string(),
             cost.rules_entered.to_string(),
-            modelled_cell(cost),
+            live::modelled_cell(cost, call.counted.as_ref().map_or(cost.logged, |count| count.is_logged_in_model)),
             format!("{:.0}", cost.modelled_instructions),
         ];
-        if let Some(count) = counts.map(|counts| counts[index]) {
-            row.push(format!("{:.0}{}", count.counted_rule_instructions, if count.logged { " (logged)" } else { "" }));
+        if let Some(count) = &call.counted {
+            row.push(format!("{:.0}{}", count.counted_rule_instructions, if cost.logged { " (logged)" } else { "" }));
             row.push(format!("{:.0}", count.counted_instructions));
         }
         rows.push(row);
     }
-    format!(
-        "{}: {} rules, {} on the exit list\n{}\n",
-        printable(name),
-        summary.rules,
-        summary.exit_list_entries,
-        table(&rows)
-    )
+    let (name, table) = (printable(name), table(&rows));
+    format!("{name}: {} rules, {} on the exit list\n{table}\n", costs.rules, costs.exit_list_entries)
 }
 
-pub fn calibration_note(calibration: &Calibration) -> String {
-    let cpu = printable(&calibration.cpu);
-    match calibration.basis {
+pub fn calibration_note(basis: Basis, cpu: &str) -> String {
+    let cpu = printable(cpu);
+    match basis {
         Basis::Uncalibrated => format!(
             "Modelled time is uncalibrated: it is for an {cpu} CPU. `audit cost --live --calibrate FILE` measures yours.\n"
         ),
@@ -153,26 +93,4 @@ pub fn calibration_note(calibration: &Calibration) -> String {
             format!("Modelled time is roughly calibrated for {cpu}, from the rules that were loaded there.\n")
         }
     }
-}
-
-pub fn calibration_json(calibration: &Calibration) -> Value {
-    json!({ "basis": calibration.basis, "cpu": calibration.cpu })
-}
-
-pub fn modelled_cell(cost: &Cost) -> String {
-    if cost.logged { "logged".to_owned() } else { format!("{:.0} ns", cost.modelled_ns) }
-}
-
-pub fn summary_json(summary: &Summary) -> Value {
-    let calls = HOT_CALLS.iter().zip(&summary.costs).map(|(hot, cost)| {
-        json!({
-            "call": hot.name,
-            "entries_walked": cost.entries_walked,
-            "rules_entered": cost.rules_entered,
-            "modelled_instructions": cost.modelled_instructions.round(),
-            "modelled_ns": (cost.modelled_ns * 10.0).round() / 10.0,
-            "logged": cost.logged,
-        })
-    });
-    json!({ "rules": summary.rules, "exit_list_entries": summary.exit_list_entries, "calls": calls.collect::<Value>() })
 }

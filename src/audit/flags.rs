@@ -4,21 +4,15 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use clap::builder::{PossibleValuesParser, TypedValueParser};
+use systoll_audit::keep;
 use systoll_guest::Guest;
 use systoll_rules::abi::Machine;
 use systoll_rules::guard::{Level, Policy};
 use systoll_rules::version::Version;
 
-/// Parses one of an enum's fixed words.
-pub fn one_of<T: Copy + Send + Sync + 'static>(
-    all: &'static [T],
-    word: fn(T) -> &'static str,
-) -> impl TypedValueParser<Value = T> {
-    PossibleValuesParser::new(all.iter().map(|item| word(*item)))
-        .try_map(move |text| all.iter().copied().find(|item| word(*item) == text).ok_or("unknown word"))
-}
+use crate::words::one_of;
 
+/// How a set is read.
 #[derive(clap::Args)]
 pub struct ReadingFlags {
     /// Go on past lines that auditctl refuses, as its -i does.
@@ -26,21 +20,15 @@ pub struct ReadingFlags {
     pub keep_going: bool,
 }
 
+/// The hash that was approved.
 #[derive(clap::Args)]
 pub struct ExpectFlag {
     /// Accept only the bundle, or the rule file, with this hash.
     #[arg(long, value_name = "SHA256")]
-    expect: Option<String>,
+    pub expect: Option<String>,
 }
 
-impl ExpectFlag {
-    pub fn check(&self, found: &str) -> anyhow::Result<()> {
-        let is_expected = self.expect.as_ref().is_none_or(|expected| expected.trim().eq_ignore_ascii_case(found));
-        ensure!(is_expected, "its hash is {found}, which is not the one given with --expect");
-        Ok(())
-    }
-}
-
+/// What a guard may give up.
 #[derive(clap::Args)]
 #[command(next_help_heading = "What counts as the same")]
 pub struct GuardFlags {
@@ -59,17 +47,18 @@ pub struct GuardFlags {
 }
 
 impl GuardFlags {
+    pub fn unchecked(&self) -> Policy {
+        Policy { level: self.guard, calls: self.guard_calls.clone(), assume_nameless: self.assume_nameless.clone() }
+    }
+
     pub fn policy(&self, machine: Machine) -> anyhow::Result<Policy> {
-        let policy = Policy {
-            level: self.guard,
-            calls: self.guard_calls.clone(),
-            assume_nameless: self.assume_nameless.clone(),
-        };
+        let policy = self.unchecked();
         policy.check(machine).map_err(anyhow::Error::msg)?;
         Ok(policy)
     }
 }
 
+/// Which guest to boot.
 #[derive(clap::Args)]
 #[command(next_help_heading = "The guest")]
 pub struct GuestFlags {
@@ -113,7 +102,32 @@ impl GuestFlags {
                 self.auditctl_binary.clone().map_or_else(systoll_guest::find_auditctl, Ok)?,
             )],
             cpus: 1,
-            patience: self.timeout,
+            timeout: self.timeout,
         })
+    }
+}
+
+/// What tuning must leave alone.
+#[derive(clap::Args)]
+#[command(next_help_heading = "Scanners and agents")]
+pub struct KeepFlags {
+    /// Keep every line that `auditctl -l` prints for the source, and gain only by order and by any guards that are asked for.
+    #[arg(long)]
+    scanner_safe: bool,
+    /// Be scanner-safe only for the rules that a scanner would take for one of these.
+    #[arg(long, value_name = "RULES")]
+    baseline: Vec<PathBuf>,
+    /// Leave the rules with this key as they are.
+    #[arg(long, value_name = "KEY")]
+    keep_key: Vec<String>,
+    /// Rules that an agent adds and removes at run time: no guard hides them, and the proof holds with any of them.
+    #[arg(long, value_name = "RULES")]
+    foreign: Vec<PathBuf>,
+}
+
+impl KeepFlags {
+    pub fn request(&self) -> keep::Request<'_> {
+        let KeepFlags { scanner_safe, baseline, keep_key, foreign } = self;
+        keep::Request { scanner_safe: *scanner_safe, baseline, keys: keep_key, foreign }
     }
 }

@@ -1,37 +1,28 @@
 //! The `audit` commands.
 
 mod apply;
-mod approval;
-mod at_boot;
 mod attest;
-mod augenrules;
 mod cache;
 pub mod consent;
 mod cost;
 mod diff;
-mod differences;
 mod explain;
 mod facts;
 pub mod flags;
-pub mod health;
-mod in_use;
-pub mod input;
-mod keep;
 mod lint;
 mod live;
-mod objects;
+mod meaning;
 mod sarif;
 pub mod show;
-pub mod staged;
 pub mod target;
 mod tune;
 mod verify;
-mod verify_kernels;
 
 pub use cost::calibration_note;
 
 use crate::output::{Exit, Output};
 
+/// The commands under `audit`.
 #[derive(clap::Subcommand)]
 pub enum Command {
     Tune(tune::Args),

@@ -13,36 +13,44 @@ const NOT_IN_PATHS: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'-').remo
 fn location(line: &Line) -> Value {
     let path = utf8_percent_encode(line.file.trim_start_matches("./"), NOT_IN_PATHS);
     let uri = format!("{}{path}", if line.file.starts_with('/') { "file://" } else { "" });
-    json!({ "artifactLocation": { "uri": uri }, "region": { "startLine": line.number, "snippet": { "text": line.text } } })
+    json!({ "physicalLocation": {
+        "artifactLocation": { "uri": uri },
+        "region": { "startLine": line.number, "snippet": { "text": line.text } },
+    }})
 }
 
 /// Brackets would make a link of users' text, and braces a placeholder.
-fn message(text: &str) -> Value {
-    json!({ "text": text.replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}") })
+fn message(text: &str) -> String {
+    text.replace('[', "\\[").replace(']', "\\]").replace('{', "{{").replace('}', "}}")
 }
 
 pub fn of(findings: &[Finding]) -> Value {
     let codes: Vec<Code> = findings.iter().map(|finding| finding.code).collect::<BTreeSet<_>>().into_iter().collect();
-    let rule = |code: &Code| json!({ "id": code, "shortDescription": message(code.summary()), "defaultConfiguration": { "level": code.severity() } });
-    let result = |finding: &Finding| {
-        let related = finding
-            .related
-            .iter()
-            .enumerate()
-            .map(|(id, line)| json!({ "id": id, "physicalLocation": location(line) }));
+    let rules = codes.iter().map(|code| {
+        json!({
+            "id": code,
+            "shortDescription": { "text": message(code.summary()) },
+            "defaultConfiguration": { "level": code.severity() },
+        })
+    });
+    let results = findings.iter().map(|finding| {
+        let mut related: Vec<Value> = finding.related.iter().map(location).collect();
+        related.iter_mut().enumerate().for_each(|(id, location)| location["id"] = id.into());
         json!({
             "ruleId": finding.code,
             "ruleIndex": codes.iter().position(|code| *code == finding.code),
             "level": finding.severity,
-            "message": message(&format!("{}. Fix: {}", finding.reason, finding.fix)),
-            "locations": [{ "physicalLocation": location(&finding.line) }],
-            "relatedLocations": related.collect::<Value>(),
+            "message": { "text": message(&format!("{}. Fix: {}", finding.reason, finding.fix)) },
+            "locations": [location(&finding.line)],
+            "relatedLocations": related,
         })
-    };
-    let driver = json!({ "name": "systoll", "version": env!("CARGO_PKG_VERSION"), "rules": codes.iter().map(rule).collect::<Value>() });
+    });
     json!({
         "$schema": "https://json.schemastore.org/sarif-2.1.0.json",
         "version": "2.1.0",
-        "runs": [{ "tool": { "driver": driver }, "results": findings.iter().map(result).collect::<Value>() }],
+        "runs": [{
+            "tool": { "driver": { "name": "systoll", "version": env!("CARGO_PKG_VERSION"), "rules": rules.collect::<Value>() } },
+            "results": results.collect::<Value>(),
+        }],
     })
 }

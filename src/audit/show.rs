@@ -1,127 +1,20 @@
-//! `audit show`, and the `loaded:` that other commands take for `RULES`.
+//! `audit show`.
 
-use anyhow::{Context, bail, ensure};
-use serde_json::{Value, json};
-use systoll_linux::audit::{Client, Status};
-use systoll_measure::loaded::Loaded;
-use systoll_rules::describe::counted;
-use systoll_rules::emit::comment;
-use systoll_rules::rule::{Rule, show_key};
-use systoll_rules::set::Settings;
-use systoll_rules::show::Shown;
-use systoll_rules::source::{File, LOADED_NAME};
-use systoll_rules::target::Target;
-use systoll_rules::wire;
+use systoll_text::counted;
 
-use super::target::TargetFlags;
 use crate::output::{Exit, Output};
-
-pub const LOADED: &str = "loaded:";
-/// How often the rules are read in the hope of getting the same twice.
-const MAX_READS: usize = 5;
 
 /// Print the loaded rules and settings as a rule file. Unlike `auditctl -l`, it hides nothing.
 #[derive(clap::Args)]
 #[command(after_help = "It only reads, and needs root. Exits 3 if a rule had to be left out.")]
 pub struct Args {}
 
-pub struct Snapshot {
-    pub status: Status,
-    settings: Settings,
-    rules: Vec<Option<Rule>>,
-    shown: Shown,
-}
-
-impl Snapshot {
-    pub fn take(target: &Target) -> anyhow::Result<Snapshot> {
-        let Loaded { status, raw_rules } = read_at_rest().context(Loaded::NEEDS)?;
-        let settings = Settings {
-            enabled: Some(status.enabled),
-            failure: Some(status.failure),
-            rate_limit: Some(status.rate_limit),
-            backlog_limit: Some(status.backlog_limit),
-            backlog_wait_time: status.backlog_wait_time,
-            loginuid_immutable: Client::open()?.is_loginuid_immutable().context(Loaded::NEEDS)?,
-            ..Settings::default()
-        };
-        let rules: Vec<Option<Rule>> = raw_rules.iter().map(|rule| wire::decode(rule)).collect();
-        Ok(Snapshot { status, shown: Shown::of(&rules, &settings, target), settings, rules })
-    }
-
-    pub fn is_empty(&self) -> bool {
-        self.rules.is_empty()
-    }
-
-    fn text(&self) -> String {
-        let Status { enabled, daemon_pid, lost, backlog, .. } = self.status;
-        let state = ["off, so nothing is logged", "on", "on, and locked until reboot"][enabled.min(2) as usize];
-        let daemon =
-            if daemon_pid == 0 { "no daemon".to_owned() } else { format!("the daemon is process {daemon_pid}") };
-        let rules = counted(self.rules.len(), "rule");
-        // One line whatever the numbers, so that the lines below keep theirs.
-        comment(&format!("Audit is {state}; {daemon}; {rules}; {backlog} records waiting, {lost} lost."))
-            .replace("\n#  ", "")
-            + &self.shown.text
-    }
-
-    /// With the line numbers of `audit show`.
-    pub fn into_file(self) -> anyhow::Result<File> {
-        let left_out = self.shown.left_out();
-        ensure!(
-            left_out == 0,
-            "{} cannot be written as text; `systoll audit show` marks the place",
-            counted(left_out, "loaded rule")
-        );
-        Ok(File { name: LOADED_NAME.to_owned(), bytes: self.text().into() })
-    }
-}
-
-/// A set that is read in the middle of a load would show as drift.
-fn read_at_rest() -> anyhow::Result<Loaded> {
-    let mut last = Loaded::read()?;
-    for _ in 1..MAX_READS {
-        let again = Loaded::read()?;
-        if again.raw_rules == last.raw_rules {
-            return Ok(again);
-        }
-        last = again;
-    }
-    bail!("the rules keep changing; try again when their load has ended")
-}
-
 pub fn run(_: &Args, output: &Output) -> anyhow::Result<Exit> {
-    let snapshot = Snapshot::take(&TargetFlags::this_machine().target()?)?;
-    let (status, text, left_out) = (snapshot.status, snapshot.text(), snapshot.shown.left_out());
-    if left_out > 0 {
-        output.warn(&format!("{} cannot be written as text; a comment marks the place", counted(left_out, "rule")));
+    let listing = systoll_audit::show::run()?;
+    if listing.left_out > 0 {
+        let rules = counted(listing.left_out, "rule");
+        output.warn(&format!("{rules} cannot be written as text; a comment marks the place"));
     }
-    let rule_json = |(rule, line): (&Option<Rule>, &Option<String>)| {
-        let rule = rule.as_ref();
-        json!({
-            "text": line,
-            "list": rule.map(|rule| rule.list.word()),
-            "action": rule.map(|rule| rule.action.word()),
-            "key": rule.and_then(|rule| rule.key.as_deref()).map(show_key),
-        })
-    };
-    let json = || {
-        json!({
-            "status": {
-                "enabled": status.enabled,
-                "failure": status.failure,
-                "daemon_pid": status.daemon_pid,
-                "rate_limit_per_second": status.rate_limit,
-                "backlog_limit": status.backlog_limit,
-                "backlog_wait_ticks": status.backlog_wait_time,
-                "backlog": status.backlog,
-                "lost": status.lost,
-                "loginuid_immutable": snapshot.settings.loginuid_immutable,
-            },
-            "rules": snapshot.rules.iter().zip(&snapshot.shown.lines).map(rule_json).collect::<Value>(),
-            "left_out": left_out,
-            "rules_text": text,
-        })
-    };
-    if output.json { output.result(json, String::new) } else { output.print_data(&text) }?;
-    Ok(if left_out > 0 { Exit::Undecided } else { Exit::Fine })
+    if output.json { output.show(&listing, |_| String::new()) } else { output.print_data(&listing.rules_text) }?;
+    Ok(if listing.left_out > 0 { Exit::Undecided } else { Exit::Fine })
 }

@@ -1,27 +1,12 @@
-//! Learning about the target. It only reads, and what it cannot read stays unknown.
+//! The flags that name the target.
 
-use std::fs::Metadata;
-use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
-use std::sync::OnceLock;
+use std::path::PathBuf;
 
-use anyhow::{anyhow, ensure};
-use serde_json::{Value, json};
-use systoll_deploy::facts::HostFacts;
-use systoll_deploy::installed;
-use systoll_deploy::mounts::late_mounts;
-use systoll_deploy::unit::{self, LAYOUTS};
-use systoll_linux::files::Root;
-use systoll_linux::walk::Walker;
-use systoll_measure::store;
-use systoll_referee::stage::plain;
+use systoll_host::Host;
 use systoll_rules::abi::Machine;
-use systoll_rules::lint::{HOMES, Service};
-use systoll_rules::load::paths_consulted;
-use systoll_rules::source::Source;
-use systoll_rules::target::{Facts, PathFact, Target};
 use systoll_rules::version::Version;
 
+/// Which machine the rules are for.
 #[derive(clap::Args)]
 #[command(next_help_heading = "The target (this machine unless told)")]
 pub struct TargetFlags {
@@ -31,8 +16,6 @@ pub struct TargetFlags {
     /// Take all that is known of the target from this file of `audit facts`.
     #[arg(long, value_name = "FILE", conflicts_with = "root")]
     pub facts: Option<PathBuf>,
-    #[arg(skip)]
-    saved: OnceLock<HostFacts>,
     /// x86_64, aarch64, ppc64le or s390x.
     #[arg(long, value_name = "ARCH")]
     arch: Option<Machine>,
@@ -45,139 +28,8 @@ pub struct TargetFlags {
 }
 
 impl TargetFlags {
-    pub fn this_machine() -> TargetFlags {
-        TargetFlags { root: "/".into(), facts: None, saved: OnceLock::new(), arch: None, kernel: None, auditctl: None }
-    }
-
-    pub fn of_facts(file: &Path) -> TargetFlags {
-        TargetFlags { facts: Some(file.to_owned()), ..TargetFlags::this_machine() }
-    }
-
-    pub fn is_this_machine(&self) -> bool {
-        self.facts.is_none() && self.root == Path::new("/")
-    }
-
-    pub fn saved(&self) -> anyhow::Result<Option<&HostFacts>> {
-        if let Some(file) = self.facts.as_ref().filter(|_| self.saved.get().is_none()) {
-            let facts = store::open(file)?;
-            self.saved.get_or_init(|| facts);
-        }
-        Ok(self.saved.get())
-    }
-
-    pub fn root(&self) -> Root {
-        Root(self.root.clone())
-    }
-
-    /// All but the facts about paths, which depend on the rules.
-    pub fn target(&self) -> anyhow::Result<Target> {
-        if let Some(saved) = self.saved()?.map(HostFacts::target).transpose()? {
-            let (kernel, auditctl) = (self.kernel.or(saved.kernel), self.auditctl.or(saved.auditctl));
-            return Ok(Target { machine: self.arch.unwrap_or(saved.machine), kernel, auditctl, ..saved });
-        }
-        ensure!(self.root.is_dir(), "--root {}: no such folder", self.root.display());
-        let root = self.root();
-        let text = |path: &str| installed::text(&root, path);
-        let (own_release, own_machine) = systoll_linux::uname();
-        let machine = match (self.arch, text("/proc/sys/kernel/arch")?) {
-            (Some(given), _) => given,
-            (None, Some(told)) => told.trim().parse()?,
-            (None, None) if self.root == Path::new("/") => own_machine.parse()?,
-            (None, None) => installed::machine(&root).map_err(|reason| {
-                anyhow!("--root {}: {reason}; give its architecture with --arch", self.root.display())
-            })?,
-        };
-        let running = if self.root == Path::new("/") { Some(own_release) } else { text("/proc/sys/kernel/osrelease")? };
-        let kernel = self.kernel.or_else(|| running?.parse().ok());
-        let kernel = if kernel.is_none() { installed::newest_kernel(&root)? } else { kernel };
-        let auditctl = if self.auditctl.is_none() { installed::auditctl(&root)? } else { self.auditctl };
-        let ids = |path| installed::account_ids(&root, path);
-        unit::check_limits(&root)?;
-        let has_gawk = root
-            .look_up("/usr/bin/awk", true)
-            .is_ok_and(|(found, _)| found.file_name().is_some_and(|name| name.to_string_lossy().starts_with("gawk")));
-        Ok(Target {
-            machine,
-            kernel,
-            auditctl,
-            has_gawk,
-            facts: Facts { users: ids("/etc/passwd")?, groups: ids("/etc/group")?, ..Facts::default() },
-            later: None,
-        })
-    }
-
-    pub fn learn_paths(&self, target: &mut Target, source: &Source) {
-        if let Some(saved) = self.saved.get() {
-            // The facts were gathered for other rules, but may know the links on the way.
-            let unknown = paths_consulted(source, target).into_iter().filter(|path| !saved.paths.contains_key(path));
-            for path in unknown.filter(|path| !path.contains("/..")) {
-                let real = self.real_path(&path, false);
-                target.facts.paths.extend(saved.paths.get(&real).map(|fact| (path.clone(), *fact)));
-                target.facts.links.extend(saved.links.get(&real).map(|end| (path.clone(), end.clone())));
-                target.facts.real.extend((real != path).then_some((path, real)));
-            }
-            return;
-        }
-        let root = self.root();
-        // The unit that loads the rules may never see the homes.
-        let hidden = HOMES.iter().filter(|_| matches!(self.loading_service(), Service::HidesHomes(_)));
-        target.facts.late_mounts =
-            late_mounts(&root).map(|mounts| mounts.into_iter().chain(hidden.map(ToString::to_string)).collect());
-        let mut walker = Walker::new(&self.root);
-        for path in paths_consulted(source, target) {
-            let found = walker.look_up(&path, false);
-            let mut fact = path_fact(&found);
-            if let Some((link, _)) = found.ok().filter(|(_, found)| found.is_symlink()) {
-                let end = match walker.look_up(&path, true) {
-                    Ok((_, end)) => {
-                        fact = if end.is_dir() { PathFact::DirectoryLink } else { PathFact::File };
-                        Some(resolved(&mut walker, &path, true))
-                    }
-                    Err(_) => std::fs::read_link(link).ok().map(|end| end.to_string_lossy().into_owned()),
-                };
-                target.facts.links.extend(end.map(|end| (path.clone(), end)));
-            }
-            let real = Some(resolved(&mut walker, &path, false)).filter(|real| *real != path);
-            target.facts.real.extend(real.map(|real| (path.clone(), real)));
-            target.facts.paths.insert(path, fact);
-        }
-    }
-
-    /// A path of the target with its symbolic links resolved, as far as it exists.
-    pub fn real_path(&self, path: &str, follow_last: bool) -> String {
-        match self.saved.get() {
-            Some(saved) => plain(&saved.real_path(path, follow_last)),
-            None => resolved(&mut Walker::new(&self.root), path, follow_last),
-        }
-    }
-
-    pub fn loading_service(&self) -> Service {
-        let of_root = || {
-            LAYOUTS.iter().find_map(|(name, _)| Some(Service::of_unit(name, unit::texts(&self.root(), name)?.values())))
-        };
-        self.saved.get().map_or_else(|| of_root().unwrap_or_default(), |saved| saved.service.clone())
-    }
-}
-
-pub fn to_json(target: &Target) -> Value {
-    json!({
-        "arch": target.machine.to_string(),
-        "kernel": target.kernel.map(|version| version.to_string()),
-        "kernel_checked": target.kernel_is_checked(),
-        "auditctl": target.auditctl.map(|version| version.to_string()),
-    })
-}
-
-fn resolved(walker: &mut Walker<'_>, path: &str, follow_last: bool) -> String {
-    plain(&walker.resolve(path, follow_last).to_string_lossy())
-}
-
-/// A link is unknown until it has been followed: what a dangling one will lead to is anyone's guess.
-fn path_fact(found: &io::Result<(PathBuf, Metadata)>) -> PathFact {
-    match found.as_ref().map_err(io::Error::kind) {
-        Ok((_, found)) if found.is_dir() => PathFact::Directory,
-        Ok((_, found)) if !found.is_symlink() => PathFact::File,
-        Err(ErrorKind::NotFound | ErrorKind::NotADirectory | ErrorKind::InvalidFilename) => PathFact::Absent,
-        _ => PathFact::Unknown,
+    pub fn host(&self) -> anyhow::Result<Host> {
+        let host = self.facts.as_deref().map_or_else(|| Ok(Host::at(&self.root)), Host::of_facts)?;
+        Ok(Host { arch: self.arch, kernel: self.kernel, auditctl: self.auditctl, ..host })
     }
 }

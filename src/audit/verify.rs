@@ -1,23 +1,25 @@
 //! `audit verify`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
-use serde_json::{Value, json};
+use anyhow::Context;
 use systoll_guest::Guest;
-use systoll_referee::stage::Stage;
-use systoll_referee::verify::{Coverage, Disagreement, Excuse, LoadMismatch, Request, Sweep, Unfired, Verification};
-use systoll_rules::describe::{self, counted};
-use systoll_rules::prove::Verdict;
-use systoll_rules::source::{Line, printable};
+use systoll_host::input;
+use systoll_referee::kernels::{self, KernelComparison};
+use systoll_referee::verify::{self, Coverage, Sweep, Verification};
+use systoll_rules::emit::places;
+use systoll_rules::prove::{SIDES, Verdict};
+use systoll_rules::source::Line;
+use systoll_text::{counted, printable};
 
-use super::differences::{self, SIDES};
 use super::flags::{GuardFlags, GuestFlags, ReadingFlags};
-use super::input::{self, Tolerate};
 use super::target::TargetFlags;
-use super::verify_kernels::KernelFlags;
-use crate::output::{Exit, Output};
+use crate::output::{Exit, Output, indented};
 
 const MAX_DISAGREEMENTS_SHOWN: usize = 10;
+const MAX_DIFFERENCES_SHOWN: usize = 5;
+const MAX_EVENTS_SHOWN: usize = 2;
 
 /// Ask a real kernel and the real auditctl, in a throwaway guest, whether two rule sets log the same,
 /// or whether two kernels do under one set.
@@ -44,91 +46,63 @@ pub struct Args {
     target: TargetFlags,
 }
 
+#[derive(clap::Args)]
+#[command(next_help_heading = "Comparing two kernels")]
+struct KernelFlags {
+    /// Load the one set A on this kernel too, and compare all the records of the two.
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["b", "guard", "guard_calls", "assume_nameless"])]
+    other_kernel_image: Option<PathBuf>,
+    /// Load this compiled SELinux policy, permissive, before the rules and again after them.
+    #[arg(long, value_name = "FILE", requires = "other_kernel_image", conflicts_with = "b")]
+    selinux_policy: Option<PathBuf>,
+}
+
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let paths: Vec<PathBuf> = [&args.a].into_iter().chain(&args.b).cloned().collect();
     let keep_going = args.reading.keep_going;
-    let (sources, target) = input::read_sets(&paths, &args.target)?;
-    let policy = args.guard.policy(target.machine)?;
-    let both = [&sources[0], &sources[sources.len() - 1]];
-    // The guest has everything that the rules name. Its auditctl is not known yet, so only what none would take counts.
-    let staged = systoll_rules::target::Target {
-        auditctl: None,
-        ..Stage::for_sources(&both, &target).as_target(&both, &target)
+    let (sources, target) = &input::read_sets(&paths, &args.target.host()?)?;
+    let policy = &args.guard.policy(target.machine)?;
+    verify::check_loadable(sources, target, keep_going)?;
+    let guest = &args.guest.guest(args.target.kernel)?;
+    let progress = &|done, total| output.progress("probing", done, total);
+
+    let Some(image) = &args.kernels.other_kernel_image else {
+        let sweep = if args.quick { Sweep::TypicalCalls } else { Sweep::EveryCall };
+        let sources = [&sources[0], &sources[sources.len() - 1]];
+        let found = verify::Request { sources, keep_going, target, policy, guest, sweep }.run(progress)?;
+        return output.show(&found, text).map(|()| found.verdict.into());
     };
-    input::load_whole(&sources, &staged, keep_going, Tolerate::Absence)?;
-
-    let guest = args.guest.guest(args.target.kernel)?;
-    if let Some(image) = &args.kernels.other_kernel_image {
-        super::flags::check_is_image(image)?;
-        let other = Guest { kernel_image: image.clone(), ..guest.clone() };
-        return args.kernels.compare([&guest, &other], &sources[0], &target, keep_going, output);
-    }
-    let sweep = if args.quick { Sweep::TypicalCalls } else { Sweep::EveryCall };
-    let request = Request { sources: both, keep_going, target: &target, policy: &policy, guest: &guest, sweep };
-    let found = request.run(&|done, total| output.progress("probing", done, total))?;
-    output.result(|| to_json(&found), || to_text(&found))?;
-    Ok(found.verdict().into())
+    super::flags::check_is_image(image)?;
+    // Or the first kernel would run all its probes before this came out.
+    std::fs::File::open(image).with_context(|| format!("cannot read {}", image.display()))?;
+    let guests = [guest, &Guest { kernel_image: image.clone(), ..guest.clone() }];
+    let selinux = args.kernels.selinux_policy.as_deref().map(kernels::read_policy).transpose()?;
+    let policies = &selinux.map_or(Vec::new(), |policy| vec![policy; 2]);
+    let request = kernels::Request { guests, sources, keep_going, target, policies, sweep: Sweep::EveryCall };
+    let found = request.run(progress)?.remove(0);
+    output.show(&found, kernels_text).map(|()| found.verdict.into())
 }
 
-fn disagreement_text(found: &Verification, disagreement: &Disagreement) -> String {
-    let Disagreement { side, event, kernel, interpreter } = disagreement;
-    let entry = interpreter.decided_by.map(|index| &found.sets[*side].entries[index]);
-    format!(
-        "under {}, {}: the kernel has it {}, the model {}{}",
-        SIDES[*side],
-        describe::event(event, &entry.iter().map(|entry| &entry.rule).collect::<Vec<_>>()),
-        describe::outcome(kernel, interpreter),
-        describe::outcome(interpreter, kernel),
-        entry.map_or(String::new(), |entry| format!(" by {}", entry.lines[0].place())),
-    )
+/// The end of a side's line.
+fn refused(lines: &[Line]) -> String {
+    if lines.is_empty() { ".\n".to_owned() } else { format!("; auditctl refused {}.\n", places(lines)) }
 }
 
-fn mismatch_text(mismatch: &LoadMismatch) -> String {
-    let (real, model) = if mismatch.really_refused { ("refused", "load") } else { ("loaded", "be refused") };
-    format!("auditctl {real} {}, which the model expected to {model}", mismatch.line.place())
-}
-
-fn disagreements(found: &Verification) -> Vec<String> {
-    let of_events = found.disagreements.iter().map(|disagreement| disagreement_text(found, disagreement));
-    found.load_mismatches.iter().map(mismatch_text).chain(of_events).collect()
-}
-
-fn reason(unfired: &Unfired) -> (&'static str, &'static str) {
-    match unfired.excuse {
-        Excuse::Dead => ("dead", "proved dead: no event can get to it"),
-        Excuse::Unfireable(reason) => ("unfireable", reason),
-        Excuse::None if unfired.differs => ("not-fired", "no probe fired it, and the other set lacks it"),
-        Excuse::None => ("not-fired", "no probe fired it, but both sets have it alike"),
-    }
-}
-
-fn to_text(found: &Verification) -> String {
-    let verdict = match found.verdict() {
+fn text(found: &Verification) -> String {
+    let verdict = match found.verdict {
         Verdict::Same => "Same: the kernel logged no difference",
         Verdict::Different => "Different",
         Verdict::Undecided => "Undecided: the kernel logged no difference, but the test is incomplete",
     };
-    let mut text = format!(
-        "{verdict}, on Linux {} with auditctl {}.\n",
-        printable(&found.versions.kernel),
-        printable(&found.versions.auditctl)
-    );
-    if found.sweep == Sweep::TypicalCalls {
+    let [kernel, auditctl] = [&found.guest.kernel, &found.guest.auditctl].map(|version| printable(version));
+    let mut text = format!("{verdict}, on Linux {kernel} with auditctl {auditctl}.\n");
+    if found.quick {
         text += "This was a quick run, which leaves out most of the calls that no rule names.\n";
     }
-    for (side, name) in SIDES.iter().enumerate() {
-        let rules = found.sets[side].entries.len();
-        let fired = rules - found.unfired.iter().filter(|unfired| unfired.side == side).count();
-        text += &format!(
-            "{name}: {fired} of {} fired; {} of {} logged",
-            counted(rules, "rule"),
-            found.logged[side],
-            counted(found.events, "event")
-        );
-        text += &match found.refused[side].as_slice() {
-            [] => ".\n".to_owned(),
-            lines => format!("; auditctl refused {}.\n", systoll_rules::emit::places(lines.iter().map(|line| &**line))),
-        };
+    for (name, set) in SIDES.iter().zip([&found.a, &found.b]) {
+        let (rules, events) = (counted(set.rules, "rule"), counted(found.events, "event"));
+        let (fired, logged) = (set.rules - set.unfired.len(), set.events_logged);
+        text += &format!("{name}: {fired} of {rules} fired; {logged} of {events} logged{}", refused(&set.refused));
     }
     let Coverage { calls_32_bit, uring_inline, uring_on_worker, with_side_record } = found.coverage;
     text += &format!(
@@ -136,63 +110,63 @@ fn to_text(found: &Verification) -> String {
         uring_inline + uring_on_worker
     );
     if found.allowed_losses > 0 {
-        text += &format!(
-            "{} lost their companions, as the guard flags allow.\n",
-            counted(found.allowed_losses, "side record")
-        );
+        let losses = counted(found.allowed_losses, "side record");
+        text += &format!("{losses} lost their companions, as the guard flags allow.\n");
     }
-    if found.has_unshown_difference {
+    if found.unshown_difference {
         text += "The prover knows of a difference that no probe showed: see `systoll audit diff`.\n";
     }
-    text.extend(found.late_rule.iter().map(|rule| {
-        format!("Only one set ends the walk for some calls, so this rule was added behind both:\n    {rule}\n")
-    }));
-    text += &differences::text(&found.differences, &found.sets);
-    text += &differences::mismatches_text(&found.settings);
-
-    let disagreements = disagreements(found);
-    text.extend(disagreements.first().map(|_| {
-        format!(
-            "\nThe model is wrong for this kernel in {}, so do not rely on its proofs here:\n",
-            counted(disagreements.len(), "case")
-        )
-    }));
-    text.extend(disagreements.iter().take(MAX_DISAGREEMENTS_SHOWN).map(|line| format!("  {}\n", printable(line))));
-
-    let mut reasons: Vec<&str> = found.unfired.iter().map(|unfired| reason(unfired).1).collect();
-    reasons.sort_unstable();
-    reasons.dedup();
-    text.extend(reasons.first().map(|_| "\nNot fired\n"));
-    for why in reasons {
-        let lines = found.unfired.iter().filter(|unfired| reason(unfired).1 == why).map(|unfired| &*unfired.line);
-        text += &format!("  {why}:\n    {}\n", systoll_rules::emit::places(lines));
+    if let Some(rule) = &found.late_rule {
+        text +=
+            &format!("Only one set ends the walk for some calls, so this rule was added behind both:\n    {rule}\n");
     }
+    text += &super::meaning::differences(&found.differences, &found.mismatches);
+
+    let disagreements = &found.model_disagreements;
+    if !disagreements.is_empty() {
+        let cases = counted(disagreements.len(), "case");
+        text += &format!("\nThe model is wrong for this kernel in {cases}, so do not rely on its proofs here:\n");
+        text += &indented(2, &disagreements[..disagreements.len().min(MAX_DISAGREEMENTS_SHOWN)]);
+    }
+    let mut by_reason: BTreeMap<&str, Vec<&Line>> = BTreeMap::new();
+    for rule in found.a.unfired.iter().chain(&found.b.unfired) {
+        by_reason.entry(&rule.reason).or_default().push(&rule.line);
+    }
+    text.extend((!by_reason.is_empty()).then_some("\nNot fired\n"));
+    text.extend(by_reason.into_iter().map(|(why, lines)| format!("  {why}:\n    {}\n", places(lines))));
     text
 }
 
-fn to_json(found: &Verification) -> Value {
-    let [a, b] = [0, 1].map(|side| {
-        let refused: Vec<&Line> = found.refused[side].iter().map(|line| &**line).collect();
-        let unfired = found.unfired.iter().filter(|unfired| unfired.side == side).map(|unfired| {
-            let (status, reason) = reason(unfired);
-            json!({ "line": &*unfired.line, "differs": unfired.differs, "status": status, "reason": reason })
-        });
-        json!({ "rules": found.sets[side].entries.len(), "events_logged": found.logged[side], "refused": refused, "unfired": unfired.collect::<Value>() })
-    });
-    json!({
-        "verdict": found.verdict().word(),
-        "guest": found.versions,
-        "quick": found.sweep == Sweep::TypicalCalls,
-        "probes": found.probes,
-        "events": found.events,
-        "coverage": found.coverage,
-        "a": a,
-        "b": b,
-        "differences": differences::json(&found.differences, &found.sets),
-        "mismatches": differences::mismatches_json(&found.settings),
-        "late_rule": found.late_rule,
-        "allowed_losses": found.allowed_losses,
-        "unshown_difference": found.has_unshown_difference,
-        "model_disagreements": disagreements(found),
-    })
+fn kernels_text(KernelComparison { verdict, probes, a, b, differences }: &KernelComparison) -> String {
+    let verdict = match verdict {
+        Verdict::Same => "Same: the two kernels wrote the same records",
+        Verdict::Different => "Different",
+        Verdict::Undecided => "Undecided: neither kernel logged any syscall",
+    };
+    let (probes, auditctl) = (counted(*probes, "probe"), printable(&a.guest.auditctl));
+    let mut text = format!("{verdict}, in {probes} with auditctl {auditctl}.\n");
+    for (name, side) in SIDES.iter().zip([a, b]) {
+        let (events, records) = (counted(side.logged.events, "event"), counted(side.logged.records, "record"));
+        let kernel = printable(&side.guest.kernel);
+        text += &format!("{name}: Linux {kernel} logged {events} in {records}{}", refused(&side.refused));
+    }
+    text += &format!(
+        "Of A's events, {} were 32-bit calls, {} were io_uring operations and {} were calls with side records.\n",
+        a.logged.calls_32_bit,
+        a.logged.uring_inline + a.logged.uring_outside_calls,
+        a.logged.calls_with_side_record
+    );
+    for difference in differences.iter().take(MAX_DIFFERENCES_SHOWN) {
+        text += &format!("\n{}\n", printable(&difference.probe));
+        for (side, events) in SIDES.iter().zip([&difference.only_a, &difference.only_b]) {
+            for event in events.iter().take(MAX_EVENTS_SHOWN) {
+                text += &format!("  only on {side}, or more often:\n");
+                text.extend(event.iter().map(|one| format!("    type={} {}\n", one.r#type, printable(&one.text))));
+            }
+        }
+    }
+    if differences.len() > MAX_DIFFERENCES_SHOWN {
+        text += &format!("\n{} differ in all; --json lists them.\n", counted(differences.len(), "probe"));
+    }
+    text
 }

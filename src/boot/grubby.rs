@@ -1,14 +1,15 @@
 //! grubby's flags and output, for the scripts that use them.
 
 use anyhow::{Context, ensure};
-use serde_json::json;
 use systoll_boot::args::{Edit, joined};
+use systoll_boot::editor::{Edited, Editor, Options};
+use systoll_boot::listing::Selected;
 use systoll_boot::plan::{Request, Scope};
 use systoll_boot::setup::Entry;
 
-use super::edit::{Edited, Editor};
 use crate::output::{Output, paragraphs};
 
+/// The flags of grubby that `boot` takes too.
 #[derive(clap::Args)]
 #[group(id = "grubby")]
 #[command(next_help_heading = "As in grubby (KERNEL is a path, an index, TITLE=…, DEFAULT or ALL)")]
@@ -66,8 +67,8 @@ fn info(entry: &Entry) -> Vec<String> {
 
 /// grubby prints nothing on standard output for an edit.
 fn tell(edited: &Edited, output: &Output) -> anyhow::Result<()> {
-    output.note(&edited.text());
-    output.result(|| edited.json(), String::new)
+    output.note(&super::edit::text(edited));
+    output.show(edited, |_| String::new())
 }
 
 impl Flags {
@@ -79,31 +80,30 @@ impl Flags {
         self.asks() || self.set_default.is_some() || self.set_default_index.is_some() || self.update_kernel.is_some()
     }
 
-    fn answer(&self, flags: &super::Flags, output: &Output) -> anyhow::Result<()> {
-        let setup = flags.read(&crate::mem::root(&flags.root)?)?.setup;
-        let entries = setup.select(self.info.as_deref().unwrap_or("DEFAULT"))?;
-        let first = entries[0];
+    fn answer(&self, options: &Options, output: &Output) -> anyhow::Result<()> {
+        let selected = Selected::read(options, self.info.as_deref().unwrap_or("DEFAULT"))?;
+        let first = &selected.entries[0];
         let lines = match &first.kernel {
             _ if self.default_index => vec![first.index.to_string()],
             _ if self.default_title => vec![first.title.clone()],
             kernel if self.default_kernel => vec![kernel.clone().context("the default entry boots no Linux kernel")?],
-            _ => entries.iter().flat_map(|entry| info(entry)).collect(),
+            _ => selected.entries.iter().flat_map(info).collect(),
         };
-        output.result(|| json!({ "entries": entries }), || paragraphs(&lines))
+        output.show(&selected, |_| paragraphs(&lines))
     }
 
-    pub fn run(&self, flags: &super::Flags, output: &Output) -> anyhow::Result<()> {
+    pub fn run(&self, options: &Options, output: &Output) -> anyhow::Result<()> {
         if self.asks() {
-            return self.answer(flags, output);
+            return self.answer(options, output);
         }
-        let editor = Editor::open(flags)?;
+        let editor = Editor::open(options)?;
         let Some(kernel) = &self.update_kernel else {
             let word = self.set_default.clone().or(self.set_default_index.map(|index| index.to_string()));
             let entry = editor.setup().select_one(&word.unwrap_or_default())?;
             tell(&editor.make(&Request::Default(entry), output)?, output)?;
             let (file, index, kernel) = (&entry.file, entry.index, entry.kernel.as_deref().unwrap_or("none"));
             let told = format!("The default is {file} with index {index} and kernel {kernel}");
-            output.note(&paragraphs(&Vec::from_iter((!flags.dry_run).then_some(told))));
+            output.note(&paragraphs(&Vec::from_iter((!options.dry_run).then_some(told))));
             return Ok(());
         };
         ensure!(!self.args.is_empty() || !self.remove_args.is_empty(), "--update-kernel needs --args or --remove-args");
@@ -113,9 +113,7 @@ impl Flags {
         } else {
             Scope::Entries(editor.setup().select(kernel)?)
         };
-        tell(
-            &editor.make(&Request::Args { edit: &edit, scope, is_temporary: self.no_etc_grub_update }, output)?,
-            output,
-        )
+        let request = Request::Args { edit: &edit, scope, is_temporary: self.no_etc_grub_update };
+        tell(&editor.make(&request, output)?, output)
     }
 }

@@ -1,13 +1,11 @@
 //! The listing.
 
-use serde_json::json;
 use systoll_boot::args::{Difference, joined};
-use systoll_boot::journal::Undo;
-use systoll_boot::running::{self, Running, Step};
+use systoll_boot::listing::Listing;
+use systoll_boot::running::{Running, Transition};
 use systoll_boot::setup::{Choice, Entry, Setup, Unapplied};
 
-use super::Flags;
-use crate::output::{Exit, Output, paragraphs};
+use crate::output::paragraphs;
 
 fn entry(entry: &Entry, setup: &Setup, running: Option<&Running>) -> Vec<String> {
     let is = |index: Option<usize>| index == Some(entry.index);
@@ -46,28 +44,28 @@ fn changes(difference: &Difference) -> Vec<String> {
     parts.into_iter().flatten().collect()
 }
 
-fn step(name: &str, step: &Step) -> String {
-    let kernel = (step.same_kernel == Some(false)).then(|| "has another kernel".to_owned());
-    let parts: Vec<String> = kernel.into_iter().chain(changes(&step.args)).collect();
+fn transition(name: &str, transition: &Transition) -> String {
+    let kernel = (transition.same_kernel == Some(false)).then(|| "has another kernel".to_owned());
+    let parts: Vec<String> = kernel.into_iter().chain(changes(&transition.args)).collect();
     format!("  {name} {}", if parts.is_empty() { "is the same".to_owned() } else { parts.join(", and ") })
 }
 
-fn text(setup: &Setup, running: Option<&Running>, to_future: &[Option<Difference>]) -> String {
+pub fn text(Listing { setup, running }: &Listing) -> String {
     let mut lines = vec![format!("{}, from {}", setup.loader.name(), setup.config), String::new()];
-    lines.extend(setup.entries.iter().flat_map(|one| entry(one, setup, running)));
+    lines.extend(setup.entries.iter().flat_map(|one| entry(one, setup, running.as_ref())));
     lines.extend([String::new(), choice("Default", &setup.default)]);
     lines.extend(setup.saves_default.then(|| "  Whichever entry boots becomes the default.".to_owned()));
     lines.push(if setup.once { choice("Next boot", &setup.next) } else { "Next boot: the default.".to_owned() });
     if let Some(running) = running {
         let release = running.release.as_deref().unwrap_or("a kernel");
         lines.push(format!("Running: {release} with `{}`", joined(&running.args)));
-        lines.extend(running.to_default.iter().map(|one| step("the default", one)));
-        lines.extend(running.to_next.iter().filter(|_| setup.once).map(|one| step("the next boot", one)));
+        lines.extend(running.to_default.iter().map(|one| transition("the default", one)));
+        lines.extend(running.to_next.iter().filter(|_| setup.once).map(|one| transition("the next boot", one)));
     }
-    for (future, difference) in setup.future.iter().zip(to_future) {
+    for future in &setup.future {
         lines.push(format!("Later kernels: `{}`, from {}", joined(&future.args), future.source));
         lines.extend(future.doubt.iter().map(|doubt| format!("  not certain: {doubt}")));
-        let parts = difference.iter().flat_map(changes).collect::<Vec<_>>().join(", and ");
+        let parts = future.from_default.iter().flat_map(changes).collect::<Vec<_>>().join(", and ");
         lines.extend((!parts.is_empty()).then(|| format!("  against the default, that {parts}")));
     }
     for Unapplied { source, args } in &setup.unapplied {
@@ -79,37 +77,4 @@ fn text(setup: &Setup, running: Option<&Running>, to_future: &[Option<Difference
     lines.extend(setup.notes.iter().cloned());
     lines.extend(setup.doubts.iter().map(|doubt| format!("Edits are refused: {doubt}.")));
     paragraphs(&lines)
-}
-
-pub fn run(flags: &Flags, checks: bool, output: &Output) -> anyhow::Result<Exit> {
-    let root = crate::mem::root(&flags.root)?;
-    let machine = flags.read(&root)?;
-    let running = Running::read(&machine);
-    let mut setup = machine.setup;
-    // Only root may read the backups.
-    if let Some(undo) = Undo::plan(&root).ok().flatten().filter(|undo| undo.is_partial) {
-        let what = undo.record.what;
-        setup
-            .notes
-            .push(format!("The last edit ({what}) is only partly in place; repeat it, or run `systoll boot undo`."));
-    }
-    let default = setup.default_entry().ok().filter(|entry| entry.kernel.is_some());
-    let to_future: Vec<_> =
-        setup.future.iter().map(|future| default.map(|entry| running::to_future(entry, future))).collect();
-    let json = || {
-        let mut json = json!(setup);
-        to_future
-            .iter()
-            .enumerate()
-            .for_each(|(at, difference)| json["future"][at]["from_default"] = json!(difference));
-        json["running"] = json!(running);
-        json
-    };
-    output.result(json, || text(&setup, running.as_ref(), &to_future))?;
-    Ok(match running.and_then(|running| running.to_next) {
-        _ if !checks => Exit::Fine,
-        Some(step) if step.is_none() => Exit::Fine,
-        Some(step) if !step.may_be_none() => Exit::Different,
-        _ => Exit::Undecided,
-    })
 }

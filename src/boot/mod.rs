@@ -6,14 +6,13 @@ mod list;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use systoll_boot::args::Edit;
+use systoll_boot::editor::{Editor, Options, undo};
+use systoll_boot::listing::Listing;
 use systoll_boot::plan::{Request, Scope};
-use systoll_boot::{Machine, Tree};
-use systoll_linux::files::Root;
 
 use crate::output::{Exit, Output};
-use edit::Editor;
 
 /// Show and change what this machine boots: its entries, the default, the next boot and kernel arguments.
 #[derive(clap::Args)]
@@ -31,19 +30,19 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
-pub struct Flags {
+struct Flags {
     /// Take /boot, /etc and /proc from this folder, and keep the backups in it.
     #[arg(long, value_name = "DIR", default_value = "/", global = true)]
-    pub root: PathBuf,
+    root: PathBuf,
     /// The grub.cfg or loader.conf [default: the one in use]
     #[arg(short, long, alias = "config-file", value_name = "FILE", global = true)]
-    pub config: Option<PathBuf>,
+    config: Option<PathBuf>,
     /// Show an edit's diff, and change nothing.
     #[arg(long, global = true)]
-    pub dry_run: bool,
+    dry_run: bool,
     /// Make an edit that may not boot, such as one that takes root= away.
     #[arg(long, global = true)]
-    pub force: bool,
+    force: bool,
 }
 
 #[derive(clap::Subcommand)]
@@ -90,42 +89,39 @@ enum Action {
     },
 }
 
-impl Flags {
-    pub fn read(&self, root: &Root) -> anyhow::Result<Machine> {
-        // As the user's shell names it, if that is inside the root; else as the target does.
-        let inside = |path: &PathBuf| {
-            let found = std::path::absolute(path)
-                .ok()
-                .and_then(|path| Some(path.parent()?.canonicalize().ok()?.join(path.file_name()?)));
-            let within = found.as_deref().and_then(|found| found.strip_prefix(&root.0).ok());
-            let path = within.unwrap_or(path).to_str().context("--config: its name is not UTF-8")?;
-            anyhow::Ok(format!("/{}", path.trim_start_matches('/')))
-        };
-        Machine::read(Tree::new(root.clone()), self.config.as_ref().map(inside).transpose()?.as_deref())
-    }
-}
-
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let edits = !matches!(args.action, None | Some(Action::List));
     ensure!(!args.grubby.is_used() || args.action.is_none(), "give either one of grubby's flags or a command");
     ensure!(!args.check || !(edits || args.grubby.is_used()), "--check goes with the listing");
+    let Flags { root, config, dry_run, force } = &args.flags;
+    let options = Options { root: root.clone(), config: config.clone(), dry_run: *dry_run, force: *force };
     if args.grubby.is_used() {
-        return args.grubby.run(&args.flags, output).map(|()| Exit::Fine);
+        return args.grubby.run(&options, output).map(|()| Exit::Fine);
     }
     let edited = match &args.action {
-        None | Some(Action::List) => return list::run(&args.flags, args.check, output),
-        Some(Action::Undo { partial }) => return edit::undo(&args.flags, *partial, output).map(|()| Exit::Fine),
+        None | Some(Action::List) => {
+            let listing = Listing::read(&options)?;
+            output.show(&listing, list::text)?;
+            return Ok(match listing.next_boot_differs() {
+                Some(true) if args.check => Exit::Different,
+                None if args.check => Exit::Undecided,
+                _ => Exit::Fine,
+            });
+        }
+        Some(Action::Undo { partial }) => {
+            return output.show(&undo(&options, *partial, output)?, edit::undone_text).map(|()| Exit::Fine);
+        }
         Some(Action::SetDefault { entry }) => {
-            let editor = Editor::open(&args.flags)?;
+            let editor = Editor::open(&options)?;
             editor.make(&Request::Default(editor.setup().select_one(entry)?), output)?
         }
         Some(Action::Once { entry, .. }) => {
-            let editor = Editor::open(&args.flags)?;
+            let editor = Editor::open(&options)?;
             let entry = entry.as_ref().map(|entry| editor.setup().select_one(entry)).transpose()?;
             editor.make(&Request::Once(entry), output)?
         }
         Some(Action::Args { add, remove, entry, all, temporary }) => {
-            let (edit, editor) = (Edit::parse(add, remove, false)?, Editor::open(&args.flags)?);
+            let (edit, editor) = (Edit::parse(add, remove, false)?, Editor::open(&options)?);
             let scope = match entry.to_lowercase().as_str() {
                 word if *all || word == "all" => Scope::All,
                 "default" => Scope::Default,
@@ -134,6 +130,6 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
             editor.make(&Request::Args { edit: &edit, scope, is_temporary: *temporary }, output)?
         }
     };
-    output.result(|| edited.json(), || edited.text())?;
+    output.show(&edited, edit::text)?;
     Ok(Exit::Fine)
 }

@@ -2,50 +2,21 @@
 
 use std::path::Path;
 
-use anyhow::{bail, ensure};
-use systoll_fleet::{Comparison, Fleet, Summary, files_of_one_host};
-use systoll_report::fleet_tables::{self as tables, Table};
-use systoll_rules::source::printable;
+use anyhow::ensure;
+use systoll_fleet::{Comparison, Design, Summary, files_of_one_host};
+use systoll_report::fleet_tables as tables;
+use systoll_text::spreadsheet_text;
 
-use super::page::Page;
-use super::{Args, Format};
-use crate::output::{Exit, Output, spreadsheet_text};
+use super::flags::{Args, Format};
+use crate::output::{Exit, Output, paragraphs};
 
 /// Of each table, and of the notes. JSON has all.
 const ROWS_SHOWN: usize = 100;
 
-#[derive(clap::Args)]
-pub struct CanaryFlag {
-    /// In a folder of hosts, those that have the change: names or patterns such as 'db-0*' [default: the folder's canaries.txt]
-    #[arg(long, value_name = "HOSTS", value_delimiter = ',')]
-    canaries: Vec<String>,
-}
-
-impl CanaryFlag {
-    pub fn check_unused(&self) -> anyhow::Result<()> {
-        ensure!(self.canaries.is_empty(), "--canaries needs a folder of hosts");
-        Ok(())
-    }
-
-    /// Of one folder, or of an earlier and a later one. It warns of each damaged file.
-    pub fn summary(&self, folders: &[&Path], limit: Option<f64>, output: &Output) -> anyhow::Result<Summary> {
-        let fleet = match folders {
-            [folder] => Fleet::read(folder, None, &self.canaries)?,
-            [earlier, later] => Fleet::read(later, Some(earlier), &self.canaries)?,
-            _ => bail!("name the one folder that holds all the hosts, or two: an earlier and a later one"),
-        };
-        for damaged in &fleet.damaged {
-            output.warn(&printable(&format!("{} is left out: {}", damaged.file, damaged.reason)));
-        }
-        Summary::of(&fleet, limit)
-    }
-}
-
-fn page(summary: &Summary) -> Page {
-    let mut page = Page::default();
-    let comparisons: Vec<&Comparison> = summary.comparisons.iter().collect();
-    let (of_canaries, over_time): (Vec<&Comparison>, Vec<_>) = comparisons.iter().partition(|one| one.is_of_canaries());
-    let all = [
+fn page(summary: &Summary, format: Format) -> String {
+    let (of_canaries, over_time): (Vec<&Comparison>, Vec<_>) =
+        summary.comparisons.iter().partition(|one| one.is_of_canaries());
+    let mut all = [
         tables::groups(summary),
         tables::spreads(summary),
         tables::changes(&over_time),
@@ -54,23 +25,20 @@ fn page(summary: &Summary) -> Page {
         tables::attestations(summary),
         tables::installed(summary),
     ];
-    let most_rows = all.iter().map(|table| table.rows.len()).max().unwrap_or(0);
-    for Table { heading, figures, rows } in all {
-        page.add(&heading, figures, rows.into_iter().take(ROWS_SHOWN));
-    }
-    page.notes.push(tables::census(summary));
+    let is_cut = all.iter().any(|table| table.rows.len() > ROWS_SHOWN);
+    all.iter_mut().for_each(|table| table.rows.truncate(ROWS_SHOWN));
+    let mut notes = vec![tables::census(summary)];
     let has = |is_counted: bool| summary.groups.iter().any(|group| group.setup.counted == is_counted);
-    page.notes.extend(has(false).then(|| "Nanoseconds are timed.".to_owned()));
-    page.notes.extend(has(true).then(|| "Instructions are counted under emulation.".to_owned()));
-    let paired = of_canaries.iter().find(|one| one.design == systoll_fleet::Design::PairedControls);
-    page.notes.extend(paired.map(|_| tables::EXPECTED.to_owned()));
-    page.notes
-        .extend((most_rows > ROWS_SHOWN).then(|| format!("Tables stop after {ROWS_SHOWN} rows; --json has all.")));
-    page.notes.extend(tables::notes(summary));
-    page.notes
-        .extend(summary.damaged.iter().take(ROWS_SHOWN).map(|one| format!("Damaged, and left out: {}", one.file)));
-    page.notes.extend(summary.fail_above.iter().flat_map(tables::gate_notes));
-    page
+    notes.extend(has(false).then(|| "Nanoseconds are timed.".to_owned()));
+    notes.extend(has(true).then(|| "Instructions are counted under emulation.".to_owned()));
+    notes.extend(
+        of_canaries.iter().any(|one| one.design == Design::PairedControls).then(|| tables::EXPECTED.to_owned()),
+    );
+    notes.extend(is_cut.then(|| format!("Tables stop after {ROWS_SHOWN} rows; --json has all.")));
+    notes.extend(tables::notes(summary));
+    notes.extend(summary.damaged.iter().take(ROWS_SHOWN).map(|one| format!("Damaged, and left out: {}", one.file)));
+    notes.extend(summary.fail_above.iter().flat_map(tables::gate_notes));
+    format.page(&all, &notes)
 }
 
 /// A row for each host and probe.
@@ -81,25 +49,12 @@ fn csv(summary: &Summary) -> anyhow::Result<String> {
     let odd: std::collections::BTreeSet<_> = odd.collect();
     for (host, group) in summary.hosts.iter().filter_map(|host| Some((host, summary.groups.get(host.group? - 1)?))) {
         let (setup, number) = (&group.setup, group.group.to_string());
-        let (rules, method) =
-            (setup.rules_sha256.as_deref().unwrap_or(""), if setup.counted { "counted" } else { "timed" });
+        let (rules, method) = (setup.rules_sha256.as_deref().unwrap_or(""), setup.method());
         for (probe, value) in &host.per_call {
             let [canary, outlier] = [host.canary, odd.contains(&(&host.name, probe))].map(|is_so| is_so.to_string());
-            let value = value.to_string();
-            let row = [
-                &host.name,
-                &canary,
-                &number,
-                &setup.kernel,
-                &setup.cpu,
-                rules,
-                probe,
-                setup.unit(),
-                method,
-                &value,
-                &outlier,
-            ];
-            csv.write_record(row.map(spreadsheet_text))?;
+            let of_host = [&host.name, &canary, &number, &setup.kernel, &setup.cpu, rules];
+            let of_probe = [probe, method.unit(), method.word(), &value.to_string(), &outlier];
+            csv.write_record(of_host.into_iter().chain(of_probe).map(spreadsheet_text))?;
         }
     }
     Ok(String::from_utf8(csv.into_inner()?)?)
@@ -117,16 +72,12 @@ pub fn compare(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         );
     }
     ensure!(args.calls.is_none() && args.correlate.is_empty(), "--calls and --correlate are not for a folder of hosts");
-    let summary = args.canaries.summary(&folders, args.fail_above, output)?;
-    match args.format {
-        Format::Text => output.result(|| summary.to_json(), || page(&summary).text())?,
-        Format::Markdown => output.print(&page(&summary).markdown())?,
-        Format::Csv => {
-            output.print(&csv(&summary)?)?;
-            output.note(&crate::output::paragraphs(
-                &summary.fail_above.iter().flat_map(tables::gate_notes).collect::<Vec<_>>(),
-            ));
-        }
+    let summary = Summary::read(&folders, &args.canaries.canaries, args.fail_above, output)?;
+    if args.format == Format::Csv {
+        output.print(&csv(&summary)?)?;
+        summary.fail_above.iter().for_each(|gate| output.note(&paragraphs(&tables::gate_notes(gate))));
+    } else {
+        output.show(&summary, |summary| page(summary, args.format))?;
     }
     Ok(summary.fail_above.map_or(Exit::Fine, |gate| gate.judgement().into()))
 }

@@ -3,17 +3,15 @@
 mod diff;
 mod tree;
 
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
 use anyhow::Context;
-use serde_json::json;
-use systoll_observe::dive::{Recording, Request, Timeline, Trace};
-use systoll_observe::symbols::wrappers;
-use systoll_rules::source::printable;
-use tree::Filter;
+use systoll_observe::dive::{CallTree, DryRun, Filter, Recording, Request, Threshold, Timeline, Trace};
+use systoll_store::check_writable;
+use systoll_text::printable;
 
 use crate::following::{Followed, StackFiles};
-use crate::output::{Exit, Output, check_writable, save};
+use crate::output::{Exit, Output};
 
 /// Show the tree of kernel calls under a syscall or a function, merged over all its invocations.
 #[derive(clap::Args)]
@@ -61,13 +59,26 @@ enum Saved {
 
 #[derive(clap::Args)]
 struct View {
-    #[command(flatten)]
-    filter: Filter,
+    /// Only so many levels. In a recording, deeper calls are not traced, which inflates the rest less.
+    #[arg(long, value_name = "LEVELS", value_parser = clap::value_parser!(u8).range(1..))]
+    depth: Option<u8>,
+    /// Hide calls below a share of all the time (1%), or shorter on average than a time (5us) [default: fit the text to 150 rows]
+    #[arg(long, value_name = "SHARE|TIME", value_parser = threshold)]
+    threshold: Option<Threshold>,
     #[command(flatten)]
     stacks: StackFiles,
     /// Write every call to this file, as JSON for Perfetto.
     #[arg(long, value_name = "FILE")]
     perfetto: Option<PathBuf>,
+}
+
+fn threshold(text: &str) -> Result<Threshold, &'static str> {
+    let threshold = match text.strip_suffix('%').map(str::parse::<f64>) {
+        Some(Ok(percent @ 0.0..=100.0)) => Some(Threshold::Share(percent / 100.0)),
+        Some(_) => None,
+        None => crate::times::nanoseconds(text).ok().map(Threshold::EachCall),
+    };
+    threshold.ok_or("give a share such as 1%, or a time such as 5us")
 }
 
 impl View {
@@ -78,67 +89,50 @@ impl View {
         self.perfetto.as_ref().map(|_| Timeline::new()).transpose().context("cannot make a temporary file")
     }
 
-    fn deliver(&self, trace: &Trace, timeline: Option<Timeline>, output: &Output) -> anyhow::Result<Exit> {
+    fn deliver(&self, (trace, timeline): (Trace, Option<Timeline>), output: &Output) -> anyhow::Result<Exit> {
         if let Some((path, timeline)) = self.perfetto.as_deref().zip(timeline) {
-            save(path, timeline.finish().context("cannot write a temporary file")?)?;
+            systoll_store::write(path, timeline.finish().context("cannot write a temporary file")?)?;
         }
-        let title = trace
-            .header
-            .as_ref()
-            .map_or("Kernel calls".to_owned(), |header| format!("Kernel calls of {}", header.subject));
-        if !self.stacks.write(|| trace.stacks(), &title, output)? {
-            output.large_result(|| self.filter.fields(trace), || self.filter.text(trace))?;
+        let of = trace.header.as_ref().map(|header| format!(" of {}", header.subject)).unwrap_or_default();
+        let exit = if trace.calls.is_empty() && trace.interrupts.is_empty() { Exit::Undecided } else { Exit::Fine };
+        if !self.stacks.write(|| trace.stacks(), &format!("Kernel calls{of}"), output)? {
+            let tree = CallTree::of(trace, Filter { depth: self.depth, threshold: self.threshold });
+            output.show(&tree, |tree| tree::text(tree, self.threshold.is_some()))?;
         }
-        Ok(if trace.calls.is_empty() && trace.interrupts.is_empty() { Exit::Undecided } else { Exit::Fine })
+        Ok(exit)
     }
-}
-
-fn open(path: &Path, function: Option<&str>, timeline: Option<Timeline>) -> anyhow::Result<(Trace, Option<Timeline>)> {
-    let (mut trace, timeline) = Trace::open(path, timeline)?;
-    function.map(|function| trace.focus(function)).transpose().with_context(|| path.display().to_string())?;
-    Ok((trace, timeline))
-}
-
-/// What `dive show --json` prints, less the calls that are too narrow to draw.
-pub fn outline(trace: &Trace) -> serde_json::Value {
-    json!(Filter::OUTLINE.fields(trace))
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     match &args.saved {
         Some(Saved::Diff(args)) => diff::run(args, output),
         Some(Saved::Show { file, function, view }) => {
-            let (trace, timeline) = open(file, function.as_deref(), view.prepare()?)?;
-            view.deliver(&trace, timeline, output)
+            view.deliver(Trace::open(file, function.as_deref(), view.prepare()?)?, output)
         }
         None => record(args, output),
     }
 }
 
+fn dry_run_text(plan: &DryRun) -> String {
+    format!(
+        "Would trace {} in {}, with function_graph. Meanwhile every kernel function on the machine is slower, and \
+         the tracer's global filters and options are changed. They are put back afterwards.\n",
+        plan.functions.join(", "),
+        printable(&plan.subject)
+    )
+}
+
 fn record(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let (function, scope) = (args.function.clone().unwrap_or_default(), args.followed.required_scope()?);
     if args.dry_run {
-        let functions = Recording::plan(&function)?;
-        let text = || {
-            format!(
-                "Would trace {} in {}, with function_graph. Meanwhile every kernel function on the machine is slower, and \
-                 the tracer's global filters and options are changed. They are put back afterwards.\n",
-                functions.join(", "),
-                printable(&scope.to_string())
-            )
-        };
-        return output.result(|| json!({ "dry_run": true, "functions": functions }), text).map(|()| Exit::Fine);
+        return output.show(&DryRun::of(&scope, &function)?, dry_run_text).map(|()| Exit::Fine);
     }
     args.output.as_deref().map(check_writable).transpose()?;
-    let timeline = args.view.prepare()?;
-    let depth = args.view.filter.depth.map_or(0, usize::from);
+    let (timeline, depth) = (args.view.prepare()?, args.view.depth.map_or(0, usize::from));
     let request = Request { function, depth, buffer_kb: args.buffer as usize, duration: args.followed.duration() };
     let recording = Recording::make(&scope, &request)?;
     if let Some(path) = &args.output {
-        save(path, recording.text()?)?;
+        systoll_store::write(path, recording.text()?)?;
     }
-    let (mut trace, timeline) = Trace::read(recording.text()?, timeline)?;
-    trace.notes.extend_from_slice(&recording.notes);
-    trace.notes.extend(wrappers::hint(&request.function).filter(|_| trace.calls.is_empty()));
-    args.view.deliver(&trace, timeline, output)
+    args.view.deliver(recording.into_trace(&request.function, timeline)?, output)
 }

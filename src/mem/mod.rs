@@ -4,22 +4,15 @@ mod text;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
+use anyhow::Context;
+use systoll_host::input::name_of;
 use systoll_linux::files::Root;
-use systoll_measure::store;
 use systoll_memory::report::GroupBy;
 use systoll_memory::{Regex, Selection};
+use systoll_store::check_writable;
 
-use crate::audit::input::name_of;
-use crate::output::{Exit, Output, check_writable};
-
-#[derive(Clone, Copy, clap::ValueEnum)]
-enum By {
-    Process,
-    Program,
-    User,
-    Cgroup,
-}
+use crate::output::{Exit, Output};
+use crate::words::one_of;
 
 /// Show where the memory is: processes, shared segments, huge pages, page tables and the kernel.
 #[derive(clap::Args)]
@@ -37,8 +30,8 @@ pub struct Args {
     #[arg(long, value_name = "USER")]
     user: Option<String>,
     /// What a row stands for [default: process for PIDs, else program]
-    #[arg(long, value_enum, value_name = "WHAT")]
-    by: Option<By>,
+    #[arg(long, value_name = "WHAT", value_parser = one_of(GroupBy::ALL, GroupBy::word))]
+    by: Option<GroupBy>,
     /// Read one process from a copy of its smaps file; - is standard input.
     #[arg(long, value_name = "FILE", conflicts_with_all = ["pids", "pid", "name", "user", "by", "root"])]
     smaps: Option<PathBuf>,
@@ -57,32 +50,21 @@ fn pid(text: &str) -> Result<u32, &'static str> {
     text.parse().map_err(|_| "give a process's number; a name goes with --name, and a saved file with --smaps")
 }
 
-/// The folder that `--root` names.
-pub fn root(folder: &Path) -> anyhow::Result<Root> {
-    ensure!(folder.is_dir(), "--root {}: no such folder", folder.display());
-    Ok(Root(folder.canonicalize().with_context(|| format!("--root {}", folder.display()))?))
-}
-
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let file = args.output.as_deref().filter(|path| *path != Path::new("-"));
     file.map_or(Ok(()), check_writable)?;
     let memory = if let Some(path) = &args.smaps {
         let name = name_of(path);
-        store::read_text(path).and_then(|text| systoll_memory::from_smaps(&name, &text)).context(name)?
+        systoll_store::read_text(path).and_then(|text| systoll_memory::from_smaps(&name, &text)).context(name)?
     } else {
         let pids = [&args.pids[..], &args.pid].concat();
-        let by = match args.by.unwrap_or(if pids.is_empty() { By::Program } else { By::Process }) {
-            By::Process => GroupBy::Process,
-            By::Program => GroupBy::Program,
-            By::User => GroupBy::User,
-            By::Cgroup => GroupBy::Cgroup,
-        };
+        let by = args.by.unwrap_or(if pids.is_empty() { GroupBy::Program } else { GroupBy::Process });
         let selection = Selection { pids, name: args.name.clone(), user: args.user.clone() };
-        systoll_memory::survey(&root(&args.root)?, &selection, by)?
+        systoll_memory::survey(&Root::named(&args.root)?, &selection, by)?
     };
-    file.map_or(Ok(()), |path| store::save(path, &memory))?;
+    file.map_or(Ok(()), |path| systoll_store::save(path, &memory))?;
     let top = if args.top == 0 { usize::MAX } else { args.top };
     let output = Output { json: output.json || file != args.output.as_deref() };
-    output.result(|| store::to_json(&memory), || text::report(&memory, top))?;
+    output.show_stored(&memory, |memory| text::report(memory, top))?;
     Ok(Exit::Fine)
 }

@@ -1,11 +1,10 @@
 //! `mem`'s result as text.
 
-use systoll_memory::report::{Advice, GroupBy, Memory, Reconciled, Segment, ShmLimits, Usage};
-use systoll_rules::describe::counted;
-use systoll_rules::source::{abridged, printable};
+use systoll_memory::report::{Breakdown, GroupBy, HugePageAdvice, Memory, Segment, ShmLimits, Usage};
+use systoll_text::units::{percent, size};
+use systoll_text::{abridged, aligned, counted, printable, table};
 
-use crate::output::{aligned, cells, paragraphs, table};
-use systoll_units::{percent, size};
+use crate::output::{cells, paragraphs};
 
 const COLUMNS: [&str; 7] = ["size", "RSS", "PSS", "private", "swap", "page tables", "huge pages"];
 /// Its place in a row.
@@ -41,9 +40,8 @@ fn processes(memory: &Memory, top: usize) -> String {
             (["process", "PID"], memory.processes.iter().map(|one| row(&one.name, pid(one.pid), &one.usage)).collect())
         }
         by => {
-            let name = [(GroupBy::User, "user"), (GroupBy::Cgroup, "cgroup")].into_iter().find(|pair| pair.0 == by);
             let groups = memory.groups.iter().map(|one| row(&one.name, one.processes.to_string(), &one.usage));
-            ([name.map_or("program", |pair| pair.1), "processes"], groups.collect())
+            ([by.word(), "processes"], groups.collect())
         }
     };
     if memory.kinds.is_empty() {
@@ -122,7 +120,7 @@ fn pools(memory: &Memory) -> String {
     if rows.len() > 1 { table(&rows) } else { "The huge page pools are empty.\n".to_owned() }
 }
 
-fn machine(machine: &Reconciled) -> String {
+fn machine(machine: &Breakdown) -> String {
     let parts = machine.parts.iter().filter(|part| part.size_bytes > 0);
     let parts = parts.map(|part| (part.name.as_str(), i128::from(part.size_bytes)));
     let rest = [("unexplained", machine.unexplained_bytes.into()), ("MemTotal", machine.total_bytes.into())];
@@ -132,7 +130,7 @@ fn machine(machine: &Reconciled) -> String {
     "The whole machine\n".to_owned() + &table(&parts.chain(rest).map(row).collect::<Vec<_>>())
 }
 
-fn advice(advice: &Advice) -> String {
+fn advice(advice: &HugePageAdvice) -> String {
     format!(
         "Pages of {} for {} ({}) would save {} of page tables now,\n\
          and {} once every attached process has touched all of it (modelled).\n\

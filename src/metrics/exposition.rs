@@ -2,10 +2,11 @@
 //!
 //! The two name a counter differently, so every family is a gauge.
 
-use systoll_rules::source::is_invisible;
+use systoll_text::is_invisible;
 
 const PREFIX: &str = "systoll_";
 
+/// The text of some metric families.
 #[derive(Default)]
 pub struct Exposition(String);
 

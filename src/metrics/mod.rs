@@ -1,24 +1,19 @@
 //! `metrics`.
 
 mod exposition;
-mod readings;
+mod families;
 
-use std::collections::{BTreeMap, BTreeSet};
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, ensure};
-use readings::Readings;
-use serde_json::json;
+use anyhow::Context;
+use systoll_audit::metrics::{Readings, saved_run};
+use systoll_host::Host;
 use systoll_measure::bench::choose_cpu;
-use systoll_measure::loaded::Loaded;
-use systoll_measure::results::{Method, Run};
-use systoll_measure::{fingerprint, store};
-use systoll_rules::source::printable;
+use systoll_measure::results::Method;
+use systoll_store::check_writable;
 
 use crate::audit::flags::GuardFlags;
-use crate::audit::health::{Deployed, FileDrift};
-use crate::audit::target::TargetFlags;
-use crate::output::{Exit, Output, check_writable};
+use crate::output::{Exit, Output};
 use crate::probes::ProbeFlags;
 
 /// Print latency, the rule count, drift and lost records as OpenMetrics, for node_exporter's textfile collector.
@@ -41,62 +36,23 @@ pub struct Args {
     guard: GuardFlags,
 }
 
-/// A part that fails must not cost the others.
-struct Parts<'a> {
-    unknown: BTreeMap<&'static str, Option<String>>,
-    output: &'a Output,
-}
-
-impl Parts<'_> {
-    fn note<T>(&mut self, part: &'static str, found: anyhow::Result<T>) -> Option<T> {
-        let reason = found.as_ref().err().map(|error| format!("{error:#}"));
-        for line in reason.iter().flat_map(|reason| reason.lines().next()) {
-            self.output.warn(&format!("the {part} metrics are left out: {}", printable(line)));
-        }
-        self.unknown.insert(part, reason);
-        found.ok()
-    }
-}
-
-fn saved_run(file: &Path) -> anyhow::Result<Run> {
-    let run: Run = store::open(file)?;
-    ensure!(run.method == Method::Timed, "{} was counted under emulation, and holds no times", file.display());
-    // node_exporter would fail on a series that comes twice.
-    let names: BTreeSet<&str> = run.results.iter().map(|result| result.probe.as_str()).collect();
-    ensure!(names.len() == run.results.len(), "{} is damaged: it has a probe twice", file.display());
-    Ok(run)
-}
-
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     // A mistake in the flags is an error, and not an unknown.
     let file = args.output.as_deref().filter(|path| *path != Path::new("-"));
     file.map(check_writable).transpose()?;
     let (plan, saved) = (args.probes.plan(Method::Timed)?, args.bench.as_deref().map(saved_run).transpose()?);
-    let (cpu, policy) = (choose_cpu(plan.cpu)?, args.guard.policy(TargetFlags::this_machine().target()?.machine)?);
+    let (cpu, policy) = (choose_cpu(plan.cpu)?, args.guard.policy(Host::this_machine().target()?.machine)?);
 
-    let mut parts = Parts { unknown: BTreeMap::new(), output };
     let time = || {
         let run = plan.run(Method::Timed, &|done, total| output.progress("timing", done, total))?;
-        crate::bench::warn_about(&run, output);
+        run.warn_of_doubts(output);
         Ok(run)
     };
-    let run = if args.no_latency { None } else { parts.note("latency", saved.map_or_else(time, Ok)) };
-    let loaded = parts.note("audit", Loaded::read().context(Loaded::NEEDS));
-    let deployed = parts.note("bundle", Deployed::find()).flatten();
-    let drift = parts.note("drift", FileDrift::find(deployed.as_ref(), &policy));
-    let readings = Readings {
-        latency: run.map(Into::into),
-        audit: loaded.as_ref().map(Into::into),
-        drift,
-        bundle: deployed.map(|deployed| deployed.health),
-        unknown: parts.unknown,
-        fingerprint: fingerprint::take(Path::new("/"), cpu, loaded.as_ref()),
-    };
-
-    let text = readings.exposition();
+    let readings = Readings::take((!args.no_latency).then(|| saved.map_or_else(time, Ok)), cpu, &policy, output);
+    let text = families::text(&readings);
     if let Some(file) = file {
         systoll_linux::files::publish(file, text.as_bytes())
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
-    output.result(|| json!(readings), || if file.is_some() { String::new() } else { text }).map(|()| Exit::Fine)
+    output.show(&readings, |_| if file.is_some() { String::new() } else { text }).map(|()| Exit::Fine)
 }

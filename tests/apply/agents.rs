@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use rustix::fs::{CWD, Mode, mkfifoat};
-use systoll_deploy::kernel::State;
+use systoll_deploy::state::State;
 use systoll_guest::Clock;
 
 use crate::common::auditd::{start_auditd, write_for_root};
@@ -15,7 +15,7 @@ use crate::{AGENT, RULES, STOCK, audit, boot_with, keys_of, logged_by, refuses, 
 
 const MORE: &str = "-a always,exit -F arch=b64 -S swapon -k swap\n";
 
-fn on_a_host(kernel: usize, rules: &str, test: impl FnOnce() + std::panic::UnwindSafe) {
+fn on_a_host(kernel: &str, rules: &str, test: impl FnOnce() + std::panic::UnwindSafe) {
     run_in_guest(kernel, Clock::Real, "audit=1", unit::tools, || {
         let _daemon = start_auditd();
         unit::install();
@@ -66,7 +66,7 @@ fn change_in_every_way(check: impl Fn(&str)) {
 
 #[test]
 fn a_containers_watches_stay_on_its_files() {
-    on_a_host(0, RULES, || {
+    on_a_host("6.12", RULES, || {
         shell("mkdir -p /app/both /app/folder /image/both /image/folder /image/only/folder").exits(0);
         let in_container = |rules: &str| {
             shell(&format!("unshare -m sh -ec 'mount --bind /image /app; {rules}'")).exits(0);
@@ -101,7 +101,7 @@ fn a_containers_watches_stay_on_its_files() {
 
 #[test]
 fn an_agents_rule_keeps_its_rank_or_that_is_said() {
-    on_a_host(1, RULES, || {
+    on_a_host("6.1", RULES, || {
         let behind = "always,exit -F arch=b64 -S sethostname -k agent-behind";
         let ahead = "always,exit -F arch=b64 -S setdomainname -k agent-ahead";
         let keys = || {
@@ -135,7 +135,7 @@ fn an_agents_rule_keeps_its_rank_or_that_is_said() {
 
 #[test]
 fn a_call_in_flight_is_logged_by_its_directorys_rule() {
-    on_a_host(1, RULES, || {
+    on_a_host("6.1", RULES, || {
         mkfifoat(CWD, "/srv/tree/pipe", Mode::RWXU).unwrap();
         let across = |words: &str| {
             let log = logged_by(|| {
@@ -168,7 +168,7 @@ fn a_fall_back_deletes_only_our_rules() {
     let odd = "-a always,exit -F arch=b64 -F path=/srv/it's;$odd -F perm=wa -F auid!=unset -k a -k b\n\
         -a never,task -F uid=77\n-a never,user -F uid=77\n-a never,filesystem -F fstype=tracefs\n";
     let rules = RULES.replace("-D\n", "") + odd + &more;
-    on_a_host(0, &rules, || {
+    on_a_host("6.12", &rules, || {
         let agent = "-a always,exit -F arch=b64 -S swapoff -k agent";
         let stock_beside_agent = |more: &str| {
             write_for_root(STOCK, &format!("{rules}{more}"));

@@ -7,8 +7,8 @@ use std::time::{Duration, Instant};
 
 use rustix::fs::{CWD, Mode, mkfifoat};
 use rustix::process::{Pid, Signal, WaitOptions, kill_process, waitpid};
-use systoll_deploy::kernel::State;
-use systoll_deploy::stage::{HAS_LOADED, RUN_FOLDER};
+use systoll_deploy::state::State;
+use systoll_deploy::this_boot::{HAS_LOADED, RUN_FOLDER};
 use systoll_guest::{Clock, inside};
 
 use crate::common::auditd::{start_auditd, write_for_root};
@@ -269,11 +269,11 @@ fn sweep(stride: usize) -> String {
 
 #[test]
 fn a_fault_ends_with_the_old_set_or_the_new() {
-    run_in_guest(1, Clock::Real, "audit=1", tools, || sweep(STRIDE));
+    run_in_guest("6.1", Clock::Real, "audit=1", tools, || sweep(STRIDE));
 }
 
 #[test]
 #[ignore = "takes minutes: run scripts/test-deploy"]
 fn so_does_one_at_every_step() {
-    run_in_guest(0, Clock::Real, "audit=1 --ignored", tools, || sweep(1));
+    run_in_guest("6.12", Clock::Real, "audit=1 --ignored", tools, || sweep(1));
 }

@@ -15,7 +15,7 @@ use common::Run;
 use common::auditd::{log_through, start_auditd, with_sets, write_for_root};
 use common::inside::{auditctl, run_in_guest, systoll};
 use serde_json::json;
-use systoll_deploy::kernel::State;
+use systoll_deploy::state::State;
 use systoll_guest::Clock;
 
 const STOCK: &str = "/etc/audit/rules.d/site.rules";
@@ -234,7 +234,7 @@ fn locks_come_last_and_only_when_allowed() {
 
 #[test]
 fn sets_are_applied_beside_auditd() {
-    run_in_guest(0, Clock::Real, "audit=1", tools, || {
+    run_in_guest("6.12", Clock::Real, "audit=1", tools, || {
         let _daemon = start_auditd();
         boot_with(RULES);
         a_bundle_is_applied_attested_and_rolled_back();

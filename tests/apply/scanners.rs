@@ -63,13 +63,13 @@ fn corpus() -> Vec<PathBuf> {
 fn our_own_sets_keep_their_listing() {
     let files = ["examples/hardened/50-files.rules", "tests/data/loaded/corners.rules"];
     let sets = || with_sets(files.map(|file| Path::new(env!("CARGO_MANIFEST_DIR")).join(file)).into());
-    run_in_guest(1, Clock::Real, "audit=1", sets, check_every_set);
+    run_in_guest("6.1", Clock::Real, "audit=1", sets, check_every_set);
 }
 
 #[test]
 #[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
 fn the_corpus_keeps_its_listing() {
-    run_in_guest(0, Clock::Real, "audit=1 --ignored", || with_sets(corpus()), check_every_set);
+    run_in_guest("6.12", Clock::Real, "audit=1 --ignored", || with_sets(corpus()), check_every_set);
 }
 
 /// A count of instructions is the same in every run.
@@ -79,11 +79,9 @@ fn the_corpus_gets_a_cheap_getpid_all_the_same() {
     for file in corpus() {
         let scratch = Scratch::staged_for(&file);
         scratch.audit("tune source.rules --keep-going --scanner-safe --guard safe --allow-dearer -o safe").exits(0);
-        let kernel = common::kernels().into_iter().find(|kernel| kernel.to_string_lossy().contains("-6.12")).unwrap();
-        let cost = scratch
-            .audit_in_guest(&format!("cost --guest safe --json --kernel-image {}", kernel.display()))
-            .exits(0)
-            .json();
+        let kernel = common::kernel("6.12");
+        let cost =
+            scratch.audit(&format!("cost --guest safe --json --kernel-image {}", kernel.display())).exits(0).json();
         let getpid = cost["sets"][0]["calls"].as_array().unwrap().iter().find(|call| call["call"] == "getpid").unwrap();
         let counted = getpid["counted_rule_instructions"].as_f64().unwrap();
         println!("{}: {counted}", file.display());

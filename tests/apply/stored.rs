@@ -9,8 +9,7 @@ use systoll_linux::audit::Client;
 use systoll_rules::wire::{self, Tree};
 
 use crate::common::auditd::{start_auditd, write_for_root};
-use crate::common::inside::{auditctl, is_inside, run_in_guest};
-use crate::common::kernels;
+use crate::common::inside::{auditctl, run_in_guest};
 use crate::unit::{self, DROP_IN, PROGRAM, shell};
 use crate::{STOCK, audit, boot_with, keys_of, state};
 
@@ -140,14 +139,7 @@ fn a_staged_bundle_loads_and_its_drop_in_is_mended() {
 
 #[test]
 fn what_the_first_release_wrote_still_works() {
-    let is_its_series = |kernel: &PathBuf| kernel.to_string_lossy().contains("vmlinuz-6.12.");
-    let kernel = match is_inside() {
-        true => 0,
-        false => {
-            kernels().iter().position(is_its_series).expect("the bundle is for Linux 6.12: run scripts/setup-guest")
-        }
-    };
-    run_in_guest(kernel, Clock::Real, "audit=1", tools, || {
+    run_in_guest("6.12", Clock::Real, "audit=1", tools, || {
         let _daemon = start_auditd();
         unit::install();
         boot_with(&stored("site.rules"));

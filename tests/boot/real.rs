@@ -9,7 +9,7 @@ use std::time::Duration;
 use systoll_boot::args::{joined, split};
 use systoll_linux::child::TiedChild;
 
-use crate::common::{kernels, run, unpacked};
+use crate::common::{kernel, run, unpacked};
 use crate::machines::{CFG, Machine, env_block, grub_tool};
 
 const PATIENCE: Duration = Duration::from_secs(180);
@@ -63,7 +63,7 @@ fn release_of(image: &Path) -> String {
 
 #[test]
 fn grub_boots_what_was_set_and_once_holds_for_one_boot() {
-    let images = [kernels()[0].clone(), kernels().pop().unwrap()];
+    let images = [kernel("6.12"), kernel("6.1")];
     let [newer, older] = images.each_ref().map(|image| release_of(image));
     let machine = Machine::debian(&["99.0", "1.0"]);
     fs::copy(&images[0], machine.path("/boot/vmlinuz-99.0")).unwrap();
@@ -151,7 +151,7 @@ fn grub_takes_the_default_that_is_foreseen_or_set_in_random_menus() {
 fn systemd_boot_boots_what_was_set_and_an_image_keeps_its_arguments() {
     let (machine, programs) = (Machine::with_systemd_boot(), unpacked("systemd-boot").join("usr/lib/systemd/boot/efi"));
     machine.0.write("root/efi/EFI/BOOT/BOOTX64.EFI", fs::read(programs.join("systemd-bootx64.efi")).unwrap());
-    fs::copy(&kernels()[0], machine.path("/efi/linux")).unwrap();
+    fs::copy(kernel("6.12"), machine.path("/efi/linux")).unwrap();
     machine.write("/osrel", "ID=unified\nPRETTY_NAME=\"An image\"\n");
     machine.write("/cmdline", "built in\n");
     fs::create_dir(machine.path("/efi/EFI/Linux")).unwrap();
@@ -175,5 +175,5 @@ fn systemd_boot_boots_what_was_set_and_an_image_keeps_its_arguments() {
     let firmware = unpacked("systemd-boot").join("usr/share/ovmf/OVMF.fd");
     let words = ["-bios", firmware.to_str().unwrap(), "-drive", "file=fat:root/efi,format=raw,if=virtio,snapshot=on"];
     let expected = format!("root=/dev/sda2 name=a-6.10~rc1 hugepages=8 {EARLY} {odd}");
-    assert_eq!(booted(&console(&machine, &words, "Command line: ")), (release_of(&kernels()[0]), expected));
+    assert_eq!(booted(&console(&machine, &words, "Command line: ")), (release_of(&kernel("6.12")), expected));
 }

@@ -96,5 +96,5 @@ fn on_a_machine_of_its_own() {
 
 #[test]
 fn a_full_disk_changes_nothing_and_only_the_flag_reboots() {
-    run_in_guest(0, Clock::Real, "", || vec![("sh".to_owned(), "/bin/sh".into())], on_a_machine_of_its_own);
+    run_in_guest("6.12", Clock::Real, "", || vec![("sh".to_owned(), "/bin/sh".into())], on_a_machine_of_its_own);
 }

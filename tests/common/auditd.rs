@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use systoll_guest::inside;
+use systoll_host::scratch::ScratchRoot;
 use systoll_linux::child::TiedChild;
-use systoll_referee::stage::Stage;
 use systoll_rules::source::{self, Source};
 use systoll_rules::target::Target;
 
@@ -66,13 +66,13 @@ pub fn log_through(mark: &str) -> String {
 }
 
 /// Checks each of the sets of [`with_sets`], with the files that it names as the root of this process.
-pub fn in_each_stage<T>(check: impl Fn(&str, &Source, &Stage) -> T + RefUnwindSafe) -> Vec<T> {
+pub fn in_each_stage<T>(check: impl Fn(&str, &Source, &ScratchRoot) -> T + RefUnwindSafe) -> Vec<T> {
     let outside = File::open("/").unwrap();
     let in_stage = |folder: &PathBuf| {
         let name = folder.file_name().unwrap().to_str().unwrap();
         let file = source::File { name: name.to_owned(), bytes: fs::read(folder.join("program")).unwrap() };
         let source = Source::from_file(&file).unwrap();
-        let (stage, root) = (Stage::for_sources(&[&source], &Target::default()), Path::new("/tmp").join(name));
+        let (stage, root) = (ScratchRoot::for_sources(&[&source], &Target::default()), Path::new("/tmp").join(name));
         stage.build_in(&root, b"").unwrap();
         for shared in ["tools", "dev"] {
             fs::create_dir_all(root.join(shared)).unwrap();

@@ -9,7 +9,7 @@ use std::time::Duration;
 use rustix::fs::{Mode, OFlags};
 use systoll_guest::{Clock, Guest, TIME_SAVERS, inside};
 
-use super::{Run, SYSTOLL, kernels};
+use super::{Run, SYSTOLL, kernel};
 
 const ROLE: &str = "test";
 
@@ -39,27 +39,38 @@ pub fn is_inside() -> bool {
 /// `more_tools` is called only outside. The kernel hands words of its command line that it does not know to init,
 /// where they choose the test.
 pub fn run_in_guest<Told: Telling>(
-    kernel: usize,
+    series: &str,
     clock: Clock,
     kernel_args: &str,
     more_tools: impl FnOnce() -> Vec<(String, PathBuf)>,
     test: impl FnOnce() -> Told + std::panic::UnwindSafe,
 ) {
     let _turn = GUESTS.lock();
-    run_beside_other_guests(kernel, clock, kernel_args, more_tools, test);
+    run_beside_other_guests(series, clock, kernel_args, more_tools, test);
 }
 
 /// For a test that the host's load cannot upset.
 pub fn run_beside_other_guests<Told: Telling>(
-    kernel: usize,
+    series: &str,
     clock: Clock,
     kernel_args: &str,
     more_tools: impl FnOnce() -> Vec<(String, PathBuf)>,
     test: impl FnOnce() -> Told + std::panic::UnwindSafe,
 ) {
+    print!("{}", told_by_guest(series, clock, kernel_args, more_tools, test));
+}
+
+/// Returns only outside, with what the test had to tell.
+pub fn told_by_guest<Told: Telling>(
+    series: &str,
+    clock: Clock,
+    kernel_args: &str,
+    more_tools: impl FnOnce() -> Vec<(String, PathBuf)>,
+    test: impl FnOnce() -> Told + std::panic::UnwindSafe,
+) -> String {
     if inside::is_guest(ROLE) {
-        let run = |(): (), host: &inside::Host| {
-            inside::furnish().map_err(|error| error.to_string())?;
+        let run = |(): (), host: &inside::HostPort| {
+            inside::mount_filesystems().map_err(|error| error.to_string())?;
             host.set_up_is_done();
             std::panic::set_hook(Box::new(|panic| fs::write("/panic", panic.to_string()).unwrap()));
             std::panic::catch_unwind(test)
@@ -74,15 +85,14 @@ pub fn run_beside_other_guests<Told: Telling>(
         ("systoll".to_owned(), SYSTOLL.into()),
         ("auditctl".to_owned(), systoll_guest::find_auditctl().unwrap()),
     ]);
-    let (kernel_image, init) = (kernels()[kernel % kernels().len()].clone(), std::env::current_exe().unwrap());
+    let (kernel_image, init) = (kernel(series), std::env::current_exe().unwrap());
     // A test is silent until it ends, and those that are left out of the usual run are long.
-    let patience = Duration::from_secs(if kernel_args.contains("--ignored") { 7200 } else { 600 });
-    let guest = Guest { kernel_image, init, role: ROLE, tools, cpus: 1, patience };
+    let timeout = Duration::from_secs(if kernel_args.contains("--ignored") { 7200 } else { 600 });
+    let guest = Guest { kernel_image, init, role: ROLE, tools, cpus: 1, timeout };
     let name = std::thread::current().name().unwrap().to_owned();
-    let told = guest
+    guest
         .run::<(), String>(&(), clock, &format!("{TIME_SAVERS} {kernel_args} {name}"), &|_| {})
-        .unwrap_or_else(|error| panic!("{error}"));
-    print!("{told}");
+        .unwrap_or_else(|error| panic!("{error}"))
 }
 
 /// The kernel's log from its first oops or warning on.

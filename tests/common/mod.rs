@@ -14,7 +14,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
 use serde_json::Value;
-use systoll_referee::stage::Stage;
+use systoll_host::scratch::ScratchRoot;
 use systoll_rules::source::{File, Source};
 use systoll_rules::target::Target;
 
@@ -72,7 +72,7 @@ impl Scratch {
         });
         scratch.write("source.rules", &bytes);
         let source = Source::from_file(&File { name: String::new(), bytes }).unwrap();
-        Stage::for_sources(&[&source], &Target::default()).build_in(&scratch.path("root"), b"").unwrap();
+        ScratchRoot::for_sources(&[&source], &Target::default()).build_in(&scratch.path("root"), b"").unwrap();
         scratch
     }
 
@@ -108,21 +108,6 @@ impl Scratch {
     pub fn tune_as_bundle(&self, name: &str, flags: &str) {
         self.audit(&format!("tune source.rules --keep-going --bundle {name}.bundle {flags}")).exits(0);
         self.write(name, self.read(&format!("{name}.bundle/audit.rules")));
-    }
-
-    /// For a command that needs its guests to work. One that breaks down under emulation has judged nothing, so it
-    /// gets one more try. A verdict never does.
-    pub fn audit_in_guest(&self, words: &str) -> Run {
-        let first = self.audit(words);
-        if first.code != 2
-            || !["error: the guest", "error: the job in the guest"].iter().any(|start| first.stderr.contains(start))
-        {
-            return first;
-        }
-        // Past the test harness, which would hide it.
-        let warning = format!("WARNING: `{words}` is tried once more, after {}", first.stderr);
-        std::io::stderr().write_all(warning.as_bytes()).unwrap();
-        self.audit(words)
     }
 
     /// `systoll WORDS`, with the scratch folder as its working and its temporary folder.
@@ -190,11 +175,15 @@ pub fn rules_of(text: &str) -> Vec<&str> {
     text.lines().filter(|line| !line.is_empty() && !line.starts_with('#')).collect()
 }
 
-/// The guest kernels that `scripts/setup-guest` unpacked. A test that needs them fails without them.
-pub fn kernels() -> Vec<PathBuf> {
-    let kernels = systoll_guest::unpacked_kernels();
-    assert!(!kernels.is_empty(), "no guest kernel: run scripts/setup-guest, or scripts/test, which does");
-    kernels
+/// The series of the guest kernels that `scripts/setup-guest` unpacks.
+pub const SERIES: [&str; 2] = ["6.12", "6.1"];
+
+/// The guest kernel of a series. A test that needs it fails without it, and never takes another.
+pub fn kernel(series: &str) -> PathBuf {
+    let start = format!("vmlinuz-{series}.");
+    let is_of_series = |image: &PathBuf| image.file_name().unwrap().to_string_lossy().starts_with(&start);
+    let image = systoll_guest::unpacked_kernels().into_iter().find(is_of_series);
+    image.unwrap_or_else(|| panic!("no guest kernel is Linux {series}: run scripts/setup-guest on Debian 12"))
 }
 
 /// Packages that `scripts/setup-boot` unpacked. A test that needs them fails without them.

@@ -3,7 +3,7 @@
 use std::fs;
 
 use crate::ansible::changes;
-use crate::common::{Scratch, kernels};
+use crate::common::{Scratch, kernel};
 use crate::machine::{Disk, Machine};
 use crate::{assert_has, shell, tutorial};
 
@@ -66,7 +66,7 @@ impl Machine<'_> {
 #[ignore = "takes minutes: run scripts/test-install"]
 fn the_role_loads_a_bundle_and_a_second_run_changes_nothing() {
     let disk = Disk::of("ansible", furnish);
-    let host = disk.boot(&kernels()[0]);
+    let host = disk.boot(&kernel("6.12"));
     host.run("cd /root; mkdir -p work results/db1 && dpkg -x 1.deb x && cp x/usr/bin/systoll /usr/bin && systoll audit tune --bundle b");
     assert!(!host.has_tuned_rules());
     let first = host.play();
@@ -79,7 +79,7 @@ fn the_role_loads_a_bundle_and_a_second_run_changes_nothing() {
 #[test]
 #[ignore = "takes minutes: run scripts/test-install"]
 fn the_tutorial_works_as_written() {
-    let (disk, kernel) = (Disk::of("bookworm", furnish), &kernels()[0]);
+    let (disk, kernel) = (Disk::of("bookworm", furnish), &kernel("6.12"));
     let host = disk.boot(kernel);
     host.run("cd /root; dpkg --install 1.deb; pgrep() { echo $!; }");
     // This host is not locked, so it takes the page's ways that need no reboot.
@@ -100,7 +100,7 @@ fn the_tutorial_works_as_written() {
 #[test]
 #[ignore = "takes minutes: run scripts/test-install"]
 fn the_deb_leaves_a_host_its_rules_through_an_upgrade_and_a_removal() {
-    let (disk, kernel) = (Disk::of("bookworm", furnish), &kernels()[0]);
+    let (disk, kernel) = (Disk::of("bookworm", furnish), &kernel("6.12"));
     let host = disk.boot(kernel);
     host.run("cd /root; dpkg --install 1.deb && ! systemctl is-enabled systoll-metrics.timer systoll-campaign");
     host.run("systoll audit tune --bundle b && systoll audit apply b --next-boot --boot-timeout 80");

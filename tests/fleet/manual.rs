@@ -18,6 +18,16 @@ fn examples(help: &str) -> Vec<&str> {
     help.lines().skip_while(|line| *line != "Examples:").skip(1).map(str::trim).collect()
 }
 
+/// How often the script calls `systoll`, and the error of each call that does not parse. A real shell reads the quotes
+/// and pipes, and no command is run.
+pub fn parse_errors(scratch: &Scratch, script: &str) -> (usize, Vec<String>) {
+    let stand_ins = r#"systoll() { printf '%s\0' systoll "$@" >>calls; echo >>calls; }; ausearch() { :; }; : >calls"#;
+    shell(scratch, &format!("{stand_ins}\n{script}")).exits(0);
+    let calls = scratch.read("calls");
+    let error = |call: &str| systoll::definition().try_get_matches_from(call.split_terminator('\0')).err();
+    (calls.lines().count(), calls.lines().filter_map(error).map(|error| error.to_string()).collect())
+}
+
 #[test]
 fn every_command_has_examples_that_parse_and_a_page_that_shows_them() {
     let scratch = Scratch::new();
@@ -26,21 +36,14 @@ fn every_command_has_examples_that_parse_and_a_page_that_shows_them() {
     scratch.systoll("manual share").exits(0);
     assert_eq!(fs::read_dir(scratch.path("share/man/man1")).unwrap().count(), commands.len());
 
-    // A real shell reads the quotes and pipes, and nothing is run.
-    let parse = |lines: &str| {
-        shell(
-            &scratch,
-            &format!("systoll() {{ \"$SYSTOLL\" manual --parse systoll \"$@\"; }}; ausearch() {{ :; }}\n{lines}"),
-        )
-    };
     for wrong in ["audit tune --no-such-flag", "audit diff one", "audit apply b --status", "bench --time soon"] {
-        parse(&format!("systoll {wrong}")).exits(2);
+        assert_eq!(parse_errors(&scratch, &format!("systoll {wrong}")).1.len(), 1, "{wrong}");
     }
     for (words, help) in &commands {
         let examples = examples(help);
         assert!(examples.iter().any(|line| line.contains(words)), "`{words}` has no example: see src/examples.rs");
         assert!(examples.iter().all(|line| line.contains("systoll")), "wrapped, or headed twice: {examples:?}");
-        parse(&examples.join("\n")).exits(0);
+        assert_eq!(parse_errors(&scratch, &examples.join("\n")), (examples.len(), vec![]));
         let file = format!("share/man/man1/{}.1", words.replace(' ', "-"));
         let page = shell(&scratch, &format!("mandoc -W error -T utf8 {file} | sed 's/.\\x08//g'")).exits(0).stdout;
         examples.iter().for_each(|line| assert_has(&page, &format!("  {line}\n")));

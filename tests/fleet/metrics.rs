@@ -165,7 +165,7 @@ fn follow_the_kernel() -> String {
 #[test]
 fn rule_counts_drift_and_lost_records_follow_a_real_kernel() {
     if systoll_guest::inside::is_guest("test") || std::env::var_os("SYSTOLL_RELAY").is_some() {
-        return run_in_guest(0, Clock::Real, "", Vec::new, follow_the_kernel);
+        return run_in_guest("6.12", Clock::Real, "", Vec::new, follow_the_kernel);
     }
     // The guest's answer is printed, so a second run of this test relays it.
     let name = std::thread::current().name().unwrap().to_owned();

@@ -108,14 +108,14 @@ fn systemd_accepts_the_units_and_their_commands_parse() {
     let scratch = Scratch::new();
     let script = r#"cp $PROJECT/packaging/systemd/systoll-* .
         sed -i "s|/usr/bin/systoll|$SYSTOLL|" *.service
-        systemd-analyze verify --man=no --recursive-errors=no ./systoll-*
-        for unit in *.service; do
-            eval "$(sed -n "s/^Environment=/export /p; s|^ExecStart=[^ ]*|$SYSTOLL manual --parse systoll|p" "$unit")"
-            echo "$unit"
-        done"#;
+        systemd-analyze verify --man=no --recursive-errors=no ./systoll-*"#;
     let run = shell(&scratch, script).exits(0);
-    assert_eq!(run.stdout, "systoll-campaign.service\nsystoll-metrics.service\n");
     assert!(!run.stderr.contains("systoll-"), "{}", run.stderr);
+    for unit in ["systoll-campaign.service", "systoll-metrics.service"] {
+        let script = format!(r#"eval "$(sed -n 's/^Environment=/export /p; s|^ExecStart=[^ ]*|systoll|p' {unit})""#);
+        assert_eq!(crate::manual::parse_errors(&scratch, &script), (1, vec![]), "{unit}");
+    }
+    shell(&scratch, r#"[ "$(ls *.service | wc -l)" = 2 ]"#).exits(0);
 }
 
 #[test]

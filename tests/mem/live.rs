@@ -108,7 +108,7 @@ fn half_touched_segments() -> String {
     )
 }
 
-fn in_guest(kernel: usize) {
+fn in_guest(kernel: &str) {
     let tools = || vec![("segment".to_owned(), segment_program(&format!("segment-{kernel}"), &["-static"]))];
     // Where mappings happen to land changes how many page tables they need.
     run_in_guest(kernel, Clock::Real, "", tools, half_touched_segments);
@@ -116,12 +116,12 @@ fn in_guest(kernel: usize) {
 
 #[test]
 fn half_touched_segments_on_the_newer_kernel() {
-    in_guest(0);
+    in_guest("6.12");
 }
 
 #[test]
 fn half_touched_segments_on_the_older_kernel() {
-    in_guest(1);
+    in_guest("6.1");
 }
 
 #[test]

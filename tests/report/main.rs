@@ -166,12 +166,19 @@ fn a_page_stays_small_and_says_what_it_leaves_out() {
 #[test]
 fn every_bad_result_is_named_and_no_page_is_written() {
     let scratch = with_samples();
+    let after_trial = |emptied: &str| {
+        let mut result: Value = include_str!("../data/first-release/results/tune-trial.json").parse().unwrap();
+        result.pointer_mut(emptied).unwrap().take();
+        result.to_string()
+    };
     let cases = [
         (scratch.read("tune.json")[..900].to_owned(), "it is cut short"),
-        (scratch.read("tune.json").replace("\"rules\":", "\"rulez\":"), "it is damaged: `rules` should be a number"),
+        (after_trial("/live/loads"), "it is damaged: live: invalid type: null"),
+        (after_trial("/before/calls/0/timed_rule_ns"), "it is damaged: before.calls[0]: invalid type: null"),
+        (scratch.read("tune.json").replace("\"rules\":", "\"rulez\":"), "it is damaged: before: missing field `rules`"),
         (
             scratch.read("verify.json").replace("\"same\"", "\"fine\""),
-            "it is damaged: `verdict` should be a word such as",
+            "it is damaged: verdict: unknown variant `fine`, expected one of `same`",
         ),
         (
             scratch.read("tune.json").replace("\"schema\":1", "\"schema\":2"),

@@ -14,8 +14,8 @@ pub const HOSTILE_AS_SHOWN: &str =
     r#""'></title></style></svg><script>hit()</script><img src=x onerror=hit()>&amp;\u{1b}[2J\u{0}\u{202e}\u{61c}"#;
 
 /// Fields whose words a reader has to know.
-const WORDS: &str =
-    "format verdict method measure basis severity outcome action per priced_by part sampled_by kind by probes";
+const WORDS: &str = "format level design verdict method measure basis severity outcome action per priced_by part sampled_by kind by probes \
+    section code loader status standing blamed guard change timed_by known_by addresses_from next_boot mode list when paths service";
 
 /// Of `tests/data/results`, and of the formats that are one JSON file. Each with its file's name.
 pub fn all() -> Vec<(String, Value)> {
@@ -42,11 +42,21 @@ pub fn write(scratch: &Scratch, results: &[(String, Value)]) -> String {
 /// Adds the hostile text to every text that a user or another machine could have chosen.
 pub fn poison(value: &mut Value) {
     match value {
+        // A rule in hexadecimal.
+        Value::String(text) if text.len() > 2000 && hex::decode(&text).is_ok() => {}
         Value::String(text) => *text += HOSTILE,
         Value::Array(items) => items.iter_mut().for_each(poison),
         Value::Object(fields) => {
-            let is_part = fields.contains_key("share") && fields.contains_key("ns");
-            let is_word = |key: &str| WORDS.split(' ').any(|word| word == key) || is_part && key == "name";
+            // Words also name a part of `why`, a condition of `sleep`, a pass, a dropped rule's reason and a host's platform.
+            let keys: Vec<String> = fields.keys().cloned().collect();
+            let has = |key: &str| keys.iter().any(|own| own == key);
+            let is_named = has("share") && has("ns") || has("asked_ns") || has("rules_changed");
+            let own = [(is_named, "name"), (has("if_tuned"), "calibration"), (has("lines") && has("by"), "reason")];
+            let is_word = |key: &str| {
+                WORDS.split(' ').any(|word| word == key)
+                    || own.contains(&(true, key))
+                    || has("has_gawk") && ["arch", "kernel", "auditctl"].contains(&key)
+            };
             fields.iter_mut().filter(|field| !is_word(field.0)).for_each(|field| poison(field.1));
         }
         _ => {}

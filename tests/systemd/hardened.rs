@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::PathBuf;
 
-use crate::common::{Scratch, kernels};
+use crate::common::{Scratch, kernel};
 use crate::machine::{Disk, Machine};
 use crate::{put_rules, tutorial};
 
@@ -18,7 +18,7 @@ fn guide() -> PathBuf {
     Some(systoll_guest::cache().unwrap().join(file)).filter(|file| file.exists()).expect("run scripts/test-deploy")
 }
 
-fn furnish(scratch: &Scratch) {
+fn mount_filesystems(scratch: &Scratch) {
     put_rules(scratch, RULES);
     for watched in ["etc/sudoers.d", "etc/security", "etc/pam.d"] {
         fs::create_dir_all(scratch.path("root").join(watched)).unwrap();
@@ -54,7 +54,7 @@ fn scan(host: &Machine<'_>) -> BTreeMap<String, String> {
 #[test]
 #[ignore = "takes minutes: run scripts/test-deploy"]
 fn the_tutorial_ends_attested_and_openscap_sees_no_change() {
-    let (disk, kernel) = (Disk::of("scanned", furnish), &kernels()[0]);
+    let (disk, kernel) = (Disk::of("scanned", mount_filesystems), &kernel("6.12"));
     let host = disk.boot(kernel);
     let kernel_state = |host: &Machine<'_>| {
         let status = host.json("show")["status"].take();

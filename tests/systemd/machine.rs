@@ -22,8 +22,8 @@ const SHELL_UNIT: &str = "[Unit]\nAfter=multi-user.target auditd.service audit-r
 pub struct Disk(Scratch);
 
 impl Disk {
-    /// With systoll and auditd set up, and whatever `furnish` adds under `root`.
-    pub fn of(release: &str, furnish: impl FnOnce(&Scratch)) -> Disk {
+    /// With systoll and auditd set up, and whatever `mount_filesystems` adds under `root`.
+    pub fn of(release: &str, mount_filesystems: impl FnOnce(&Scratch)) -> Disk {
         let (scratch, system) =
             (Scratch::new(), systoll_guest::cache().unwrap().join(format!("systems/{release}.tar")));
         assert!(system.exists(), "no {}: run scripts/test-deploy", system.display());
@@ -50,7 +50,7 @@ impl Disk {
         }
         // There is no udev for a login prompt to wait for.
         symlink("/dev/null", root.join("etc/systemd/system/getty.target")).unwrap();
-        furnish(&scratch);
+        mount_filesystems(&scratch);
         run(
             Command::new("mke2fs").args(["-q", "-t", "ext4", "-d"]).arg(&root).arg(scratch.path("disk")).arg("600M"),
             b"",

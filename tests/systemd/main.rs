@@ -8,7 +8,7 @@ mod tutorial;
 
 use std::process::Command;
 
-use common::{EXAMPLE, Scratch, kernels, rule_files};
+use common::{EXAMPLE, Scratch, kernel, rule_files};
 use machine::{Disk, Machine};
 
 const EDITED: &str = "/etc/audit/rules.d/60-new.rules";
@@ -103,9 +103,8 @@ impl Machine<'_> {
 }
 
 fn live_through_it_all(release: &str) {
-    let (disk, kernels) = (Disk::of(release, furnish), kernels());
-    assert!(kernels.len() > 1, "a change of kernel takes two in the cache");
-    let boot = || disk.boot(&kernels[0]);
+    let disk = Disk::of(release, furnish);
+    let boot = || disk.boot(&kernel("6.12"));
 
     let host = boot();
     host.stage("");
@@ -128,7 +127,7 @@ fn live_through_it_all(release: &str) {
     host.run(&format!("auditctl -l | grep -q /etc/hostname && rm {EDITED}"));
     host.shut_down();
 
-    let host = disk.boot(&kernels[1]);
+    let host = disk.boot(&kernel("6.1"));
     host.has("fell-back", "the kernel was", 2);
     host.run("mv /usr/local/bin/systoll /root");
     host.shut_down();

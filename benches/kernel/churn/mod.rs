@@ -40,7 +40,7 @@ pub struct Outcome {
 }
 
 pub fn check(args: &Args) -> anyhow::Result<bool> {
-    let guest = Guest { cpus: 2, patience: Duration::from_secs(150), ..inputs::guest("--debug indexed", ROLE)? };
+    let guest = Guest { cpus: 2, timeout: Duration::from_secs(150), ..inputs::guest("--debug indexed", ROLE)? };
     let job = Job { seconds: if args.quick { 60 } else { 600 }, seed: args.seed, policies: inputs::policies()? };
     let found: Outcome = guest.run(&job, Clock::Real, "enforcing=0 log_buf_len=4M kasan_multi_shot", &|_| {})?;
 

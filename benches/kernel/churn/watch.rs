@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::Context;
 use rustix::mount::{MountFlags, mount};
-use systoll_guest::inside::Host;
+use systoll_guest::inside::HostPort;
 use systoll_linux::audit::{Client, Daemon, Setting};
 
 use super::actors::{self, Act, Actor, MARK, MORTAL, ONCE_DELETED, STEADY, STEADY_PER_LOOP, WHILE_LOADED};
@@ -59,7 +59,7 @@ fn act_until(end: Instant, seed: u64, mut act: Act) -> anyhow::Result<u64> {
     Ok(times)
 }
 
-pub fn inside(job: Job, host: &Host) -> anyhow::Result<Outcome> {
+pub fn inside(job: Job, host: &HostPort) -> anyhow::Result<Outcome> {
     let (audit, daemon, kernel) = (Client::open()?, Client::open()?.into_daemon()?, Kernel::open()?);
     let mut log = Log::open()?;
     audit.set(Setting::BacklogLimit, 0)?;

@@ -3,7 +3,8 @@
 use std::fmt;
 
 use anyhow::{bail, ensure};
-use serde::{Serialize, Serializer};
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Keys that mean something else each time they are given, so that one value does not replace another.
 const REPEATABLE: [&str; 20] = [
@@ -29,7 +30,9 @@ const REPEATABLE: [&str; 20] = [
     "vlan",
 ];
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+/// One argument of a kernel command line.
+#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
+#[schemars(with = "String")]
 pub struct Arg {
     /// Without the quotes that keep its spaces in.
     pub text: String,
@@ -72,6 +75,13 @@ impl Serialize for Arg {
     }
 }
 
+/// A result has it as it is written, and an open argument is shown just so.
+impl<'de> Deserialize<'de> for Arg {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Arg, D::Error> {
+        String::deserialize(deserializer).map(|text| Arg { text, is_open: true })
+    }
+}
+
 pub fn joined<'a>(args: impl IntoIterator<Item = &'a Arg>) -> String {
     args.into_iter().map(Arg::to_string).collect::<Vec<_>>().join(" ")
 }
@@ -99,6 +109,12 @@ pub fn split(text: &str) -> Vec<Arg> {
     split_with_spans(text).into_iter().map(|pair| pair.1).collect()
 }
 
+/// The loaders put these in by themselves.
+pub(crate) fn without_loader_args(mut args: Vec<Arg>) -> Vec<Arg> {
+    args.retain(|arg| !["BOOT_IMAGE", "initrd", "systemd.machine_id"].contains(&arg.key().as_str()));
+    args
+}
+
 /// Arguments as a user gave them.
 fn parse(texts: &[String]) -> anyhow::Result<Vec<Arg>> {
     let mut args = Vec::new();
@@ -118,6 +134,7 @@ fn parse(texts: &[String]) -> anyhow::Result<Vec<Arg>> {
     Ok(args)
 }
 
+/// Arguments to add to a command line, and to remove from it.
 #[derive(Clone, Debug)]
 pub struct Edit {
     pub add: Vec<Arg>,
@@ -128,7 +145,7 @@ pub struct Edit {
 }
 
 /// What stands in the place of each argument, and last, what follows them all.
-pub(crate) type Fates = Vec<Vec<Arg>>;
+pub(crate) type Replacements = Vec<Vec<Arg>>;
 
 /// The size of huge page that a count at this place is about.
 fn page_size_before<'a>(args: impl DoubleEndedIterator<Item = &'a Arg>) -> Option<String> {
@@ -221,7 +238,7 @@ impl Edit {
         Ok(())
     }
 
-    pub(crate) fn fates(&self, old: &[Arg]) -> anyhow::Result<Fates> {
+    pub(crate) fn replacements(&self, old: &[Arg]) -> anyhow::Result<Replacements> {
         let for_kernel = old.iter().position(|arg| arg.text == "--").unwrap_or(old.len());
         // Each with the place of the old argument that it stands for.
         let mut kept: Vec<(usize, Arg)> =
@@ -230,15 +247,15 @@ impl Edit {
             true => self.append(&mut kept, for_kernel),
             false => self.replace_in_place(&mut kept, for_kernel)?,
         }
-        let mut fates = vec![Vec::new(); old.len() + 1];
+        let mut replacements = vec![Vec::new(); old.len() + 1];
         for (place, arg) in kept.into_iter().chain(old.iter().cloned().enumerate().skip(for_kernel)) {
-            fates[place].push(arg);
+            replacements[place].push(arg);
         }
-        Ok(fates)
+        Ok(replacements)
     }
 
     pub fn apply(&self, old: &[Arg]) -> anyhow::Result<Vec<Arg>> {
-        self.fates(old).map(|fates| fates.concat())
+        self.replacements(old).map(|replacements| replacements.concat())
     }
 
     /// Whether `new` is `old` edited. What is added may stand elsewhere, as it does when it goes into a variable.
@@ -250,7 +267,7 @@ impl Edit {
 }
 
 /// How one list of arguments becomes another.
-#[derive(Clone, Debug, Default, Serialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Difference {
     pub added: Vec<Arg>,
     pub removed: Vec<Arg>,

@@ -3,8 +3,9 @@
 use anyhow::{bail, ensure};
 
 use crate::setup::{Loader, Setup};
+use crate::syntax::efivar;
 use crate::tree::{HAS_MARK, Tree};
-use crate::{future, grub, systemd_boot};
+use crate::{grub, new_kernels, systemd_boot};
 
 const GRUB_FOLDERS: [&str; 2] = ["/boot/grub2", "/boot/grub"];
 const ESPS: [&str; 3] = ["/efi", "/boot/efi", "/boot"];
@@ -77,7 +78,7 @@ fn narrow(tree: &Tree, found: &mut Vec<String>) {
     };
     let Some(is_efi) = is_efi(tree) else { return };
     let by_systemd = systemd_boot::variable(tree, "LoaderInfo").is_some_and(|name| name.starts_with("systemd-boot"));
-    if !is_efi || tree.exists(systemd_boot::VARIABLES) {
+    if !is_efi || tree.exists(efivar::VARIABLES) {
         keep(&|config| (loader_of(config) == Loader::SystemdBoot) == by_systemd);
     }
     // Red Hat up to 8 has a menu on the ESP, and may keep another in /boot. Elsewhere, one on the ESP may well be
@@ -116,9 +117,9 @@ fn read(tree: &Tree, config: &str, is_detached: bool) -> anyhow::Result<Setup> {
     if is_detached {
         return Ok(setup);
     }
-    setup.future = future::read(tree, &setup);
-    setup.unapplied = future::unapplied(tree, &setup);
-    let marked = tree.marked_files().into_iter().filter(|path| !path.starts_with(future::DEFAULTS));
+    setup.future = new_kernels::read(tree, &setup);
+    setup.unapplied = new_kernels::unapplied(tree, &setup);
+    let marked = tree.marked_files().into_iter().filter(|path| !path.starts_with(new_kernels::DEFAULTS));
     setup.notes.extend(marked.map(|path| format!("{path} {HAS_MARK}.")));
     let has_kernels = setup.has_kernels(tree);
     for entry in setup.entries.iter().filter(|_| has_kernels) {

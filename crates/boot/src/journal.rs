@@ -11,14 +11,16 @@ use std::time::SystemTime;
 
 use anyhow::{Context, anyhow, ensure};
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_linux::files::{self, Root, STAGED_PREFIX, Staged};
-use systoll_linux::place::{self, make_folders, make_private_folder};
-use systoll_measure::store::{self, Stored};
+use systoll_linux::resolve::{self, make_folders, make_private_folder};
+use systoll_store::Stored;
 
+use crate::syntax::bytes::encode;
+use crate::syntax::efivar;
 use crate::syntax::env::Env;
-use crate::tree::encode;
-use crate::{Change, Tree, systemd_boot};
+use crate::{Change, Tree};
 
 pub const BACKUPS: &str = "/var/lib/systoll/boot";
 const LOCK: &str = "/run/systoll-boot";
@@ -26,15 +28,17 @@ const MOST_BACKUPS: usize = 50;
 /// Written last, so a folder without it is of an edit that never began.
 const RECORD: &str = "edit.json";
 
+/// The `edit.json` of a backup: which files an edit of the boot files touched.
 /// Beside it, the folders `before` and `after` hold plain copies of the files, for a rescue shell.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     pub what: String,
     pub unix_s: u64,
     pub files: Vec<RecordedFile>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A file that an edit touched, and whether it was there before and after.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct RecordedFile {
     pub path: String,
     pub existed: bool,
@@ -51,7 +55,7 @@ impl Stored for Record {
     }
 }
 
-/// Held from reading to writing, so that two edits do not undo each other.
+/// The lock on a machine's boot files, held from reading to writing so that two edits do not undo each other.
 pub struct Lock(#[expect(dead_code, reason = "closing it unlocks")] File);
 
 pub fn lock(root: &Root) -> anyhow::Result<Lock> {
@@ -59,7 +63,7 @@ pub fn lock(root: &Root) -> anyhow::Result<Lock> {
     let private = (root.0 == Path::new("/")).then(|| make_private_folder(LOCK.as_ref()).ok()).flatten();
     let folder =
         private.map_or_else(|| File::open(&root.0), Ok).with_context(|| format!("cannot open {}", root.0.display()))?;
-    place::lock(&folder).with_context(|| format!("cannot edit the boot files of {}", root.0.display()))?;
+    resolve::lock(&folder).with_context(|| format!("cannot edit the boot files of {}", root.0.display()))?;
     Ok(Lock(folder))
 }
 
@@ -96,7 +100,7 @@ fn make(tree: &Tree, changes: &[Change]) -> Result<(), (usize, anyhow::Error)> {
     sweep(tree, changes.iter().map(|change| &change.path));
     let mut staged = Vec::new();
     for change in changes {
-        let text = change.after.as_ref().filter(|_| !systemd_boot::is_variable(&change.path));
+        let text = change.after.as_ref().filter(|_| !efivar::is_variable(&change.path));
         let one = text.map(|text| stage(&tree.outside(&change.path), text)).transpose();
         staged.push(one.map_err(|error| (0, failed(change, error)))?);
     }
@@ -110,7 +114,7 @@ fn make(tree: &Tree, changes: &[Change]) -> Result<(), (usize, anyhow::Error)> {
         let path = tree.outside(&change.path);
         let result = match staged {
             Some(staged) => staged.commit(),
-            None if change.after.is_some() || systemd_boot::is_variable(&change.path) => {
+            None if change.after.is_some() || efivar::is_variable(&change.path) => {
                 write_variable(&path, change.after.as_deref().map(encode).as_deref())
             }
             None => fs::remove_file(path),
@@ -157,7 +161,7 @@ fn back_up(tree: &Tree, folder: &str, what: &str, changes: &[Change]) -> anyhow:
         exists: change.after.is_some(),
     };
     let unix_s = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_secs();
-    store::save(
+    systoll_store::save(
         &outside.join(RECORD),
         &Record { what: what.to_owned(), unix_s, files: changes.iter().map(file).collect() },
     )
@@ -217,7 +221,7 @@ impl Undo {
         let folders = backups(&tree)?.into_iter().rev().map(folder_of);
         let is_whole = |folder: &String| tree.read(&format!("{folder}/{RECORD}")).map_or(true, |text| text.is_some());
         let Some(backup) = folders.into_iter().find(is_whole) else { return Ok(None) };
-        let record: Record = store::open(&tree.outside(&tree.resolve(&format!("{backup}/{RECORD}"))?))?;
+        let record: Record = systoll_store::open(&tree.outside(&tree.resolve(&format!("{backup}/{RECORD}"))?))?;
         let (mut changes, mut changed_since, mut unmade) = (Vec::new(), Vec::new(), 0);
         for file in record.files.iter().rev() {
             let copy = |side: &str, is_there: bool| {

@@ -6,11 +6,12 @@
 //! This crate is internal to systoll and has no stable interface.
 
 pub mod args;
+pub mod editor;
 mod find;
-mod future;
 mod grub;
 pub mod journal;
-mod line;
+pub mod listing;
+mod new_kernels;
 pub mod plan;
 pub mod running;
 pub mod setup;

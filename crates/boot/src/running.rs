@@ -1,19 +1,23 @@
 //! The kernel that runs, against the ones that will.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 use crate::Machine;
-use crate::args::{self, Arg, Difference};
-use crate::setup::{Choice, Entry, Future};
+use crate::args::{self, Arg, Difference, without_loader_args};
+use crate::setup::{Choice, Entry};
 
-#[derive(Clone, Debug, Serialize)]
+/// The kernel that runs, and how the coming boots differ from it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Running {
     pub release: Option<String>,
     pub args: Vec<Arg>,
     /// The entry that would boot just this.
     pub index: Option<usize>,
-    pub to_default: Option<Step>,
-    pub to_next: Option<Step>,
+    /// Null if the default is not known.
+    pub to_default: Option<Transition>,
+    /// Null if the next boot is not known.
+    pub to_next: Option<Transition>,
     #[serde(skip)]
     pub boot_id: Option<String>,
     #[serde(skip)]
@@ -21,15 +25,15 @@ pub struct Running {
 }
 
 /// What booting an entry would change.
-#[derive(Clone, Debug, Serialize)]
-pub struct Step {
-    /// None if the running kernel is not known.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Transition {
+    /// Null if the running kernel is not known.
     pub same_kernel: Option<bool>,
     #[serde(flatten)]
     pub args: Difference,
 }
 
-impl Step {
+impl Transition {
     pub fn is_none(&self) -> bool {
         self.same_kernel != Some(false) && self.args.is_none()
     }
@@ -41,16 +45,10 @@ impl Step {
     }
 }
 
-/// The loaders put these in by themselves.
-pub(crate) fn without_loader_args(mut args: Vec<Arg>) -> Vec<Arg> {
-    args.retain(|arg| !["BOOT_IMAGE", "initrd", "systemd.machine_id"].contains(&arg.key().as_str()));
-    args
-}
-
 impl Running {
     pub fn read(machine: &Machine) -> Option<Running> {
         let Machine { tree, setup } = machine;
-        let text = |path: &str| tree.glance(path).map(|text| text.trim().to_owned());
+        let text = |path: &str| tree.try_read(path).map(|text| text.trim().to_owned());
         let all = args::split(&text("/proc/cmdline").filter(|_| !setup.is_detached)?);
         let from_version = || text("/proc/version")?.split_whitespace().nth(2).map(str::to_owned);
         let mut running = Running {
@@ -62,33 +60,21 @@ impl Running {
             to_default: None,
             to_next: None,
         };
-        let step = |choice: &Choice| choice.index.map(|index| running.step_to(&setup.entries[index]));
-        (running.to_default, running.to_next) = (step(&setup.default), step(&setup.next));
+        let transition = |choice: &Choice| choice.index.map(|index| running.transition_to(&setup.entries[index]));
+        (running.to_default, running.to_next) = (transition(&setup.default), transition(&setup.next));
         let default_first = setup.default_entry().into_iter().chain(&setup.entries);
         running.index =
-            default_first.into_iter().find(|entry| running.step_to(entry).may_be_none()).map(|entry| entry.index);
+            default_first.into_iter().find(|entry| running.transition_to(entry).may_be_none()).map(|entry| entry.index);
         Some(running)
     }
 
-    pub fn step_to(&self, entry: &Entry) -> Step {
+    pub fn transition_to(&self, entry: &Entry) -> Transition {
         let name = |path: &str| path.rsplit(['/', ')']).next().map(str::to_owned);
         let by_image = self.image.as_ref().zip(entry.kernel.as_ref()).map(|(ours, theirs)| name(ours) == name(theirs));
         let by_release = self.release.as_ref().map(|release| entry.boots_release(release));
         // A name such as vmlinuz-linux tells no release.
         let tells_release = entry.kernel.as_ref().is_none_or(|path| path.contains('.')) || entry.version.is_some();
         let same_kernel = by_image.or(by_release.filter(|_| tells_release));
-        Step { same_kernel, args: Difference::between(&self.args, &without_loader_args(entry.args.clone())) }
+        Transition { same_kernel, args: Difference::between(&self.args, &without_loader_args(entry.args.clone())) }
     }
-}
-
-/// What a kernel that is installed later would have that this entry has not, and the other way round.
-pub fn to_future(entry: &Entry, future: &Future) -> Difference {
-    let is_generated = |arg: &Arg| {
-        let is_usual =
-            ["root", "ro", "rootflags", "vt.handoff"].contains(&arg.key().as_str()) || arg.text == "placeholder";
-        future.is_partial && is_usual
-    };
-    let own = |args: &[Arg]| Vec::from_iter(args.iter().filter(|arg| !is_generated(arg)).cloned());
-    let written: Vec<Arg> = entry.written_args.iter().filter(|arg| !arg.text.starts_with('$')).cloned().collect();
-    Difference::between(&without_loader_args(own(&written)), &own(&future.args))
 }

@@ -1,10 +1,15 @@
 //! What a machine will boot, whichever loader it has.
 
-use anyhow::{Context, bail, ensure};
-use serde::Serialize;
+use std::rc::Rc;
 
-use crate::args::Arg;
-use crate::line::{Dialect, Line};
+use anyhow::{Context, bail, ensure};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::args::{Arg, Difference};
+use crate::syntax::env::Env;
+use crate::syntax::line::{Dialect, Line};
+use crate::syntax::script::{Assignment, Script};
 use crate::tree::Tree;
 
 pub(crate) fn check_entry_count(count: usize, place: &str) -> anyhow::Result<()> {
@@ -13,7 +18,8 @@ pub(crate) fn check_entry_count(count: usize, place: &str) -> anyhow::Result<()>
     Ok(())
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// A boot loader that systoll can read.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Loader {
     Grub,
@@ -26,7 +32,8 @@ impl Loader {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize)]
+/// How an entry is written.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     #[default]
@@ -36,7 +43,8 @@ pub enum Kind {
     Uki,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+/// One item of the boot menu.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Entry {
     /// Among all entries, with the submenus opened out.
     pub index: usize,
@@ -44,11 +52,12 @@ pub struct Entry {
     pub title: String,
     /// Its place in each menu, as in `1>2`.
     pub menu_path: String,
-    /// As the running system would name it. None for an entry that boots no Linux.
+    /// As the running system would name it. Null for an entry that boots no Linux.
     pub kernel: Option<String>,
     pub initrd: Vec<String>,
     pub args: Vec<Arg>,
     pub kind: Kind,
+    /// With `line`, where the entry is written.
     pub file: String,
     pub line: usize,
     /// Only the boot will tell whether the menu has it.
@@ -98,35 +107,65 @@ impl Entry {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+/// The entry that the loader will take, and why.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Choice {
-    /// None where only the boot will tell.
+    /// Null where only the boot will tell.
     pub index: Option<usize>,
     pub why: String,
 }
 
 /// A place from which kernels that are installed later get their arguments.
-#[derive(Clone, Debug, Serialize)]
-pub struct Future {
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct CmdlineSource {
     pub source: String,
     pub args: Vec<Arg>,
     /// Why they may be others.
     pub doubt: Option<String>,
+    /// What they add to the default entry's, and drop. Null if that is not known, or boots no Linux.
+    pub from_default: Option<Difference>,
     /// grub-mkconfig puts `root=` and `ro` before them.
     #[serde(skip)]
     pub(crate) is_partial: bool,
 }
 
 /// Arguments that a setting has, and no entry.
-#[derive(Clone, Debug, Serialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Unapplied {
     pub source: String,
     pub args: Vec<Arg>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// What an edit needs to know of GRUB's script and environment block.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct GrubState {
+    pub env_path: String,
+    /// None if it is missing or damaged.
+    pub env: Option<Env>,
+    pub script: Option<Rc<Script>>,
+    pub uses_bls: bool,
+    pub default_set_by: Option<Assignment>,
+    /// The boot will take `next_entry` out again.
+    pub forgets_next_entry: bool,
+    /// Where the script reads an environment block that cannot be seen from here.
+    pub unread_env: Option<String>,
+}
+
+impl GrubState {
+    pub fn is_generated(&self) -> bool {
+        self.script.as_ref().is_none_or(|script| script.text.contains("### BEGIN /"))
+    }
+
+    pub fn default_is_saved(&self) -> bool {
+        self.default_set_by.as_ref().is_some_and(|set| set.word.variables().eq(["saved_entry"]))
+    }
+}
+
+/// A boot loader's configuration, as the loader would read it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Setup {
     pub loader: Loader,
+    /// The `grub.cfg` or `loader.conf`.
     pub config: String,
     pub entries: Vec<Entry>,
     pub default: Choice,
@@ -135,13 +174,15 @@ pub struct Setup {
     pub once: bool,
     /// Whatever entry boots becomes the default.
     pub saves_default: bool,
-    pub future: Vec<Future>,
+    /// Where kernels that are installed later get their arguments.
+    pub future: Vec<CmdlineSource>,
+    #[serde(default)]
     pub unapplied: Vec<Unapplied>,
     pub notes: Vec<String>,
     /// Why nothing may be edited.
     pub doubts: Vec<String>,
     #[serde(skip)]
-    pub(crate) grub: crate::grub::Facts,
+    pub(crate) grub: GrubState,
     /// It was named by hand and is in no usual place, so the machine's other files are not about it.
     #[serde(skip)]
     pub(crate) is_detached: bool,
@@ -161,7 +202,7 @@ impl Setup {
             unapplied: Vec::new(),
             notes: Vec::new(),
             doubts: Vec::new(),
-            grub: crate::grub::Facts::default(),
+            grub: GrubState::default(),
             is_detached: false,
         }
     }

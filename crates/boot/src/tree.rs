@@ -11,8 +11,9 @@ use anyhow::{Context, bail, ensure};
 use systoll_linux::bounded::{self, Bounded};
 use systoll_linux::files::Root;
 
-use crate::line::Splice;
-use crate::systemd_boot::{is_variable, variable_text};
+use crate::syntax::bytes::{decode, encode};
+use crate::syntax::efivar::{is_variable, variable_text};
+use crate::syntax::line::Splice;
 
 pub(crate) const HAS_MARK: &str =
     "starts with a byte order mark, which will be taken for a part of its first word; remove the mark";
@@ -21,29 +22,7 @@ const MOST_BYTES_IN_ALL: usize = 32 << 20;
 /// A path that is not there is looked up once for each of its folders.
 const DEEPEST_PATH: usize = 100;
 const MOST_SMALL_BYTES: usize = 32 << 10;
-/// A byte that is not UTF-8 stands in the text as this private character plus its value, so that it is written back.
-const STRAY_BYTES: u32 = 0x10_ff00;
-
-pub(crate) fn decode(bytes: &[u8]) -> String {
-    let stray = |byte: &u8| char::from_u32(STRAY_BYTES + u32::from(*byte));
-    bytes
-        .utf8_chunks()
-        .flat_map(|chunk| chunk.valid().chars().chain(chunk.invalid().iter().filter_map(stray)))
-        .collect()
-}
-
-pub(crate) fn encode(text: &str) -> Vec<u8> {
-    let mut bytes = Vec::with_capacity(text.len());
-    for letter in text.chars() {
-        match u32::from(letter).checked_sub(STRAY_BYTES) {
-            Some(stray) => bytes.push(stray as u8),
-            None => bytes.extend(letter.encode_utf8(&mut [0; 4]).bytes()),
-        }
-    }
-    bytes
-}
-
-/// None stands for no file.
+/// One file's contents before and after an edit. `None` stands for no file.
 #[derive(Clone, Debug)]
 pub struct Change {
     /// Past any symbolic link.
@@ -66,6 +45,7 @@ impl Change {
     }
 }
 
+/// A machine's files, with the changes that are planned for them.
 /// Each file is read once, so an edit rests on one state of it. Paths are as the machine itself would give them.
 #[derive(Clone)]
 pub struct Tree {
@@ -158,7 +138,7 @@ impl Tree {
     }
 
     /// For a fact that may as well be unknown.
-    pub(crate) fn glance(&self, path: &str) -> Option<Rc<str>> {
+    pub(crate) fn try_read(&self, path: &str) -> Option<Rc<str>> {
         self.read(path).ok().flatten()
     }
 
@@ -170,7 +150,7 @@ impl Tree {
 
     /// The names in a folder, sorted, but for hidden ones. A missing folder has none.
     pub(crate) fn list(&self, folder: &str) -> anyhow::Result<Vec<String>> {
-        match bounded::names_in(&self.root, &self.resolve(folder)?) {
+        match self.root.names(&self.resolve(folder)?) {
             Ok(names) if self.exists(folder) => Ok(names.into_iter().filter(|name| !name.starts_with('.')).collect()),
             Err(error) if error.kind() == ErrorKind::PermissionDenied || bounded::is_past_limit(&error) => {
                 Err(unreadable(folder, &error))

@@ -5,16 +5,17 @@ mod folder;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, anyhow, bail, ensure};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use systoll_measure::fingerprint::sha256;
-use systoll_measure::store::{self, Document, Stored};
+use systoll_host::input::Input;
 use systoll_rules::describe;
 use systoll_rules::guard::{Level, Policy};
 use systoll_rules::load::load;
-use systoll_rules::prove::{Horizon, Judge, Question};
-use systoll_rules::reliance::Reliance;
+use systoll_rules::preconditions::Preconditions;
+use systoll_rules::prove::{ProofScope, Prover, Question};
 use systoll_rules::source::{File, Source};
 use systoll_rules::target::{Form, Target};
+use systoll_store::{Document, Stored, sha256};
 
 pub const MANIFEST: &str = "bundle.json";
 pub const OUTPUT: &str = "audit.rules";
@@ -23,7 +24,8 @@ pub const SOURCE: &str = "source.rules";
 pub const FOREIGN: &str = "foreign.rules";
 pub const FILES: [&str; 5] = [MANIFEST, OUTPUT, MAP, SOURCE, FOREIGN];
 
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// A source file of a bundle.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct InputHash {
     /// Without its folder.
     pub name: String,
@@ -48,6 +50,7 @@ pub fn changed_inputs(approved: &[InputHash], today: &[InputHash]) -> Vec<String
     gone.chain(others).collect()
 }
 
+/// The flags that a bundle was tuned with.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Options {
     pub guard: String,
@@ -59,6 +62,7 @@ pub struct Options {
     pub keep_keys: Vec<String>,
 }
 
+/// A bundle's `bundle.json`.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Manifest {
     pub systoll: String,
@@ -67,14 +71,14 @@ pub struct Manifest {
     pub input_paths: Option<Vec<String>>,
     /// Of each other file of the bundle.
     pub sha256: BTreeMap<String, String>,
-    pub facts: Reliance,
+    pub facts: Preconditions,
     pub facts_sha256: String,
     pub options: Options,
     pub assumptions: Vec<String>,
     pub cautions: Vec<String>,
 }
 
-pub fn hash_of_facts(facts: &Reliance) -> String {
+pub fn hash_of_facts(facts: &Preconditions) -> String {
     sha256(facts.statements().iter().flat_map(|fact| [fact, "\n"]).collect::<String>().as_bytes())
 }
 
@@ -92,7 +96,7 @@ impl Stored for Manifest {
 }
 
 /// The files of a bundle by name, in one piece, so that staging it is one atomic step.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Packed {
     files: BTreeMap<String, String>,
 }
@@ -113,14 +117,14 @@ pub struct Bundle {
 }
 
 fn parse_manifest(text: &str) -> anyhow::Result<Manifest> {
-    Document::parse(text.trim_start_matches('\u{feff}')).and_then(Document::into).context(MANIFEST)
+    Document::parse(&systoll_text::decode(text.as_bytes())).and_then(Document::into).context(MANIFEST)
 }
 
 impl Bundle {
     /// Fills in the hashes of the files.
     pub fn new(mut manifest: Manifest, mut files: BTreeMap<String, String>) -> Bundle {
         manifest.sha256 = files.iter().map(|(name, text)| (name.clone(), sha256(text.as_bytes()))).collect();
-        files.insert(MANIFEST.to_owned(), format!("{:#}\n", store::to_json(&manifest)));
+        files.insert(MANIFEST.to_owned(), format!("{:#}\n", systoll_store::to_json(&manifest)));
         Bundle { manifest, packed: Packed { files } }
     }
 
@@ -169,9 +173,9 @@ impl Bundle {
     /// the rules' own removal depend on no fact, so they stay as they were approved.
     pub fn objections(&self, [source, output]: [&Source; 2], foreign: Option<&Source>, target: &Target) -> Vec<String> {
         let options = &self.manifest.options;
-        let horizon = Horizon::of_tuning(Form::Bundle, options.only_this_kernel);
-        let judge = Judge { target, policy: &self.policy(), horizon };
-        let proof = judge.ask_of_sources(Question::Same, [source, output], [options.keep_going, false], foreign);
+        let scope = ProofScope::of_tuning(Form::Bundle, options.only_this_kernel);
+        let prover = Prover { target, policy: &self.policy(), scope };
+        let proof = prover.ask_of_sources(Question::Same, [source, output], [options.keep_going, false], foreign);
         let differences =
             proof.differences.iter().map(|found| format!("{}: {}", found.change, describe::event(&found.event, &[])));
         let settings = [(source, options.keep_going), (output, false)]
@@ -179,4 +183,9 @@ impl Bundle {
         let controls = (settings[0] != settings[1]).then(|| "its control lines are not those of its source".to_owned());
         differences.chain(controls).chain(proof.doubts.iter().cloned()).collect()
     }
+}
+
+/// Of the files of these `RULES` arguments.
+pub fn hashes(inputs: &[Input]) -> Vec<InputHash> {
+    inputs.iter().flat_map(|input| input_hashes(&input.files)).collect()
 }

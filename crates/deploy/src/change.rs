@@ -10,13 +10,15 @@ use systoll_rules::swap::{self, Start};
 
 use crate::bundle::Bundle;
 use crate::journal::{self, Kind, Record};
-use crate::kernel::{self, Direction, Kernel, LOCKED, NO_STEPS, PANIC, State, Swapped, Values};
+use crate::kernel::{self, Direction, Kernel, NO_STEPS, Swapped};
 use crate::rank::Rank;
-use crate::{stage, unload};
+use crate::state::{KernelSettings, LOCKED, PANIC, State};
+use crate::{this_boot, unload};
 
 /// `AUDIT_USYS_CONFIG`.
 const RECORD_TYPE: u16 = 1111;
 
+/// One load, as it is handed to the watchdog.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Change {
     pub record: Record,
@@ -29,6 +31,7 @@ pub struct Change {
     pub text_sha256: Option<String>,
 }
 
+/// What a load that has worked reports.
 #[derive(Serialize, Deserialize)]
 pub struct Done {
     /// None if the process that knew has died since.
@@ -46,8 +49,8 @@ pub(crate) fn start_of(reloads: bool) -> Start {
 }
 
 /// What a way back that has worked has come to.
-pub fn restored_text(rank: Rank) -> String {
-    let caution = rank.caution().map(|caution| format!(" {caution}"));
+pub fn restored_text(caution: Option<&str>) -> String {
+    let caution = caution.map(|caution| format!(" {caution}"));
     format!("The rules and settings from before are in force again.{}", caution.unwrap_or_default())
 }
 
@@ -55,7 +58,7 @@ impl Change {
     /// Fails without changing anything.
     pub fn begin(&self) -> anyhow::Result<()> {
         ensure!(State::read()?.is_listed_as(&self.record.before), "the loaded rules changed just now; try again");
-        stage::note_a_load()?;
+        this_boot::note_a_load()?;
         unload::set(&self.record.own_before)?;
         // At boot, what follows a failure is the stock load, and not the rules from before.
         if self.record.kind == Kind::Boot { Ok(()) } else { journal::begin(&self.record) }
@@ -76,9 +79,9 @@ impl Change {
         }
         let (before, last) = (record.before.settings, record.after.settings);
         let failure = if last.failure == PANIC { before.failure } else { last.failure };
-        let unlocked = Values { enabled: last.enabled.min(1), failure, ..last };
+        let unlocked = KernelSettings { enabled: last.enabled.min(1), failure, ..last };
         // Our own record must not fall to the rate limit, nor to `-e 0`.
-        let roomy = Values { rate_limit: 0, enabled: unlocked.enabled.max(before.enabled), ..unlocked };
+        let roomy = KernelSettings { rate_limit: 0, enabled: unlocked.enabled.max(before.enabled), ..unlocked };
         if roomy.backlog_limit != 0 {
             // It may be lower than the limit during the swap. A busy machine may never get there, and need not.
             let _ = kernel.let_backlog_drain(roomy.backlog_limit);
@@ -94,7 +97,7 @@ impl Change {
         go_on()?;
         self.log(&kernel, &record.after, true)?;
 
-        kernel.set(&Values { failure: last.failure, ..unlocked })?;
+        kernel.set(&KernelSettings { failure: last.failure, ..unlocked })?;
         if self.locks_login_ids {
             kernel.0.lock_login_ids().context("the kernel refuses `--loginuid-immutable`")?;
         }
@@ -143,7 +146,7 @@ impl Change {
         match restored {
             Ok(rank) => {
                 let _ = journal::discard();
-                anyhow!("{cause:#}\n{}", restored_text(rank))
+                anyhow!("{cause:#}\n{}", restored_text(rank.caution()))
             }
             Err(error) => anyhow!(
                 "{cause:#}\nTHE RULES FROM BEFORE COULD NOT BE PUT BACK: {error:#}\nLook at `systoll audit show`, then try `systoll audit apply --rollback`."

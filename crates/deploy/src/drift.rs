@@ -4,7 +4,7 @@ use std::collections::{HashMap, HashSet};
 
 use systoll_rules::guard::Policy;
 use systoll_rules::hide::add_hidden_rules;
-use systoll_rules::prove::{Horizon, Judge, Proof};
+use systoll_rules::prove::{Proof, ProofScope, Prover};
 use systoll_rules::rule::{Action, Rule};
 use systoll_rules::send::Sendable;
 use systoll_rules::set::{Entry, Origin, RuleSet, Settings};
@@ -12,9 +12,10 @@ use systoll_rules::target::Target;
 use systoll_rules::{swap, wire};
 
 use crate::RawRule;
-use crate::kernel::State;
 use crate::plan::{entries_of, identity};
+use crate::state::State;
 
+/// What a bundle says should be loaded.
 pub struct Approved<'a> {
     /// Highest priority first.
     pub rules: &'a [Sendable],
@@ -24,6 +25,7 @@ pub struct Approved<'a> {
     pub policy: &'a Policy,
 }
 
+/// How the loaded rules and settings differ from the approved ones.
 pub struct Drift {
     pub missing: Vec<Entry>,
     /// Loaded, and neither approved nor declared foreign.
@@ -104,7 +106,8 @@ impl Approved<'_> {
         let meaning = (is_reordered || !missing.is_empty() || !extra.is_empty()).then(|| {
             let approved = RuleSet::of_entries(self.rules.iter().map(|rule| rule.entry.clone()));
             let loaded = RuleSet { origin: Origin::Kernel, ..RuleSet::of_entries(rest) };
-            let mut proof = Judge { target, policy: self.policy, horizon: Horizon::Today }.compare([approved, loaded]);
+            let mut proof =
+                Prover { target, policy: self.policy, scope: ProofScope::Today }.compare([approved, loaded]);
             add_hidden_rules(&mut proof, target);
             proof
         });

@@ -3,15 +3,15 @@
 use std::collections::HashSet;
 
 use anyhow::ensure;
-use systoll_rules::describe::{self, counted};
 use systoll_rules::guard::Policy;
 use systoll_rules::hide::{Hidden, hidden, looks_like_guard};
 use systoll_rules::prove::{Change, Proof, Question, REQUIRES_NOTHING};
 use systoll_rules::rule::{Action, List, Rule};
 use systoll_rules::set::RuleSet;
-use systoll_rules::wire;
+use systoll_rules::{describe, wire};
+use systoll_text::counted;
 
-use crate::plan::{Plan, Scene, quoted};
+use crate::plan::{Plan, Planner, quoted};
 
 fn logs(rule: &Rule) -> bool {
     rule.action == Action::Always && rule.list.is_counted()
@@ -25,7 +25,7 @@ fn indented(found: &[Hidden]) -> String {
     found.iter().map(|found| format!("\n    {}", in_words(found))).collect()
 }
 
-impl Scene<'_> {
+impl Planner<'_> {
     /// That a guard hides a rule already is no excuse. An exception in the machine's own files is one.
     fn is_stray_guard(&self, rule: &Rule) -> bool {
         looks_like_guard(rule, self.target.machine.native())
@@ -79,7 +79,7 @@ impl Scene<'_> {
 
     /// The rules after against those before.
     pub fn meaning(&self, plan: &Plan, policy: &Policy) -> Proof {
-        self.judge(policy).compare(plan.sets.clone())
+        self.prover(policy).compare(plan.sets.clone())
     }
 
     /// Why something that is logged today may not be afterwards, or not under its key.
@@ -89,7 +89,7 @@ impl Scene<'_> {
         let (was, will) = (record.before.settings, record.after.settings);
         let is_open = meaning.truncated || !meaning.doubts.is_empty();
         let is_covered = || {
-            let covers = self.judge(policy).ask(Question::Covers, plan.sets.clone());
+            let covers = self.prover(policy).ask(Question::Covers, plan.sets.clone());
             covers.differences.is_empty() && covers.doubts.iter().all(|doubt| doubt == REQUIRES_NOTHING)
         };
         match () {

@@ -6,20 +6,22 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use rustix::fs::{FlockOperation, flock};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use systoll_measure::store::{self, Stored};
 use systoll_rules::wire;
+use systoll_store::Stored;
 
 use crate::RawRule;
 use crate::bundle::Packed;
-use crate::kernel::State;
+use crate::state::State;
 
 const FOLDER: &str = "/var/lib/systoll";
 /// It exists while a load is under way, and after one that could be neither finished nor undone.
 pub const PENDING: &str = "/var/lib/systoll/pending.json";
 const LAST: &str = "/var/lib/systoll/last-apply.json";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What a load was made for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Apply,
@@ -27,7 +29,8 @@ pub enum Kind {
     Boot,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+/// The states before and after a load: all that it takes to undo it.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
 pub struct Record {
     pub boot_id: String,
     pub kind: Kind,
@@ -35,8 +38,10 @@ pub struct Record {
     pub after: State,
     /// Those of the rules before and after that are ours to replace.
     #[serde(with = "crate::as_hex")]
+    #[schemars(with = "Vec<String>")]
     pub own_before: Vec<RawRule>,
     #[serde(with = "crate::as_hex")]
+    #[schemars(with = "Vec<String>")]
     pub own: Vec<RawRule>,
     pub bundle: Option<Packed>,
 }
@@ -60,9 +65,9 @@ pub fn boot_id() -> anyhow::Result<String> {
 pub fn lock() -> anyhow::Result<File> {
     let open = || {
         let is_new = !Path::new(FOLDER).exists();
-        let folder = systoll_linux::place::make_private_folder(Path::new(FOLDER))?;
+        let folder = systoll_linux::resolve::make_private_folder(Path::new(FOLDER))?;
         if is_new {
-            crate::stage::restore_labels(&[Path::new(FOLDER)]).map_err(io::Error::other)?;
+            crate::files::restore_labels(&[Path::new(FOLDER)]).map_err(io::Error::other)?;
         }
         io::Result::Ok(folder)
     };
@@ -78,7 +83,7 @@ fn of_this_boot(path: &str) -> anyhow::Result<Option<Record>> {
     if !Path::new(path).try_exists().with_context(|| format!("cannot read {path}"))? {
         return Ok(None);
     }
-    let (record, now) = (store::open::<Record>(path.as_ref())?, boot_id()?);
+    let (record, now) = (systoll_store::open::<Record>(path.as_ref())?, boot_id()?);
     Ok(Some(record).filter(|record| record.boot_id == now))
 }
 
@@ -91,7 +96,7 @@ pub fn last() -> anyhow::Result<Option<Record>> {
 }
 
 fn save(path: &str, record: &Record) -> anyhow::Result<()> {
-    systoll_linux::files::replace(path.as_ref(), store::to_json(record).to_string().as_bytes(), 0o600)
+    systoll_linux::files::replace(path.as_ref(), systoll_store::to_json(record).to_string().as_bytes(), 0o600)
         .with_context(|| format!("cannot write {path}"))
 }
 
@@ -109,5 +114,5 @@ pub fn save_as_last(record: &Record) -> anyhow::Result<()> {
 }
 
 pub fn discard() -> anyhow::Result<()> {
-    crate::stage::remove(PENDING.as_ref()).map(drop)
+    crate::files::remove(PENDING.as_ref()).map(drop)
 }

@@ -7,94 +7,28 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, bail, ensure};
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
-use systoll_linux::audit::{Client, Setting, Status};
-use systoll_measure::fingerprint::sha256;
-use systoll_measure::loaded::Loaded;
+use systoll_host::loaded::Loaded;
+use systoll_linux::audit::Client;
 use systoll_rules::emit::rule_text;
 use systoll_rules::swap::{self, Op, Start, Step};
 use systoll_rules::wire;
 
 use crate::journal::Record;
 use crate::rank::{Rank, Ranking};
+use crate::state::{KernelSettings, State};
 use crate::{RawRule, unload};
 
-pub const LOCKED: u32 = 2;
-pub const PANIC: u32 = 2;
 /// Each change of a rule is an event of up to so many records.
 const RECORDS_PER_STEP: u32 = 8;
 const MAX_DRAINING: Duration = Duration::from_secs(10);
 const RESTORE_ATTEMPTS: usize = 5;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Values {
-    pub enabled: u32,
-    pub failure: u32,
-    pub rate_limit: u32,
-    pub backlog_limit: u32,
-    pub backlog_wait_time: Option<u32>,
-}
-
-impl Values {
-    fn of(status: &Status) -> Values {
-        let Status { enabled, failure, rate_limit, backlog_limit, backlog_wait_time, .. } = *status;
-        Values { enabled, failure, rate_limit, backlog_limit, backlog_wait_time }
-    }
-
-    /// With those back as they were that a change has touched. Any other stays as it has been set since.
-    pub fn undoing(self, [before, after]: [Values; 2]) -> Values {
-        fn back<T: PartialEq>(now: T, before: T, after: T) -> T {
-            if before == after { now } else { before }
-        }
-        Values {
-            enabled: back(self.enabled, before.enabled, after.enabled),
-            failure: back(self.failure, before.failure, after.failure),
-            rate_limit: back(self.rate_limit, before.rate_limit, after.rate_limit),
-            backlog_limit: back(self.backlog_limit, before.backlog_limit, after.backlog_limit),
-            backlog_wait_time: back(self.backlog_wait_time, before.backlog_wait_time, after.backlog_wait_time),
-        }
-    }
-
-    /// Each with its option, in the order in which they are set.
-    pub fn each(&self) -> [(&'static str, Setting, Option<u32>); 5] {
-        [
-            ("--backlog_wait_time", Setting::BacklogWaitTime, self.backlog_wait_time),
-            ("-b", Setting::BacklogLimit, Some(self.backlog_limit)),
-            ("-r", Setting::RateLimit, Some(self.rate_limit)),
-            ("-f", Setting::Failure, Some(self.failure)),
-            ("-e", Setting::Enabled, Some(self.enabled)),
-        ]
-    }
-}
-
-#[derive(Clone, Serialize, Deserialize)]
-pub struct State {
-    /// Highest priority first within each list.
-    #[serde(with = "crate::as_hex")]
-    pub rules: Vec<RawRule>,
-    pub settings: Values,
-}
-
-impl State {
-    pub fn read() -> anyhow::Result<State> {
-        let Loaded { status, raw_rules } = Loaded::read().context(Loaded::NEEDS)?;
-        Ok(State { rules: raw_rules, settings: Values::of(&status) })
-    }
-
-    pub fn is_listed_as(&self, wanted: &State) -> bool {
-        self.settings == wanted.settings && swap::is_listed_as(&self.rules, &wanted.rules)
-    }
-
-    /// Of the rules as the kernel lists them, which is also what a benchmark's fingerprint has.
-    pub fn sha256(&self) -> String {
-        sha256(&swap::by_list(&self.rules).concat())
-    }
-}
-
 pub fn text_of(raw: &[u8]) -> String {
-    let machine = systoll_measure::loaded::running_target().unwrap_or_default().machine;
+    let machine = systoll_host::loaded::running_target().unwrap_or_default().machine;
     wire::decode(raw).map_or_else(|| "a rule that is newer than systoll".to_owned(), |rule| rule_text(&rule, machine))
 }
 
+/// How an exchange of rules went.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Swapped {
     /// By the index of the wanted rule, with the kernel's reason.
@@ -113,6 +47,7 @@ pub(crate) enum Direction {
 
 pub(crate) const NO_STEPS: &str = "too many loads were left half done";
 
+/// An audit socket through which rules and settings are changed.
 pub struct Kernel(pub Client);
 
 impl Kernel {
@@ -121,8 +56,8 @@ impl Kernel {
     }
 
     /// Sends those that differ.
-    pub fn set(&self, wanted: &Values) -> anyhow::Result<()> {
-        let now = Values::of(&self.0.status().context("cannot read the settings")?);
+    pub fn set(&self, wanted: &KernelSettings) -> anyhow::Result<()> {
+        let now = KernelSettings::of(&self.0.status().context("cannot read the settings")?);
         for ((option, setting, value), (_, _, old)) in wanted.each().into_iter().zip(now.each()) {
             if let Some(value) = value.filter(|_| value != old) {
                 self.0.set(setting, value).with_context(|| format!("the kernel refuses `{option} {value}`"))?;
@@ -132,10 +67,10 @@ impl Kernel {
     }
 
     /// The records of our own changes must not push others out, which under `-f 2` would panic the machine.
-    fn make_room(&self, now: &Values, wanted: &Values) -> anyhow::Result<u32> {
+    fn make_room(&self, now: &KernelSettings, wanted: &KernelSettings) -> anyhow::Result<u32> {
         let limits = [now.backlog_limit, wanted.backlog_limit];
         let backlog_limit = if limits.contains(&0) { 0 } else { limits[0].max(limits[1]) };
-        self.set(&Values { rate_limit: 0, backlog_limit, ..*now })?;
+        self.set(&KernelSettings { rate_limit: 0, backlog_limit, ..*now })?;
         Ok(backlog_limit)
     }
 
@@ -240,7 +175,7 @@ fn way_back(record: &Record, now: &[RawRule]) -> (Vec<RawRule>, HashSet<RawRule>
 
 /// Puts our rules and the settings from before a load back. Those of others stay as they are now.
 pub fn restore(record: &Record) -> anyhow::Result<Rank> {
-    let target = systoll_measure::loaded::running_target().unwrap_or_default();
+    let target = systoll_host::loaded::running_target().unwrap_or_default();
     let attempt = |is_last: bool| {
         let now = State::read()?;
         let (ideal, foreign) = way_back(record, &now.rules);

@@ -9,7 +9,7 @@ use systoll_rules::emit::rule_text;
 use systoll_rules::guard::Policy;
 use systoll_rules::load::Load;
 use systoll_rules::mask::Mask;
-use systoll_rules::prove::{Horizon, Judge, Verdict};
+use systoll_rules::prove::{ProofScope, Prover, Verdict};
 use systoll_rules::rule::{Action, Field, List, Rule};
 use systoll_rules::send::{self, Sendable};
 use systoll_rules::set::{Entry, RuleSet, Settings};
@@ -20,8 +20,8 @@ use systoll_rules::{swap, wire};
 use crate::RawRule;
 use crate::change::{Change, start_of};
 use crate::journal::{Kind, Record, boot_id};
-use crate::kernel::{LOCKED, PANIC, State, Values};
 use crate::rank::{Compromise, Ranking};
+use crate::state::{KernelSettings, LOCKED, PANIC, State};
 
 /// What it takes an explicit word to send.
 #[derive(Clone, Copy)]
@@ -30,6 +30,7 @@ pub struct Allowed {
     pub panic: bool,
 }
 
+/// A set to load, and how.
 pub struct Request<'a> {
     pub kind: Kind,
     pub load: &'a Load,
@@ -42,8 +43,8 @@ pub struct Request<'a> {
     pub foreign: &'a [Rule],
 }
 
-/// This machine, as an apply finds it.
-pub struct Scene<'a> {
+/// Plans loads for this machine, as an apply finds it.
+pub struct Planner<'a> {
     pub target: &'a Target,
     pub now: State,
     pub are_login_ids_locked: bool,
@@ -52,6 +53,7 @@ pub struct Scene<'a> {
     pub replaced: Vec<Load>,
 }
 
+/// A load that can be made and undone, with what it means.
 pub struct Plan {
     pub change: Change,
     /// Before and after, with an entry for each rule of the change.
@@ -98,9 +100,9 @@ fn lost_path(rule: &Rule) -> Option<&str> {
     })
 }
 
-impl Scene<'_> {
-    pub(crate) fn judge<'a>(&'a self, policy: &'a Policy) -> Judge<'a> {
-        Judge { target: self.target, policy, horizon: Horizon::Today }
+impl Planner<'_> {
+    pub(crate) fn prover<'a>(&'a self, policy: &'a Policy) -> Prover<'a> {
+        Prover { target: self.target, policy, scope: ProofScope::Today }
     }
 
     /// The loaded rules in an order that gives ours back as they are. It fails if there is none.
@@ -145,7 +147,7 @@ impl Scene<'_> {
         }
         let extremes = [[&others[..], &uring].concat(), [&uring[..], &others].concat()].map(RuleSet::of_entries);
         ensure!(
-            self.judge(&Policy::default()).compare(extremes).verdict() == Verdict::Same,
+            self.prover(&Policy::default()).compare(extremes).verdict() == Verdict::Same,
             "the kernel does not list how the io_uring rules rank among the exit rules; name the file that loaded them with --replace"
         );
         Ok(self.now.clone())
@@ -157,7 +159,7 @@ impl Scene<'_> {
         kind: Kind,
         own: &[Sendable],
         is_replaced: impl Fn(&[u8]) -> bool,
-        settings: Values,
+        settings: KernelSettings,
         reloads: bool,
         earlier: &[RawRule],
     ) -> anyhow::Result<Plan> {
@@ -229,7 +231,7 @@ impl Scene<'_> {
                 RuleSet::of_entries(loaded.iter().filter(|entry| is_in(entry)).cloned()),
                 RuleSet::of_entries(new().cloned()),
             ];
-            self.judge(request.policy).compare(sets).verdict() == Verdict::Same
+            self.prover(request.policy).compare(sets).verdict() == Verdict::Same
         };
         if !has_logging || !is_new_set(&|_| true) || is_new_set(&is_known) {
             return Ok(HashSet::new());
@@ -259,7 +261,7 @@ impl Scene<'_> {
         let no_panic = asked.failure == Some(PANIC) && now.failure != PANIC && !allowed.panic;
         let no_lock = asked.enabled == Some(LOCKED) && now.enabled != LOCKED && !allowed.lock;
         let locks_login_ids = asked.loginuid_immutable && !self.are_login_ids_locked;
-        let settings = Values {
+        let settings = KernelSettings {
             enabled: if no_lock { 1 } else { asked.enabled.unwrap_or(now.enabled) },
             failure: asked.failure.filter(|_| !no_panic).unwrap_or(now.failure),
             rate_limit: asked.rate_limit.unwrap_or(now.rate_limit),
@@ -341,4 +343,9 @@ impl Plan {
         let login_ids = self.change.locks_login_ids.then_some(("--loginuid-immutable", 0, 1));
         values.filter(|(_, was, will)| was != will).chain(login_ids).collect()
     }
+}
+
+/// As each is written in its file.
+pub(crate) fn rule_texts(entries: &[Entry]) -> Vec<String> {
+    entries.iter().map(|entry| entry.lines[0].text.trim().to_owned()).collect()
 }

@@ -6,7 +6,7 @@
 use std::collections::{HashMap, HashSet};
 
 use systoll_rules::guard::Policy;
-use systoll_rules::prove::{Change, Horizon, Judge};
+use systoll_rules::prove::{Change, ProofScope, Prover};
 use systoll_rules::rule::{Action, Rule};
 use systoll_rules::set::{Entry, RuleSet};
 use systoll_rules::swap::{self, Start};
@@ -63,7 +63,7 @@ fn decoded(rules: &[&[u8]]) -> Vec<Rule> {
 
 fn rank_between(orders: [Vec<Rule>; 2], target: &Target) -> Rank {
     let sets = orders.map(|rules| RuleSet::of_entries(rules.into_iter().map(Entry::bare)));
-    let proof = Judge { target, policy: &Policy::default(), horizon: Horizon::Today }.compare(sets);
+    let proof = Prover { target, policy: &Policy::default(), scope: ProofScope::Today }.compare(sets);
     let found = proof.differences.iter().map(|difference| match difference.change {
         Change::Gained => Rank::LogsMore,
         Change::Rekeyed => Rank::LogsOtherwise,
@@ -91,6 +91,7 @@ fn reverses_watches(prepended: &[Rule], target: &Target) -> bool {
     })
 }
 
+/// Finds an order for the rules that can be reached without touching a foreign one.
 pub struct Ranking<'a, F> {
     pub is_foreign: F,
     pub start: Start,

@@ -1,73 +1,42 @@
-//! A bundle that waits for the next boot, and what this boot has made of it.
+//! The files of a bundle that waits for the next boot.
 
 use std::fs;
 use std::io::{self, ErrorKind};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, bail};
+use systoll_host::unit::{LoadStep, drop_in_paths};
 use systoll_linux::files::{Root, replace};
-use systoll_linux::place::{make_folders, make_private_folder};
-use systoll_measure::store;
+use systoll_linux::resolve::make_folders;
 
 use crate::bundle::{Bundle, Packed};
-use crate::unit::{LoadStep, deletes_every_rule, drop_in_paths, program_in};
+use crate::drop_in::{deletes_every_rule, program_in};
+use crate::files::{remove, restore_labels, run};
+use crate::this_boot::{HAS_LOADED, forget_fall_back};
 use crate::unload;
 
 pub const STAGED: &str = "/etc/audit/systoll-staged.json";
 const STAGED_MODE: u32 = 0o640;
 const DROP_IN_MODE: u32 = 0o644;
-pub const RUN_FOLDER: &str = "/run/systoll";
-/// The drop-in writes the exit status of our step here when it loads the original rules.
-pub const FELL_BACK: &str = "/run/systoll/fell-back";
-/// Our step writes why.
-const REASON: &str = "/run/systoll/reason";
-/// It tells a drop-in of the first release that rules of ours may be loaded, and that one then runs `auditctl -D`.
-pub const HAS_LOADED: &str = "/run/systoll/has-loaded";
-/// Our step writes it last. An empty file that is run also exits with 0.
-pub const IS_DONE: &str = "/run/systoll/done";
+/// All that staging may write.
+fn paths() -> impl Iterator<Item = String> {
+    drop_in_paths().into_iter().chain([STAGED.to_owned()])
+}
 
 fn is_live(root: &Root) -> bool {
     root.0 == Path::new("/")
 }
 
 /// Where a file is or would be. Links in its folders stay inside the root.
-fn place(root: &Root, path: &str) -> io::Result<PathBuf> {
+fn location(root: &Root, path: &str) -> io::Result<PathBuf> {
     let (folder, name) = path.rsplit_once('/').unwrap_or(("", path));
     match root.look_up(folder, true) {
-        Err(error) if error.kind() == ErrorKind::NotFound && !folder.is_empty() => Ok(place(root, folder)?.join(name)),
+        Err(error) if error.kind() == ErrorKind::NotFound && !folder.is_empty() => {
+            Ok(location(root, folder)?.join(name))
+        }
         found => Ok(found?.0.join(name)),
     }
-}
-
-/// Whether it was there.
-pub(crate) fn remove(path: &Path) -> anyhow::Result<bool> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == ErrorKind::NotFound => Ok(false),
-        removed => removed.map(|()| true).with_context(|| format!("cannot remove {}", path.display())),
-    }
-}
-
-fn run(command: &mut Command) -> anyhow::Result<()> {
-    let name = command.get_program().to_string_lossy().into_owned();
-    let ended = command.output().with_context(|| format!("cannot run {name}"))?;
-    ensure!(ended.status.success(), "{name} failed: {}", String::from_utf8_lossy(&ended.stderr).trim());
-    Ok(())
-}
-
-/// A new file takes its folder's label, which is not always the one that the policy has for it.
-pub(crate) fn restore_labels(paths: &[&Path]) -> anyhow::Result<()> {
-    if !Path::new("/sys/fs/selinux/enforce").exists() {
-        return Ok(());
-    }
-    let Some(program) = ["/usr/sbin/restorecon", "/sbin/restorecon"].into_iter().find(|path| Path::new(path).exists())
-    else {
-        // Without a policy there is nothing to label by.
-        let has_policy = fs::read_dir("/sys/fs/selinux/class").is_ok_and(|mut classes| classes.next().is_some());
-        ensure!(!has_policy, "SELinux is on, and new files cannot be labelled: install restorecon (policycoreutils)");
-        return Ok(());
-    };
-    run(Command::new(program).arg("-F").args(paths))
 }
 
 /// Else systemd would go on with the unit as it was, when auditd is restarted.
@@ -81,7 +50,7 @@ fn reload_units(root: &Root) -> anyhow::Result<()> {
 /// Whether it changed the file.
 fn put(root: &Root, path: &str, bytes: &[u8], mode: u32) -> anyhow::Result<bool> {
     let write = || {
-        let file = place(root, path)?;
+        let file = location(root, path)?;
         if root.read(path).is_ok_and(|old| old == bytes) {
             return Ok(false);
         }
@@ -102,10 +71,9 @@ fn put(root: &Root, path: &str, bytes: &[u8], mode: u32) -> anyhow::Result<bool>
 
 /// Whether anything changed; on an error, nothing has. The bundle goes first, so that no drop-in ever lacks it.
 pub fn stage(root: &Root, bundle: &Bundle, path: &str, drop_in: &str) -> anyhow::Result<bool> {
-    let old = drop_in_paths().into_iter().chain([STAGED.to_owned()]).map(|path| (root.read(&path).ok(), path));
-    let old: Vec<(Option<Vec<u8>>, String)> = old.collect();
+    let old: Vec<(Option<Vec<u8>>, String)> = paths().map(|path| (root.read(&path).ok(), path)).collect();
     let write = || -> anyhow::Result<bool> {
-        let text = format!("{:#}\n", store::to_json(bundle.packed()));
+        let text = format!("{:#}\n", systoll_store::to_json(bundle.packed()));
         Ok(put(root, STAGED, text.as_bytes(), STAGED_MODE)? | put_drop_in(root, path, drop_in)?)
     };
     let has_changed = write().map_err(|error| match put_back(root, &old) {
@@ -123,7 +91,7 @@ fn put_back(root: &Root, old: &[(Option<Vec<u8>>, String)]) -> anyhow::Result<()
     // One that fails must not keep the others from being tried.
     let results = changed.map(|(bytes, path)| match bytes {
         Some(bytes) => put(root, path, bytes, if path == STAGED { STAGED_MODE } else { DROP_IN_MODE }),
-        None if path == STAGED => remove(&place(root, path)?),
+        None if path == STAGED => remove(&location(root, path)?),
         None => remove_drop_in(root, path),
     });
     results.collect::<Vec<_>>().into_iter().try_for_each(|result| result.map(drop))?;
@@ -156,12 +124,12 @@ pub fn spare_foreign_rules(root: &Root) -> anyhow::Result<()> {
     let Some(step) = LoadStep::find(root).filter(|_| has_outdated_drop_in(root)) else { return Ok(()) };
     unload::catch_up()?;
     // Its status is that of the last deletion, which may have found nothing to delete.
-    Command::new("/bin/sh").args(["-c", &step.unload()]).status().context("cannot run /bin/sh")?;
+    Command::new("/bin/sh").args(["-c", &crate::drop_in::unload(&step)]).status().context("cannot run /bin/sh")?;
     remove(HAS_LOADED.as_ref()).map(drop)
 }
 
 fn remove_drop_in(root: &Root, path: &str) -> anyhow::Result<bool> {
-    let file = place(root, path)?;
+    let file = location(root, path)?;
     let was_there = remove(&file)?;
     // It stays if it has other drop-ins.
     let _ = file.parent().filter(|_| was_there).map(fs::remove_dir);
@@ -170,7 +138,7 @@ fn remove_drop_in(root: &Root, path: &str) -> anyhow::Result<bool> {
 
 /// Of the files that staging writes, those that are there.
 pub fn files(root: &Root) -> Vec<String> {
-    drop_in_paths().into_iter().chain([STAGED.to_owned()]).filter(|path| root.look_up(path, false).is_ok()).collect()
+    paths().filter(|path| root.look_up(path, false).is_ok()).collect()
 }
 
 /// What is wrong with our step at the next boot: an upgrade of audit or another drop-in can move the load.
@@ -179,7 +147,7 @@ pub fn drop_in_fault(root: &Root) -> Option<String> {
         return Some("no unit loads the rules in a way that is understood".to_owned());
     };
     let text = String::from_utf8_lossy(&root.read(&step.path()).unwrap_or_default()).into_owned();
-    let Some(program) = program_in(&text).filter(|_| step.is_replaced_by(&text)) else {
+    let Some(program) = program_in(&text).filter(|_| crate::drop_in::replaces(&step, &text)) else {
         return Some(format!("the drop-in is not for {} as it is now; stage the bundle again", step.unit));
     };
     let can_run = root.look_up(program, true).is_ok_and(|(_, found)| found.is_file() && found.len() > 0);
@@ -188,45 +156,13 @@ pub fn drop_in_fault(root: &Root) -> Option<String> {
 
 pub fn unstage(root: &Root) -> anyhow::Result<()> {
     drop_in_paths().iter().try_for_each(|path| remove_drop_in(root, path).map(drop))?;
-    remove(&place(root, STAGED)?)?;
+    remove(&location(root, STAGED)?)?;
     reload_units(root)
 }
 
 pub fn staged(root: &Root) -> anyhow::Result<Option<Packed>> {
     match root.look_up(STAGED, true) {
         Err(error) if error.kind() == ErrorKind::NotFound => Ok(None),
-        found => store::open(&found.with_context(|| format!("cannot read {STAGED}"))?.0).map(Some),
+        found => systoll_store::open(&found.with_context(|| format!("cannot read {STAGED}"))?.0).map(Some),
     }
-}
-
-fn write_for_this_boot(path: &str, text: &str) -> anyhow::Result<()> {
-    make_private_folder(RUN_FOLDER.as_ref())
-        .and_then(|_| fs::write(path, text))
-        .with_context(|| format!("cannot write {path}"))
-}
-
-pub(crate) fn note_a_load() -> anyhow::Result<()> {
-    write_for_this_boot(HAS_LOADED, "")
-}
-
-pub fn note_done() -> anyhow::Result<()> {
-    write_for_this_boot(IS_DONE, "")
-}
-
-pub fn note_reason(reason: &str) -> anyhow::Result<()> {
-    write_for_this_boot(REASON, reason)
-}
-
-pub fn forget_fall_back() -> anyhow::Result<()> {
-    [FELL_BACK, REASON].iter().try_for_each(|path| remove(path.as_ref()).map(drop))
-}
-
-/// Why the drop-in last loaded the original rules in this boot, if it has.
-pub fn fall_back(root: &Root) -> Option<String> {
-    let text = |path: &str| root.read(path).ok().map(|bytes| String::from_utf8_lossy(&bytes).trim().to_owned());
-    Some(match text(FELL_BACK)?.as_str() {
-        "0" | "126" | "127" => "the systoll binary was missing, or could not be run".to_owned(),
-        "124" | "137" => "systoll ran out of time, or was killed".to_owned(),
-        status => text(REASON).unwrap_or_else(|| format!("systoll ended with status {status}")),
-    })
 }

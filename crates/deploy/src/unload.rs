@@ -6,12 +6,12 @@ use std::path::Path;
 
 use anyhow::Context;
 use systoll_linux::files::replace;
-use systoll_linux::place::make_private_folder;
+use systoll_linux::resolve::make_private_folder;
 use systoll_rules::abi::Machine;
 use systoll_rules::emit::rule_text;
 use systoll_rules::wire;
 
-use crate::stage::RUN_FOLDER;
+use crate::this_boot::RUN_FOLDER;
 use crate::{RawRule, journal};
 
 /// It takes auditctl and the file that is about to be loaded.
@@ -47,7 +47,7 @@ fn deletions<'a>(rules: impl IntoIterator<Item = &'a RawRule>, machine: Machine)
 }
 
 fn this_machine() -> Machine {
-    systoll_measure::loaded::running_target().unwrap_or_default().machine
+    systoll_host::loaded::running_target().unwrap_or_default().machine
 }
 
 /// From now on the script deletes just these.

@@ -5,11 +5,11 @@ use std::fs::{self, File};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use systoll_measure::helper::{Channel, Helper};
+use systoll_linux::helper::{Channel, Helper};
 
 use crate::change::{Change, Done};
 use crate::journal::{self, Record};
-use crate::kernel::{LOCKED, State};
+use crate::state::{LOCKED, State};
 
 /// Without "systoll" in it, so that `pkill systoll` spares it.
 const NAME: &str = "audit-applier";
@@ -69,6 +69,6 @@ fn serve() -> anyhow::Result<()> {
 /// The watchdog is this same program under another name. Returns at once in any other process.
 pub fn serve_if_watchdog() {
     if std::env::args_os().next().is_some_and(|name| name == NAME) {
-        systoll_measure::end_helper(serve())
+        systoll_linux::helper::end_helper(serve())
     }
 }

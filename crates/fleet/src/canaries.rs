@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use systoll_measure::store;
 
 use crate::host::Host;
 
@@ -16,7 +15,7 @@ pub fn text_of(file: &Path) -> anyhow::Result<String> {
     let found = file.metadata().context("cannot read it")?;
     ensure!(found.is_file(), "it is not a regular file");
     let is_blank = found.len() <= LONGEST_BLANK && std::fs::read(file).is_ok_and(|bytes| bytes.trim_ascii().is_empty());
-    if is_blank { Ok(String::new()) } else { store::read_text(file) }
+    if is_blank { Ok(String::new()) } else { systoll_store::read_text(file) }
 }
 
 /// By a name a line. Returns the names that no host has.

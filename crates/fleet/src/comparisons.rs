@@ -2,9 +2,10 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_measure::CONFIDENCE;
-use systoll_measure::compare::{TIME, Verdict};
+use systoll_measure::compare::Verdict;
 use systoll_stats::mean;
 
 use crate::effect::{self, FEWEST_HOSTS};
@@ -16,7 +17,8 @@ const ROUNDING: f64 = 1e-9;
 /// Where every host has rules of its own, listing all would square the output.
 const MOST_BASE_SETUPS: usize = 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What the hosts of a comparison are set against.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Design {
     /// The canaries' times against the controls'.
@@ -27,7 +29,8 @@ pub enum Design {
     BeforeAndAfter,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A group's canaries against their controls, or its hosts against their earlier runs.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Comparison {
     pub design: Design,
     pub group: usize,
@@ -35,21 +38,24 @@ pub struct Comparison {
     pub hosts: usize,
     /// The controls, or the same hosts before.
     pub base_hosts: usize,
+    /// The first 10.
     pub base_setups: Vec<Setup>,
     pub changes: Vec<Change>,
     /// Probes that most of the base has, and that some of these hosts lack.
     pub missing_probes: Vec<String>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// How one probe's time differs between the two sides.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
     pub probe: String,
     /// Geometric means. With paired controls, the base is the canaries' earlier time, moved as the controls' moved.
     pub base_per_call: f64,
     pub other_per_call: f64,
     pub change_percent: f64,
+    /// Null with fewer than three hosts on a side.
     pub interval_percent: Option<[f64; 2]>,
-    pub verdict: String,
+    pub verdict: Verdict,
 }
 
 impl Comparison {
@@ -94,7 +100,7 @@ impl Sides<'_> {
             other_per_call: mean(&now).exp(),
             change_percent: percent(difference),
             interval_percent: interval.map(|interval| interval.ends().map(percent)),
-            verdict: Verdict::of(interval, ROUNDING).words(TIME).to_owned(),
+            verdict: Verdict::of(interval, ROUNDING),
         })
     }
 
@@ -204,7 +210,7 @@ mod tests {
         hosts.extend([several(3, true, "k c new", 120.0), several(3, true, "k3 c new", 120.0)].concat());
         let found = compare(hosts);
         assert_eq!((found[0].base_hosts, found[0].changes[0].change_percent.round()), (5, 20.0));
-        assert_eq!(found[0].changes[0].verdict, "slower");
+        assert_eq!(found[0].changes[0].verdict, Verdict::Slower);
         assert_eq!((found.len(), found[1].base_hosts, found[1].changes.len()), (2, 0, 0));
     }
 
@@ -227,7 +233,7 @@ mod tests {
 
         hosts[0].before = None;
         let found = compare(hosts);
-        assert_eq!((found[0].design, &found[0].changes[0].verdict[..]), (Design::Controls, "no difference shown"));
+        assert_eq!((found[0].design, found[0].changes[0].verdict), (Design::Controls, Verdict::NoDifferenceShown));
     }
 
     /// How many of 400 fleets show a difference in any of three probes.
@@ -238,7 +244,10 @@ mod tests {
                 let (setup, time) = if index < canaries { ("k c new", 500.0 * effect) } else { ("k c old", 500.0) };
                 host(index < canaries, setup, &[0; 3].map(|_| time * noise(random).exp()))
             };
-            compare((0..60).map(one).collect())[0].changes.iter().any(|change| change.verdict != "no difference shown")
+            compare((0..60).map(one).collect())[0]
+                .changes
+                .iter()
+                .any(|change| change.verdict != Verdict::NoDifferenceShown)
         });
         alarms.count()
     }

@@ -6,7 +6,6 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use anyhow::{Context, anyhow, ensure};
-use systoll_measure::store;
 
 use crate::canaries;
 use crate::host::{Damaged, Host};
@@ -22,6 +21,7 @@ const BEFORE: &str = "-before";
 /// In the order in which a report shows them.
 const USUAL_NAMES: [&str; 4] = ["bench-before.json", "bench.json", "attest.json", "facts.json"];
 
+/// The hosts of a folder, as they were read.
 #[derive(Default)]
 pub struct Fleet {
     pub(crate) hosts: Vec<Host>,
@@ -67,7 +67,7 @@ fn read_file(path: &Path) -> anyhow::Result<Saved> {
     // A pipe would never end.
     ensure!(found.is_file(), "it is not a regular file");
     ensure!(found.len() <= LARGEST_FILE, "it is larger than {} MiB, which is the limit for a host", LARGEST_FILE >> 20);
-    saved::read(&store::read_text(path)?)
+    saved::read(&systoll_store::read_text(path)?)
 }
 
 impl Fleet {

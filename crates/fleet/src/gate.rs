@@ -3,9 +3,10 @@
 use std::collections::BTreeSet;
 
 use anyhow::ensure;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use systoll_measure::compare::Judgement;
-use systoll_rules::describe::counted;
+use systoll_measure::compare::{Judgement, Verdict};
+use systoll_text::counted;
 
 use crate::comparisons::Comparison;
 use crate::effect::FEWEST_HOSTS;
@@ -13,17 +14,19 @@ use crate::folder::Fleet;
 use crate::host::Host;
 use crate::outliers::Outlier;
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// Whether a rollout keeps to `--fail-above`, and what stands in its way.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Gate {
     pub limit_percent: f64,
-    pub regressed: Vec<Breach>,
-    pub undecided: Vec<Breach>,
+    pub regressed: Vec<GateFailure>,
+    pub undecided: Vec<GateFailure>,
     /// The highest end of any interval that was judged.
     pub at_worst_percent: Option<f64>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Breach {
+/// One reason why the gate is not passed, with the group, host or probe that it is about.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct GateFailure {
     pub group: Option<usize>,
     pub host: Option<String>,
     pub probe: Option<String>,
@@ -79,16 +82,16 @@ impl Gate {
     }
 
     fn doubt_host(&mut self, name: &str, what: &str) {
-        self.undecided.push(Breach {
+        self.undecided.push(GateFailure {
             host: Some(name.to_owned()),
             reason: format!("{name} {what}"),
-            ..Breach::default()
+            ..GateFailure::default()
         });
     }
 
     fn judge_group(&mut self, comparison: &Comparison) {
         let (group, limit) = (comparison.group, self.limit_percent);
-        let breach = |probe: Option<&String>, reason: String| Breach {
+        let failure = |probe: Option<&String>, reason: String| GateFailure {
             group: Some(group),
             host: None,
             probe: probe.cloned(),
@@ -105,33 +108,29 @@ impl Gate {
             })
         };
         if let Some(lack) = lack {
-            return self.undecided.push(breach(None, lack));
+            return self.undecided.push(failure(None, lack));
         }
         for probe in &comparison.missing_probes {
-            self.undecided.push(breach(Some(probe), format!("some hosts lack {probe}")));
+            self.undecided.push(failure(Some(probe), format!("some hosts lack {probe}")));
         }
         for change in &comparison.changes {
             let (probe, percent) = (&change.probe, change.change_percent);
             let Some([low, high]) = change.interval_percent else {
-                self.undecided.push(breach(Some(probe), format!("too few hosts have {probe} for an interval")));
+                self.undecided.push(failure(Some(probe), format!("too few hosts have {probe} for an interval")));
                 continue;
             };
             self.at_worst_percent = Some(self.at_worst_percent.map_or(high, |worst| worst.max(high)));
-            if percent > limit && change.verdict == "slower" {
+            if percent > limit && change.verdict == Verdict::Slower {
                 let reason = format!("{probe} is {percent:.1}% slower ({low:+.1}% to {high:+.1}%)");
-                self.regressed.push(breach(Some(probe), reason));
+                self.regressed.push(failure(Some(probe), reason));
             } else if percent > limit {
                 let reason = format!("{probe} seems {percent:.1}% slower, but that may be noise");
-                self.undecided.push(breach(Some(probe), reason));
+                self.undecided.push(failure(Some(probe), reason));
             }
         }
     }
 
     pub fn judgement(&self) -> Judgement {
-        match (self.regressed.is_empty(), self.undecided.is_empty()) {
-            (false, _) => Judgement::Exceeded,
-            (true, false) => Judgement::Unproven,
-            (true, true) => Judgement::Within,
-        }
+        Judgement::of(&self.regressed, &self.undecided)
     }
 }

@@ -2,16 +2,18 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_measure::results::Method;
 
 /// What hosts must share to be in one group.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Setup {
     pub kernel: String,
     pub cpu: String,
-    /// `None` if `bench` did not run as root.
+    /// Null if `bench` did not run as root.
     pub rules_sha256: Option<String>,
+    /// If so, figures per call are instructions under emulation, and else timed nanoseconds.
     pub counted: bool,
 }
 
@@ -21,8 +23,8 @@ impl Setup {
         (&self.kernel, &self.cpu, self.counted) == (&other.kernel, &other.cpu, other.counted)
     }
 
-    pub fn unit(&self) -> &'static str {
-        if self.counted { Method::Counted } else { Method::Timed }.unit()
+    pub fn method(&self) -> Method {
+        if self.counted { Method::Counted } else { Method::Timed }
     }
 }
 
@@ -50,14 +52,15 @@ impl Measurement {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What `audit attest` found on a host.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Attestation {
     pub verdict: String,
     pub bundle_sha256: Option<String>,
 }
 
-/// From `audit facts`.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// What `audit facts` found on a host.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Installed {
     pub arch: String,
     pub kernel: Option<String>,
@@ -66,6 +69,7 @@ pub struct Installed {
     pub rule_files_sha256: Option<String>,
 }
 
+/// One host of a fleet, with whichever results its files had.
 #[derive(Clone, Debug, Default)]
 pub struct Host {
     pub name: String,
@@ -82,7 +86,8 @@ impl Host {
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A host's file that could not be used.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Damaged {
     pub host: String,
     pub file: String,

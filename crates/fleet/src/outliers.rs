@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_measure::CONFIDENCE;
 use systoll_stats::{Estimate, median};
@@ -17,7 +18,8 @@ const MAD_TO_DEVIATION: f64 = 1.4826;
 /// It is as precise as a standard deviation of this share of the values.
 const MAD_EFFICIENCY: f64 = 0.37;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A host whose time for some probe lies far from that of its peers.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Outlier {
     pub host: String,
     pub group: usize,
@@ -25,26 +27,28 @@ pub struct Outlier {
     /// Its own run was called so.
     pub noisy: bool,
     /// The furthest first.
-    pub probes: Vec<Departure>,
-    pub differs_in: Vec<OddFact>,
+    pub probes: Vec<Deviation>,
+    pub differs_in: Vec<DifferingFact>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Departure {
+/// How far one probe of an outlier lies from its peers' median.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Deviation {
     pub probe: String,
     pub per_call: f64,
     pub peers_median_per_call: f64,
     pub change_percent: f64,
 }
 
-impl Departure {
+impl Deviation {
     fn distance(&self) -> f64 {
         (self.per_call / self.peers_median_per_call).ln().abs()
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct OddFact {
+/// A fact of an outlier's fingerprint in which most of its peers agree on something else.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct DifferingFact {
     pub fact: String,
     pub value: String,
     pub peers_value: String,
@@ -69,7 +73,7 @@ fn usual_facts<'a>(peers: &[Member<'a>]) -> Vec<(&'a String, &'a String)> {
 }
 
 fn among(peers: &[Member<'_>], group: usize, chance: f64) -> Vec<Outlier> {
-    let mut departures: BTreeMap<usize, Vec<Departure>> = BTreeMap::new();
+    let mut far_probes: BTreeMap<usize, Vec<Deviation>> = BTreeMap::new();
     for probe in probes(peers) {
         let (places, logarithms): (Vec<usize>, Vec<f64>) =
             peers.iter().enumerate().filter_map(|(place, peer)| Some((place, peer.now.of(probe)?.ln()))).unzip();
@@ -77,7 +81,7 @@ fn among(peers: &[Member<'_>], group: usize, chance: f64) -> Vec<Outlier> {
             continue;
         };
         for (place, value) in places.into_iter().zip(logarithms).filter(|(_, value)| (value - centre).abs() > reach) {
-            departures.entry(place).or_default().push(Departure {
+            far_probes.entry(place).or_default().push(Deviation {
                 probe: probe.to_owned(),
                 per_call: value.exp(),
                 peers_median_per_call: centre.exp(),
@@ -85,18 +89,18 @@ fn among(peers: &[Member<'_>], group: usize, chance: f64) -> Vec<Outlier> {
             });
         }
     }
-    let usual = if departures.is_empty() { Vec::new() } else { usual_facts(peers) };
-    let outlier = |(place, mut probes): (usize, Vec<Departure>)| {
+    let usual = if far_probes.is_empty() { Vec::new() } else { usual_facts(peers) };
+    let outlier = |(place, mut probes): (usize, Vec<Deviation>)| {
         let Member { host, now } = peers[place];
         probes.sort_by(|a, b| b.distance().total_cmp(&a.distance()));
         let odd = usual.iter().filter_map(|(fact, theirs)| {
             let value = now.facts.get(*fact).filter(|value| value != theirs)?.clone();
-            Some(OddFact { fact: (*fact).clone(), value, peers_value: (*theirs).clone() })
+            Some(DifferingFact { fact: (*fact).clone(), value, peers_value: (*theirs).clone() })
         });
         let differs_in = odd.collect();
         Outlier { host: host.name.clone(), group, canary: host.is_canary, noisy: now.is_noisy, probes, differs_in }
     };
-    departures.into_iter().map(outlier).collect()
+    far_probes.into_iter().map(outlier).collect()
 }
 
 /// The furthest first, and how many hosts had enough peers to be judged.

@@ -3,15 +3,16 @@
 use anyhow::{Context, bail, ensure};
 use serde::Deserialize;
 use serde_json::Value;
-use systoll_measure::fingerprint;
+use systoll_host::fingerprint::Fingerprint;
 use systoll_measure::results::{Method, Run};
-use systoll_measure::store::{self, Document, Stored};
+use systoll_store::{Document, Stored};
 
 use crate::host::{Attestation, Installed, Measurement, Setup};
 
 /// `bench all` has 27.
 pub const MOST_PROBES: usize = 100;
 
+/// What one of a host's files turned out to hold.
 pub enum Saved {
     Bench(Measurement),
     Attest(Attestation),
@@ -27,7 +28,7 @@ struct LeanRun {
     format_version: u64,
     method: Method,
     started_unix_s: u64,
-    fingerprint: Value,
+    fingerprint: Fingerprint,
     results: Vec<LeanResult>,
 }
 
@@ -46,10 +47,10 @@ impl LeanRun {
         if let Some(result) = self.results.iter().find(|result| !(1e-3..1e15).contains(&result.quiet_ns)) {
             bail!("its result for {} has no usable time", result.probe);
         }
-        let facts = fingerprint::facts(&self.fingerprint);
+        let facts = self.fingerprint.facts();
         let setup = Setup {
             kernel: facts.get("kernel.release").context("its fingerprint names no kernel")?.clone(),
-            cpu: fingerprint::cpu_name(&self.fingerprint),
+            cpu: self.fingerprint.cpu_name(),
             rules_sha256: facts.get("audit.rules_sha256").cloned(),
             counted: self.method == Method::Counted,
         };
@@ -66,7 +67,7 @@ fn installed(facts: &Value) -> anyhow::Result<Installed> {
         arch: text("arch").context("it is damaged: it has no arch")?,
         kernel: text("kernel"),
         auditctl: text("auditctl"),
-        rule_files_sha256: files.map(|files| fingerprint::sha256(files.to_string().as_bytes())),
+        rule_files_sha256: files.map(|files| systoll_store::sha256(files.to_string().as_bytes())),
     })
 }
 
@@ -90,12 +91,11 @@ pub fn read(text: &str) -> anyhow::Result<Saved> {
     if let Some(run) = lean.filter(|run| run.format == Run::FORMAT && run.format_version == 1) {
         return run.measurement().map(Saved::Bench).context("it is damaged");
     }
-    let value = store::parse_json(text)?;
-    if store::printed_schema(&value).is_some() {
-        let verdict = value["verdict"].as_str().filter(|_| value.get("altered").is_some());
-        let bundle_sha256 = value["bundle_sha256"].as_str().map(str::to_owned);
-        let attest = |verdict: &str| Saved::Attest(Attestation { verdict: verdict.to_owned(), bundle_sha256 });
-        return Ok(verdict.map_or(Saved::Other, attest));
+    let value = systoll_store::parse_json(text)?;
+    match systoll_store::kind_of(&value) {
+        Ok(None) => {}
+        Ok(Some("audit-attest" | "audit-attest-altered")) => return systoll_store::from_json(value).map(Saved::Attest),
+        _ => return Ok(Saved::Other),
     }
     // The full reader has the words for what is wrong.
     let document = Document::of(value)?;

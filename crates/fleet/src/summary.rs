@@ -1,13 +1,16 @@
 //! All that is said of a fleet. These types are the JSON of `compare`, so fields may be added but not changed.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
 
+use anyhow::bail;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use systoll_measure::CONFIDENCE;
 use systoll_measure::results::rounded;
-use systoll_rules::describe::counted;
 use systoll_stats::quantile;
+use systoll_store::Printed;
+use systoll_text::{Messages, counted, printable};
 
 use crate::comparisons::{self, Comparison};
 use crate::folder::Fleet;
@@ -15,33 +18,39 @@ use crate::gate::Gate;
 use crate::host::{Attestation, Damaged, Installed, Member, Setup, grouped, probes};
 use crate::outliers::{self, FEWEST_PEERS, Outlier};
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A folder of hosts in groups, with its comparisons and outliers: what `compare` prints for it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub confidence: f64,
     pub groups: Vec<Group>,
     pub comparisons: Vec<Comparison>,
     pub outliers: Vec<Outlier>,
     pub damaged: Vec<Damaged>,
+    /// Sound results of another command, or second ones of their kind.
     pub unused_files: Vec<String>,
+    /// Named in `canaries.txt`, and not in the folder.
     pub absent_canaries: Vec<String>,
+    /// Null without `--fail-above`.
     pub fail_above: Option<Gate>,
     pub notes: Vec<String>,
     pub hosts: Vec<HostRow>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The hosts that have one setup.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
+    /// Its number, from 1, by which a `group` elsewhere names it.
     pub group: usize,
     pub setup: Setup,
     pub exit_list_entries: Option<u64>,
     pub hosts: usize,
     pub canaries: usize,
-    pub probes: Vec<Spread>,
+    pub probes: Vec<ProbePercentiles>,
 }
 
-/// Of one probe, over a group's hosts.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Spread {
+/// How one probe's time is spread over a group's hosts.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ProbePercentiles {
     pub probe: String,
     pub hosts: usize,
     pub p5_per_call: f64,
@@ -49,12 +58,14 @@ pub struct Spread {
     pub p95_per_call: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// All that is kept of one host.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct HostRow {
     pub name: String,
     pub canary: bool,
-    /// `None` if it has no usable measurement.
+    /// Null if it has no usable measurement.
     pub group: Option<usize>,
+    /// The quiet time, by probe.
     pub per_call: BTreeMap<String, f64>,
     pub attest: Option<Attestation>,
     pub facts: Option<Installed>,
@@ -66,7 +77,13 @@ impl Group {
             let values: Vec<f64> = members.iter().filter_map(|member| member.now.of(probe)).collect();
             let [p5_per_call, median_per_call, p95_per_call] =
                 [0.05, 0.5, 0.95].map(|at| rounded(quantile(&values, at)));
-            Spread { probe: probe.to_owned(), hosts: values.len(), p5_per_call, median_per_call, p95_per_call }
+            ProbePercentiles {
+                probe: probe.to_owned(),
+                hosts: values.len(),
+                p5_per_call,
+                median_per_call,
+                p95_per_call,
+            }
         };
         Group {
             group,
@@ -107,7 +124,29 @@ fn notes(fleet: &Fleet, members: &[Member<'_>], comparisons: &[Comparison], judg
     notes
 }
 
+impl Printed for Summary {
+    const KIND: &str = "compare-fleet";
+}
+
 impl Summary {
+    /// Of one folder, or of an earlier and a later one. `canaries` are patterns of names. It warns of each damaged file.
+    pub fn read(
+        folders: &[&Path],
+        canaries: &[String],
+        limit_percent: Option<f64>,
+        messages: &dyn Messages,
+    ) -> anyhow::Result<Summary> {
+        let fleet = match folders {
+            [folder] => Fleet::read(folder, None, canaries)?,
+            [earlier, later] => Fleet::read(later, Some(earlier), canaries)?,
+            _ => bail!("name the one folder that holds all the hosts, or two: an earlier and a later one"),
+        };
+        for damaged in &fleet.damaged {
+            messages.warn(&printable(&format!("{} is left out: {}", damaged.file, damaged.reason)));
+        }
+        Summary::of(&fleet, limit_percent)
+    }
+
     pub fn of(fleet: &Fleet, limit_percent: Option<f64>) -> anyhow::Result<Summary> {
         let groups = grouped(&fleet.hosts);
         let (outliers, judged) = outliers::find(&groups);
@@ -133,13 +172,5 @@ impl Summary {
             comparisons,
             outliers,
         })
-    }
-
-    pub fn to_json(&self) -> Value {
-        serde_json::json!(self)
-    }
-
-    pub fn from_json(json: &Value) -> anyhow::Result<Summary> {
-        Ok(Summary::deserialize(json)?)
     }
 }

@@ -16,6 +16,7 @@ const IS_IN_NAME: [bool; 256] = {
     table
 };
 
+/// The columns before a line's function, as far as the trace has them.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Context<'a> {
     pub time_ns: Option<u64>,
@@ -27,13 +28,14 @@ pub struct Context<'a> {
     pub depth: usize,
 }
 
+/// The thread that a line is of.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Task<'a> {
     pub name: &'a [u8],
     pub pid: u32,
 }
 
-/// Names come without their module.
+/// What one line of a trace says. Names come without their module.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Line<'a> {
     Entry(Context<'a>, &'a [u8]),

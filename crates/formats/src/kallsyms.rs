@@ -5,6 +5,7 @@ use std::ops::Range;
 /// Code further than this from a symbol has none, as that of a filter which the kernel compiled.
 const LONGEST_FUNCTION: u64 = 64 << 10;
 
+/// The kernel's symbols, for turning addresses into names and back.
 pub struct Symbols {
     text: String,
     /// By address, with where the name is in the text.

@@ -4,7 +4,7 @@
 
 pub mod audit_log;
 pub mod btf;
-pub mod encoding;
+pub mod folded;
 pub mod function_graph;
 pub mod kallsyms;
 pub mod maps;

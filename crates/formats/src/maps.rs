@@ -5,6 +5,7 @@ use std::borrow::Cow;
 /// No machine has more addresses, and below this no sum can overflow.
 const MOST_ADDRESSES: u64 = 1 << 57;
 
+/// One mapping of a process's address space.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Region<'a> {
     pub start: u64,

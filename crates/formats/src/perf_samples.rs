@@ -6,6 +6,7 @@ pub const DEEPEST: usize = 512;
 pub const MOST_EVENTS: usize = 64;
 const UNNAMED_EVENT: &str = "unnamed";
 
+/// The symbol of one stack frame.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash)]
 pub struct Function {
     pub name: String,
@@ -28,6 +29,7 @@ pub struct Entry {
     pub stack: Vec<Function>,
 }
 
+/// Gathers perf's lines into entries.
 #[derive(Default)]
 pub struct Reader {
     /// The report's section: several events if they were a group.

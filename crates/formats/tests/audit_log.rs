@@ -34,7 +34,7 @@ const LOG: [&[(&str, &str)]; 5] = [
 type Told = Vec<Vec<String>>;
 
 fn read(bytes: &[u8]) -> (Vec<Event>, Flaws) {
-    let mut reader = Reader::new(bytes).unwrap();
+    let mut reader = Reader::new(bytes);
     (reader.by_ref().map(Result::unwrap).collect(), reader.flaws())
 }
 
@@ -144,7 +144,7 @@ fn encodings_and_line_ends_change_nothing() {
         text.replace(' ', "\u{a0}").into(),
         text.replace("=\"", "=“").replace('"', "”").into(),
         utf16(&format!("\u{feff}{text}"), u16::to_be_bytes),
-        utf16(&text, u16::to_le_bytes),
+        utf16(&format!("\u{feff}{text}"), u16::to_le_bytes),
         text.replace('"', "\\\"").into(),
         text.replace('"', "&quot;").into(),
         text.replace('"', "\"\"").into(),
@@ -224,7 +224,7 @@ fn a_small_window_loses_nothing_of_a_long_log() {
         let wanted: Told = clean().into_iter().flat_map(|event| vec![event; 100]).collect();
         for (log, window) in [(stamped, 20_000), (journal, 200_000)] {
             let text = log.concat();
-            let reader = Reader::with_window(text.as_bytes(), window + random.usize(..window)).unwrap();
+            let reader = Reader::with_window(text.as_bytes(), window + random.usize(..window));
             assert!(told(&Vec::from_iter(reader.map(Result::unwrap))) == wanted, "seed {seed}, {}", log[0]);
         }
     }
@@ -243,6 +243,6 @@ fn events_come_before_the_input_ends() {
         }
     }
     for form in ["type=A audit(1:{n}): a=1\n", "type=A audit(1:1): a={n}\n", "PATH item={n}\n", "AVC pid=1 a={n}\n"] {
-        assert_eq!(Reader::with_window(Endless(form, 0), 100_000).unwrap().take(20).count(), 20);
+        assert_eq!(Reader::with_window(Endless(form, 0), 100_000).take(20).count(), 20);
     }
 }

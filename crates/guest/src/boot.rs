@@ -21,6 +21,7 @@ pub const TIME_SAVERS: &str = "mitigations=off init_on_alloc=0 norandmaps crypto
 const POLL: Duration = Duration::from_millis(25);
 const CONSOLE_LINES_SHOWN: usize = 12;
 
+/// How a guest is run, which decides what a time inside it means.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Clock {
     Real,
@@ -30,6 +31,7 @@ pub enum Clock {
     Instructions,
 }
 
+/// A throwaway QEMU machine: its kernel, its init and the programs that it gets.
 #[derive(Clone, Debug)]
 pub struct Guest {
     pub kernel_image: PathBuf,
@@ -41,15 +43,15 @@ pub struct Guest {
     pub tools: Vec<(String, PathBuf)>,
     pub cpus: u8,
     /// How long the guest may give no sign of life.
-    pub patience: Duration,
+    pub timeout: Duration,
 }
 
 /// A file with no name, so that nothing is left behind however we end.
-struct Scratch(File);
+struct TempFile(File);
 
-impl Scratch {
-    fn new() -> io::Result<Scratch> {
-        tempfile::tempfile().map(Scratch)
+impl TempFile {
+    fn new() -> io::Result<TempFile> {
+        tempfile::tempfile().map(TempFile)
     }
 
     fn path(&self) -> String {
@@ -77,18 +79,15 @@ impl Guest {
         if !cfg!(target_arch = "x86_64") {
             return Err(Error::Host("guests run this program as their init, and are made only on x86_64".to_owned()));
         }
-        File::open(&self.kernel_image)
-            .map_err(|error| Error::Host(format!("cannot read {}: {error}", self.kernel_image.display())))?;
+        File::open(&self.kernel_image).map_err(Error::cannot(format!("read {}", self.kernel_image.display())))?;
         let mut files = Initramfs::default();
         files.add_init(&self.init)?;
         self.tools.iter().try_for_each(|(name, program)| files.add_tool(name, program))?;
         files.add(JOB, postcard::to_stdvec(job).map_err(|error| Error::Host(error.to_string()))?);
 
-        let scratch = || Scratch::new().map_err(|error| Error::Host(format!("cannot make a temporary file: {error}")));
-        let (initramfs, console, answer, complaints) = (scratch()?, scratch()?, scratch()?, scratch()?);
-        files
-            .write_to(BufWriter::new(&initramfs.0))
-            .map_err(|error| Error::Host(format!("cannot write the initramfs: {error}")))?;
+        let scratch = || TempFile::new().map_err(Error::cannot("make a temporary file"));
+        let (initramfs, console, answer, stderr) = (scratch()?, scratch()?, scratch()?, scratch()?);
+        files.write_to(BufWriter::new(&initramfs.0)).map_err(Error::cannot("write the initramfs"))?;
 
         let start = |program: &str| {
             let mut qemu = Command::new(program);
@@ -104,29 +103,26 @@ impl Guest {
             let for_init = format!("{MARKER}={} LD_LIBRARY_PATH={INIT_LIBRARIES}", self.role);
             qemu.args(["-append", &format!("console=ttyS0 quiet panic=-1 no_timer_check {for_init} {kernel_args}")]);
             qemu.args(["-serial", &format!("file:{}", console.path()), "-serial", &format!("file:{}", answer.path())]);
-            TiedChild::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::null()).stderr(complaints.0.try_clone()?))
+            TiedChild::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr.0.try_clone()?))
         };
         let qemu = start(QEMU[0]).or_else(|error| start(QEMU[1]).map_err(|_| error));
         let qemu = qemu.map_err(|error| {
             Error::Host(format!("cannot run {}: {error}; install QEMU (Debian: qemu-system-x86)", QEMU[0]))
         })?;
-        self.follow(qemu, answer, progress, || complaints.last_lines() + &console.last_lines())
+        self.follow(qemu, answer, progress, || stderr.last_lines() + &console.last_lines())
     }
 
     fn follow<Answer: DeserializeOwned>(
         &self,
         mut qemu: TiedChild,
-        mut channel: Scratch,
+        mut channel: TempFile,
         progress: &dyn Fn(usize),
-        last_words: impl Fn() -> String,
+        last_output: impl Fn() -> String,
     ) -> Result<Answer, Error> {
         let (mut stream, mut last_sign) = (Vec::new(), Instant::now());
         loop {
             let has_ended = !matches!(qemu.0.try_wait(), Ok(None));
-            let arrived = channel
-                .0
-                .read_to_end(&mut stream)
-                .map_err(|error| Error::Host(format!("cannot read the guest's answer: {error}")))?;
+            let arrived = channel.0.read_to_end(&mut stream).map_err(Error::cannot("read the guest's answer"))?;
             let (marks, answer) = wire::split(&stream);
             let stage = match (marks.contains(&wire::SET_UP), marks.contains(&wire::BOOTED)) {
                 (true, _) => Error::Job,
@@ -136,15 +132,15 @@ impl Guest {
             if let Some(answer) = answer {
                 return wire::decode(answer).map_err(stage);
             } else if has_ended {
-                return Err(stage(format!("it stopped without an answer{}", last_words())));
+                return Err(stage(format!("it stopped without an answer{}", last_output())));
             } else if arrived > 0 {
                 last_sign = Instant::now();
                 progress(marks.iter().filter(|mark| **mark == wire::PROGRESS).count());
-            } else if last_sign.elapsed() > self.patience {
+            } else if last_sign.elapsed() > self.timeout {
                 return Err(stage(format!(
                     "it gave no sign of life for {} s{}",
-                    self.patience.as_secs(),
-                    last_words()
+                    self.timeout.as_secs(),
+                    last_output()
                 )));
             }
             std::thread::sleep(POLL);

@@ -13,6 +13,7 @@ pub const JOB: &str = "/job";
 /// Each tool has a folder here with `program`, and unless it is static, `loader` and its libraries.
 pub const TOOLS: &str = "/tools";
 
+/// The files of a cpio archive, by their paths in the guest.
 #[derive(Default)]
 pub struct Initramfs {
     files: BTreeMap<PathBuf, Vec<u8>>,
@@ -46,11 +47,7 @@ fn linkage(program: &Path, library_folders: &[PathBuf]) -> Result<Linkage, Error
     if let Some(path) = std::env::join_paths(library_folders).ok().filter(|path| !path.is_empty()) {
         ldd.env("LD_LIBRARY_PATH", path);
     }
-    let output = ldd
-        .arg(program)
-        .env("LC_ALL", "C")
-        .output()
-        .map_err(|error| Error::Host(format!("cannot run ldd: {error}")))?;
+    let output = ldd.arg(program).env("LC_ALL", "C").output().map_err(Error::cannot("run ldd"))?;
     let mut linkage = Linkage::default();
     for line in String::from_utf8_lossy(&output.stdout).lines().map(str::trim) {
         let line = line.rsplit_once(" (0x").map_or(line, |(line, _)| line);
@@ -65,14 +62,10 @@ fn linkage(program: &Path, library_folders: &[PathBuf]) -> Result<Linkage, Error
         }
     }
     // An older C library loads this one by itself to read /etc/passwd.
-    let beside_libc = linkage
-        .libraries
-        .iter()
-        .find(|library| library.0 == "libc.so.6")
-        .map(|libc| libc.1.with_file_name("libnss_files.so.2"));
-    linkage
-        .libraries
-        .extend(beside_libc.filter(|path| path.exists()).map(|path| ("libnss_files.so.2".to_owned(), path)));
+    const NSS_FILES: &str = "libnss_files.so.2";
+    let libc = linkage.libraries.iter().find(|library| library.0 == "libc.so.6");
+    let beside_libc = libc.map(|libc| libc.1.with_file_name(NSS_FILES)).filter(|path| path.exists());
+    linkage.libraries.extend(beside_libc.map(|path| (NSS_FILES.to_owned(), path)));
     Ok(linkage)
 }
 
@@ -82,10 +75,7 @@ impl Initramfs {
     }
 
     fn copy(&mut self, path: impl Into<PathBuf>, from: &Path) -> Result<(), Error> {
-        self.add(
-            path,
-            fs::read(from).map_err(|error| Error::Host(format!("cannot read {}: {error}", from.display())))?,
-        );
+        self.add(path, fs::read(from).map_err(Error::cannot(format!("read {}", from.display())))?);
         Ok(())
     }
 

@@ -25,18 +25,18 @@ pub fn is_guest(role: &str) -> bool {
         && std::env::args().next().is_some_and(|name| name == "/init")
 }
 
-/// The line to the host.
-pub struct Host(File);
+/// The serial port on which the guest answers the host.
+pub struct HostPort(File);
 
-impl Host {
-    fn open() -> io::Result<Host> {
+impl HostPort {
+    fn open() -> io::Result<HostPort> {
         fs::create_dir_all("/dev")?;
         mount("dev", "/dev", "devtmpfs", MountFlags::empty(), None)?;
         let port = File::options().write(true).open("/dev/ttyS1")?;
         let mut settings = tcgetattr(&port)?;
         settings.make_raw();
         tcsetattr(&port, OptionalActions::Now, &settings)?;
-        Ok(Host(port))
+        Ok(HostPort(port))
     }
 
     fn mark(&self, mark: u8) {
@@ -56,9 +56,9 @@ impl Host {
 
 /// Does the host's job and sends the answer. Init then exits, which stops the guest.
 pub fn serve<Job: DeserializeOwned, Answer: Serialize>(
-    work: impl FnOnce(Job, &Host) -> Result<Answer, String>,
+    work: impl FnOnce(Job, &HostPort) -> Result<Answer, String>,
 ) -> io::Result<()> {
-    let host = Host::open()?;
+    let host = HostPort::open()?;
     host.mark(wire::BOOTED);
     let job = postcard::from_bytes(&fs::read(JOB)?).map_err(|error| format!("cannot read the job: {error}"));
     let answer = job.and_then(|job| work(job, &host));
@@ -67,7 +67,7 @@ pub fn serve<Job: DeserializeOwned, Answer: Serialize>(
 }
 
 /// Makes the guest look like a machine: /proc, /sys, /tmp and a loopback interface.
-pub fn furnish() -> io::Result<()> {
+pub fn mount_filesystems() -> io::Result<()> {
     for (folder, kind) in [("/proc", "proc"), ("/sys", "sysfs"), ("/tmp", "tmpfs")] {
         fs::create_dir_all(folder)?;
         // A minimal kernel may lack sysfs, which only describes the machine.

@@ -9,11 +9,13 @@ pub mod inside;
 mod tools;
 mod wire;
 
+use std::{fmt, io};
+
 pub use boot::{Clock, Guest, TIME_SAVERS};
 pub use tools::{cache, find_auditctl, find_kernel, unpacked_kernels};
 pub use wire::split as split_stream;
 
-/// Each stage fails in its own way, since each has its own remedy.
+/// The stage at which a guest failed. Each has its own remedy.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot make a guest: {0}")]
@@ -27,6 +29,11 @@ pub enum Error {
 }
 
 impl Error {
+    /// For `map_err`: the host cannot do this.
+    fn cannot(what: impl fmt::Display) -> impl FnOnce(io::Error) -> Error {
+        move |error| Error::Host(format!("cannot {what}: {error}"))
+    }
+
     pub fn stage(&self) -> &'static str {
         match self {
             Error::Host(_) => "host",

@@ -9,6 +9,7 @@ pub const PROGRESS: u8 = b'.';
 /// Followed by a length and that many bytes.
 const ANSWER: u8 = b'=';
 
+/// What the job gave, or why it failed.
 pub type Answer<T> = Result<T, String>;
 
 const MOST_ANSWER_BYTES: usize = 2 << 30;

@@ -8,6 +8,7 @@ use anyhow::bail;
 use systoll_linux::bounded;
 use systoll_linux::files::Root;
 
+/// The target's files. One that cannot be read passes for missing.
 pub struct Files<'a> {
     pub root: &'a Root,
     /// The first file or folder that was past a limit.
@@ -49,15 +50,11 @@ impl Files<'_> {
     }
 
     pub fn text(&self, path: &str) -> Option<String> {
-        Some(
-            String::from_utf8_lossy(&self.noting(path, self.root.read(path))?)
-                .trim_start_matches('\u{feff}')
-                .to_owned(),
-        )
+        Some(systoll_text::decode(&self.noting(path, self.root.read(path))?).into_owned())
     }
 
     pub fn list(&self, folder: &str) -> Vec<String> {
-        self.noting(folder, bounded::names_in(self.root, folder)).unwrap_or_default()
+        self.noting(folder, self.root.names(folder)).unwrap_or_default()
     }
 
     /// Where it points, if it is a link that leads nowhere.

@@ -1,8 +1,10 @@
 //! Finding a kernel's build tree, and what it lacks.
 
 use crate::files::Files;
-use crate::{Finding, Headers, Link, MODULE_FOLDERS};
+use crate::report::HeadersCode::{self, *};
+use crate::report::{Finding, Headers, Link};
 
+pub const MODULE_FOLDERS: [&str; 2] = ["/lib/modules", "/usr/lib/modules"];
 /// Since Linux 3.7.
 const NEW_VERSION_H: &str = "include/generated/uapi/linux/version.h";
 const OLD_VERSION_H: &str = "include/linux/version.h";
@@ -63,9 +65,8 @@ struct Inspector<'a> {
 }
 
 impl Inspector<'_> {
-    fn report(&mut self, code: &'static str, is_fatal: bool, message: String) {
-        let needs_package = is_fatal && !["no-build-link", "no-tool"].contains(&code);
-        self.headers.findings.push(Finding { code, is_fatal, message, needs_package });
+    fn report(&mut self, code: HeadersCode, is_fatal: bool, message: String) {
+        self.headers.findings.push(Finding { code, is_fatal, message });
     }
 
     fn find_tree(&mut self, modules: &str) -> Option<String> {
@@ -82,21 +83,15 @@ impl Inspector<'_> {
                 let state = state.unwrap_or_else(|| format!("there is no {link}"));
                 // A tree for a kernel that is not installed is sound; a build just has to be told where it is.
                 let is_installed = self.files.exists(modules);
-                self.report("no-build-link", is_installed, format!("{state}, so a build must be pointed to {tree}"));
+                self.report(NoBuildLink, is_installed, format!("{state}, so a build must be pointed to {tree}"));
                 self.headers.fixes.extend(is_installed.then(|| Link { path: link, target: tree.clone() }));
             }
-            (None, Some(dangling)) => self.report("dangling-link", true, dangling),
-            (None, None) => {
-                self.report("no-tree", true, format!("there is no {link}, and /usr/src has no tree for it"))
-            }
+            (None, Some(dangling)) => self.report(DanglingLink, true, dangling),
+            (None, None) => self.report(NoTree, true, format!("there is no {link}, and /usr/src has no tree for it")),
         }
         let others: std::collections::BTreeSet<&str> = trees.iter().map(|(_, of)| of.as_str()).collect();
         if fitting.is_none() && !others.is_empty() {
-            self.report(
-                "other-trees",
-                false,
-                format!("/usr/src has headers for {}", Vec::from_iter(others).join(", ")),
-            );
+            self.report(OtherTrees, false, format!("/usr/src has headers for {}", Vec::from_iter(others).join(", ")));
         }
         fitting
     }
@@ -106,9 +101,9 @@ impl Inspector<'_> {
         match self.headers.tree_release.clone() {
             Some(found) if found == self.headers.release => {}
             Some(found) => {
-                self.report("wrong-release", true, format!("{tree} is for {found}; its modules would not load"))
+                self.report(WrongRelease, true, format!("{tree} is for {found}; its modules would not load"))
             }
-            None => self.report("not-prepared", true, format!("{tree} has no utsrelease.h: it is a bare source tree")),
+            None => self.report(NotPrepared, true, format!("{tree} has no utsrelease.h: it is a bare source tree")),
         }
     }
 
@@ -116,7 +111,7 @@ impl Inspector<'_> {
         let [new, old] = [NEW_VERSION_H, OLD_VERSION_H].map(|name| format!("{tree}/{name}"));
         self.headers.version_h = [&new, &old].into_iter().find(|path| self.files.exists(path)).cloned();
         if self.headers.version_h.is_none() {
-            self.report("no-version-h", true, format!("{tree} has neither {NEW_VERSION_H} nor {OLD_VERSION_H}"));
+            self.report(NoVersionH, true, format!("{tree} has neither {NEW_VERSION_H} nor {OLD_VERSION_H}"));
         }
         // The third number stops at 255, and distributions name another in the release.
         let series: Vec<u32> =
@@ -127,10 +122,10 @@ impl Inspector<'_> {
             // UEK 2 is Linux 3.0 under the name 2.6.39.
             let is_disguised = self.headers.release.starts_with("2.6.39-");
             if let Some([major, minor]) = says.filter(|_| self.headers.findings.is_empty() && !is_disguised) {
-                self.report("wrong-version-h", true, format!("{path} is of Linux {major}.{minor}"));
+                self.report(WrongVersionH, true, format!("{path} is of Linux {major}.{minor}"));
             }
         }
-        let is_sound = self.headers.findings.iter().all(|finding| !finding.needs_package);
+        let is_sound = self.headers.findings.iter().all(|finding| !finding.needs_package());
         // On some trees include/linux leads to a folder that other flavours share.
         let is_own = self
             .files
@@ -143,7 +138,7 @@ impl Inspector<'_> {
                 "a link there would be in a folder that other kernels share"
             };
             self.report(
-                "old-installers",
+                OldInstallers,
                 false,
                 format!("installers from before Linux 3.7 look for {OLD_VERSION_H}; {remedy}"),
             );
@@ -157,18 +152,18 @@ impl Inspector<'_> {
         let source = self.files.text(&format!("{tree}/Makefile")).and_then(|makefile| handed_on_to(&makefile, tree));
         self.headers.source_tree = source.as_ref().and_then(|source| self.files.resolve(source));
         if let Some(source) = source.filter(|source| !self.files.exists(&format!("{source}/Makefile"))) {
-            self.report("no-source-tree", true, format!("{tree}/Makefile hands on to {source}, which is not there"));
+            self.report(NoSourceTree, true, format!("{tree}/Makefile hands on to {source}, which is not there"));
         }
         let trees: Vec<String> = [tree.to_owned()].into_iter().chain(self.headers.source_tree.clone()).collect();
         let has = |name: &&str| trees.iter().any(|tree| self.files.exists(&format!("{tree}/{name}")));
         let missing: Vec<&str> = NEEDED.iter().filter(|names| !names.iter().any(has)).map(|names| names[0]).collect();
         let has_symbols = has(&"Module.symvers");
         if !missing.is_empty() {
-            self.report("incomplete", true, format!("{tree} lacks {}", missing.join(", ")));
+            self.report(Incomplete, true, format!("{tree} lacks {}", missing.join(", ")));
         }
         if !has_symbols {
             self.report(
-                "no-symbols",
+                NoSymbols,
                 true,
                 format!("{tree} has no Module.symvers, so a module's symbols are not resolved"),
             );
@@ -184,7 +179,7 @@ impl Inspector<'_> {
         if let Some(more @ 2..) = dangling.len().checked_sub(DANGLING_SHOWN) {
             dangling.splice(DANGLING_SHOWN.., [format!("{more} more links lead nowhere")]);
         }
-        dangling.into_iter().for_each(|message| self.report("dangling-link", !missing.is_empty(), message));
+        dangling.into_iter().for_each(|message| self.report(DanglingLink, !missing.is_empty(), message));
     }
 
     /// Only on a whole system: unpacked packages and sosreports have no programs.
@@ -198,7 +193,7 @@ impl Inspector<'_> {
             settings.lines().find(|line| line.starts_with("CC =")).and_then(|line| line.rsplit([')', ' ']).next());
         let tools = ["make", named.filter(|name| name.starts_with("gcc")).unwrap_or("gcc")];
         for tool in Vec::from_iter(tools.into_iter().filter(|tool| has("sh") && !has(tool))) {
-            self.report("no-tool", true, format!("there is no {tool}; install the package of that name"));
+            self.report(NoTool, true, format!("there is no {tool}; install the package of that name"));
         }
     }
 }

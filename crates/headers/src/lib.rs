@@ -5,50 +5,17 @@
 mod files;
 mod inspect;
 mod package;
+mod report;
 
 use std::{fs, io};
 
 use anyhow::{Context, bail, ensure};
-use serde::Serialize;
+use files::Files;
+use inspect::MODULE_FOLDERS;
 use systoll_linux::files::Root;
 
-use files::Files;
 pub use package::Package;
-
-const MODULE_FOLDERS: [&str; 2] = ["/lib/modules", "/usr/lib/modules"];
-
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Headers {
-    pub release: String,
-    pub can_build: bool,
-    /// Past any symbolic link.
-    pub tree: Option<String>,
-    /// Where Debian and SUSE keep what all flavours share.
-    pub source_tree: Option<String>,
-    pub tree_release: Option<String>,
-    pub version_h: Option<String>,
-    pub findings: Vec<Finding>,
-    pub package: Option<Package>,
-    /// The links that `--fix` makes.
-    pub fixes: Vec<Link>,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Finding {
-    pub code: &'static str,
-    /// It stops a build.
-    pub is_fatal: bool,
-    pub message: String,
-    /// Installing the package mends it.
-    #[serde(skip)]
-    pub needs_package: bool,
-}
-
-#[derive(Clone, Debug, Serialize)]
-pub struct Link {
-    pub path: String,
-    pub target: String,
-}
+pub use report::{Finding, Headers, HeadersCode, Link, Mode};
 
 /// The running kernel's, or in an image, the only one installed.
 fn release_of(files: &Files) -> anyhow::Result<String> {
@@ -76,7 +43,7 @@ fn package_for(files: &Files, release: &str) -> Option<Package> {
     Package::for_kernel(release, package::Family::of(release, &ids)?)
 }
 
-pub fn check(root: &Root, release: Option<&str>) -> anyhow::Result<Headers> {
+fn examine(root: &Root, release: Option<&str>) -> anyhow::Result<Headers> {
     let files = Files::of(root);
     let release = release.map_or_else(|| release_of(&files), |release| Ok(release.to_owned()));
     let release = files.check_limits().and(release)?;
@@ -91,21 +58,29 @@ pub fn check(root: &Root, release: Option<&str>) -> anyhow::Result<Headers> {
     files.check_limits().map(|()| Headers { package, ..headers })
 }
 
-impl Link {
-    /// It takes the place of a link that leads nowhere, and of nothing else.
-    pub fn make(&self, root: &Root) -> anyhow::Result<()> {
-        let make = || {
-            let (folder, name) = self.path.rsplit_once('/').ok_or(io::ErrorKind::InvalidInput)?;
-            let (above, last) = folder.rsplit_once('/').ok_or(io::ErrorKind::InvalidInput)?;
-            if root.look_up(folder, true).is_err() {
-                fs::create_dir(root.look_up(above, true)?.0.join(last))?;
-            }
-            let link = root.look_up(folder, true)?.0.join(name);
-            if link.is_symlink() && root.look_up(&self.path, true).is_err() {
-                fs::remove_file(&link)?;
-            }
-            std::os::unix::fs::symlink(&self.target, link)
-        };
-        make().with_context(|| format!("cannot make the link {}", self.path))
+/// It takes the place of a link that leads nowhere, and of nothing else.
+fn make_link(link: &Link, root: &Root) -> anyhow::Result<()> {
+    let make = || {
+        let (folder, name) = link.path.rsplit_once('/').ok_or(io::ErrorKind::InvalidInput)?;
+        let (above, last) = folder.rsplit_once('/').ok_or(io::ErrorKind::InvalidInput)?;
+        if root.look_up(folder, true).is_err() {
+            fs::create_dir(root.look_up(above, true)?.0.join(last))?;
+        }
+        let path = root.look_up(folder, true)?.0.join(name);
+        if path.is_symlink() && root.look_up(&link.path, true).is_err() {
+            fs::remove_file(&path)?;
+        }
+        std::os::unix::fs::symlink(&link.target, path)
+    };
+    make().with_context(|| format!("cannot make the link {}", link.path))
+}
+
+/// After a fix, the result is of the tree as it then is.
+pub fn check(root: &Root, release: Option<&str>, mode: Mode) -> anyhow::Result<Headers> {
+    let found = examine(root, release)?;
+    if mode != Mode::Fix || found.fixes.is_empty() {
+        return Ok(Headers { mode, ..found });
     }
+    found.fixes.iter().try_for_each(|link| make_link(link, root))?;
+    Ok(Headers { mode, fixed: found.fixes, ..examine(root, Some(&found.release))? })
 }

@@ -1,13 +1,17 @@
 //! The package that has a kernel's headers.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Debug, PartialEq, Eq, Serialize)]
+/// The package that has a kernel's headers.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Package {
     pub name: String,
+    /// The command that installs it.
     pub install: String,
 }
 
+/// Distributions that name their kernels' packages alike.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Family {
     Debian,

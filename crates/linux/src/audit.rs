@@ -30,6 +30,7 @@ pub enum Setting {
     BacklogWaitTime = 9,
 }
 
+/// The kernel's `struct audit_status`.
 #[derive(Clone, Copy, Debug)]
 pub struct Status {
     /// 2 means locked until reboot.
@@ -45,6 +46,7 @@ pub struct Status {
     pub backlog: u32,
 }
 
+/// A `NETLINK_AUDIT` socket for settings and rules, as auditctl has.
 pub struct Client(Socket);
 
 impl Client {
@@ -133,6 +135,7 @@ impl Client {
     }
 }
 
+/// The socket to which the kernel sends audit records, as auditd has.
 pub struct Daemon(Socket);
 
 impl Daemon {

@@ -10,10 +10,9 @@ use std::sync::mpsc;
 use std::time::Duration;
 
 use rustix::fs::{Mode, OFlags};
-use systoll_units::size;
+use systoll_text::units::size;
 
-use crate::files::Root;
-use crate::ledger;
+use crate::noclobber;
 
 /// Of a file for which its reader has no lower limit.
 pub const MAX_BYTES: u64 = 256 << 20;
@@ -44,25 +43,25 @@ pub fn unless_unreadable<T>(path: &str, result: io::Result<T>) -> io::Result<Opt
     }
 }
 
-/// A file that fails past its limit, where [`io::Take`] would seem to end. Opening it enters it as an input in the [`ledger`].
+/// A file that fails past its limit, where [`io::Take`] would seem to end. Opening it registers an input with [`noclobber`].
 pub struct Bounded {
     rest: io::Take<File>,
     limit: u64,
     /// 0 for a pipe, a device, or a file of `/proc`.
     stated_bytes: u64,
     /// Of a pipe, until it ends.
-    piped: Option<ledger::Digest>,
+    piped: Option<noclobber::Digest>,
 }
 
 impl Bounded {
     fn new(file: File, limit: u64) -> io::Result<Bounded> {
-        ledger::enter_input(&file.metadata()?);
-        Bounded::unentered(file, limit)
+        noclobber::register_input(&file.metadata()?);
+        Bounded::unregistered(file, limit)
     }
 
-    fn unentered(file: File, limit: u64) -> io::Result<Bounded> {
+    fn unregistered(file: File, limit: u64) -> io::Result<Bounded> {
         let found = file.metadata()?;
-        let piped = found.file_type().is_fifo().then(ledger::Digest::default);
+        let piped = found.file_type().is_fifo().then(noclobber::Digest::default);
         let bounded = Bounded { stated_bytes: found.len(), piped, rest: file.take(limit + 1), limit };
         if bounded.stated_bytes > limit { Err(bounded.too_large()) } else { Ok(bounded) }
     }
@@ -84,7 +83,7 @@ impl Bounded {
 
     /// Like [`Bounded::found`], for an output that is read to add to it, or to see what would be replaced.
     pub fn old_output(path: &Path, limit: u64) -> io::Result<Bounded> {
-        Bounded::unentered(Bounded::open_at_once(path)?, limit)
+        Bounded::unregistered(Bounded::open_at_once(path)?, limit)
     }
 
     fn open_at_once(path: &Path) -> io::Result<File> {
@@ -113,7 +112,7 @@ impl Read for Bounded {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = self.rest.read(buffer)?;
         self.piped.iter_mut().try_for_each(|digest| digest.write_all(&buffer[..count]))?;
-        self.piped.take_if(|_| count == 0 && !buffer.is_empty()).iter().for_each(ledger::enter_piped);
+        self.piped.take_if(|_| count == 0 && !buffer.is_empty()).iter().for_each(noclobber::register_piped);
         self.check().map(|()| count)
     }
 }
@@ -135,9 +134,4 @@ pub fn names(folder: &Path) -> io::Result<Vec<OsString>> {
     }
     names.sort();
     Ok(names)
-}
-
-/// Likewise in a target's folder, without the names that are not UTF-8.
-pub fn names_in(root: &Root, folder: &str) -> io::Result<Vec<String>> {
-    Ok(names(&root.look_up(folder, true)?.0)?.into_iter().filter_map(|name| name.into_string().ok()).collect())
 }

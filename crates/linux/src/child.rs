@@ -7,6 +7,7 @@ use std::process::{Child, Command};
 
 use rustix::process::{Signal, getpid, getppid, set_parent_process_death_signal};
 
+/// A child process that cannot outlive its parent.
 /// Killed when dropped, and by the kernel if the thread that started it ends first, even by SIGKILL.
 pub struct TiedChild(pub Child);
 

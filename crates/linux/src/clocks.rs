@@ -4,6 +4,7 @@
 
 use std::io;
 
+/// A way in which a program reads the time.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Clock {
     /// Of `clock_gettime`.

@@ -14,6 +14,7 @@ const PMU_TYPE_SHIFT: u32 = 32;
 /// Events that are counted over the very same calls.
 pub struct Group(Vec<(&'static str, Counter)>);
 
+/// One counter's value after a run.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Reading {
     pub name: &'static str,
@@ -23,6 +24,7 @@ pub struct Reading {
     pub running_share: f64,
 }
 
+/// The perf counters that could be opened here.
 pub struct Counters {
     pub groups: Vec<Group>,
     /// What cannot be counted, and how to get it.

@@ -1,9 +1,9 @@
 //! Functions that do nothing, so that probing one shows what a probe costs.
 #![allow(unsafe_code)]
 
-/// The kernel emulates some instructions that a probe displaces, and steps through the others, which is much dearer.
+/// What a uprobe does with the instruction that it displaces. Stepping through one is much dearer than emulating it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Opening {
+pub enum FirstInstruction {
     Emulated,
     /// `endbr64`, which is one or the other, depending on the kernel.
     BranchTarget,
@@ -11,7 +11,7 @@ pub enum Opening {
 }
 
 #[cfg(target_arch = "x86_64")]
-impl Opening {
+impl FirstInstruction {
     pub fn empty_function(self) -> extern "C" fn() {
         // SAFETY: each of the three returns with the stack and the callee's saved registers as they were.
         #[unsafe(naked)]
@@ -27,24 +27,24 @@ impl Opening {
             std::arch::naked_asm!("mov rax, rdi", "ret")
         }
         match self {
-            Opening::Emulated => emulated,
-            Opening::BranchTarget => branch_target,
-            Opening::Stepped => stepped,
+            FirstInstruction::Emulated => emulated,
+            FirstInstruction::BranchTarget => branch_target,
+            FirstInstruction::Stepped => stepped,
         }
     }
 
     /// How far into the empty function its `ret` is.
     pub fn return_offset(self) -> u64 {
         match self {
-            Opening::Emulated => 2,
-            Opening::BranchTarget => 4,
-            Opening::Stepped => 3,
+            FirstInstruction::Emulated => 2,
+            FirstInstruction::BranchTarget => 4,
+            FirstInstruction::Stepped => 3,
         }
     }
 }
 
 #[cfg(not(target_arch = "x86_64"))]
-impl Opening {
+impl FirstInstruction {
     pub fn empty_function(self) -> extern "C" fn() {
         #[inline(never)]
         extern "C" fn empty() {

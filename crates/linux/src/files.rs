@@ -6,12 +6,14 @@ use std::io;
 use std::os::unix::fs::{MetadataExt, fchown};
 use std::path::{Path, PathBuf};
 
+use anyhow::{Context, ensure};
 use rustix::fs::{
     Access, AtFlags, Mode, OFlags, XattrFlags, accessat, fsetxattr, fsync, lgetxattr, openat, renameat, unlinkat,
 };
 use rustix::io::Errno;
 
-use crate::place::Place;
+use crate::bounded::{self, Bounded};
+use crate::resolve::Resolved;
 use crate::walk::Walker;
 
 const KEPT_ATTRIBUTES: [&str; 3] = ["security.selinux", "system.posix_acl_access", "system.posix_acl_default"];
@@ -24,10 +26,12 @@ pub fn replace(path: &Path, contents: &[u8], new_file_mode: u32) -> io::Result<(
 
 /// The first half of [`replace`]. `None` for a device or a pipe, which has been written to.
 pub(crate) fn stage_from(path: &Path, mut contents: impl io::Read, new_file_mode: u32) -> io::Result<Option<Staged>> {
-    let place = Place::of(path)?;
-    match &place.found {
-        Some((_, found)) if !found.is_file() => io::copy(&mut contents, &mut open_device(&place, found)?).map(|_| None),
-        _ => Staged::at(place, &mut contents, new_file_mode).map(Some),
+    let resolved = Resolved::of(path)?;
+    match &resolved.found {
+        Some((_, found)) if !found.is_file() => {
+            io::copy(&mut contents, &mut open_device(&resolved, found)?).map(|_| None)
+        }
+        _ => Staged::at(resolved, &mut contents, new_file_mode).map(Some),
     }
 }
 
@@ -37,24 +41,24 @@ pub fn publish(path: &Path, contents: &[u8]) -> io::Result<()> {
     if path.symlink_metadata().is_ok_and(|old| !old.is_file()) {
         return Err(io::Error::other("it is a symbolic link, or not a regular file"));
     }
-    crate::ledger::check_output(path)?;
-    let place = Place::of(path)?;
-    let (staged, mut new) = Staged::empty(place, 0o600)?;
+    crate::noclobber::check_output(path)?;
+    let resolved = Resolved::of(path)?;
+    let (staged, mut new) = Staged::empty(resolved, 0o600)?;
     io::Write::write_all(&mut new, contents)?;
-    let old = staged.place.found.as_ref().map(|found| &found.1);
+    let old = staged.resolved.found.as_ref().map(|found| &found.1);
     if let Some(old) = old {
         // Only root can give a file away, and for anyone else it is enough that it stays readable.
         let _ = fchown(&new, Some(old.uid()), Some(old.gid()));
-        copy_label_and_acl(&staged.place.path, &new)?;
+        copy_label_and_acl(&staged.resolved.path, &new)?;
     }
     rustix::fs::fchmod(&new, Mode::from_raw_mode(old.map_or(0o644, |old| old.mode() & 0o666)))?;
     new.sync_all().and_then(|()| staged.commit())
 }
 
-fn open_device(place: &Place, expected: &Metadata) -> io::Result<File> {
-    let links = if place.is_kernels_link { OFlags::empty() } else { OFlags::NOFOLLOW };
+fn open_device(resolved: &Resolved, expected: &Metadata) -> io::Result<File> {
+    let links = if resolved.is_kernels_link { OFlags::empty() } else { OFlags::NOFOLLOW };
     let flags = OFlags::WRONLY | OFlags::NOCTTY | OFlags::CLOEXEC | links;
-    let device = File::from(openat(&place.folder, &place.name, flags, Mode::empty())?);
+    let device = File::from(openat(&resolved.folder, &resolved.name, flags, Mode::empty())?);
     let found = device.metadata()?;
     match (found.dev(), found.ino()) == (expected.dev(), expected.ino()) {
         true => Ok(device),
@@ -72,14 +76,14 @@ pub(crate) fn staged_name() -> String {
 
 /// A file's new contents, on disk beside it. Staging several files first lets a full disk change none of them.
 pub struct Staged {
-    pub(crate) place: Place,
+    pub(crate) resolved: Resolved,
     /// `None` once it has taken the file's place.
     pub(crate) name: Option<String>,
 }
 
 /// The first half of [`replace`], for a regular file.
 pub fn stage(path: &Path, mut contents: &[u8], new_file_mode: u32) -> io::Result<Staged> {
-    Staged::at(Place::of(path)?, &mut contents, new_file_mode)
+    Staged::at(Resolved::of(path)?, &mut contents, new_file_mode)
 }
 
 pub(crate) fn copy_attributes(from: &Path, old: &Metadata, new: &File) -> io::Result<()> {
@@ -105,18 +109,18 @@ fn copy_label_and_acl(from: &Path, new: &File) -> io::Result<()> {
 }
 
 impl Staged {
-    fn empty(place: Place, mode: u32) -> io::Result<(Staged, File)> {
+    fn empty(resolved: Resolved, mode: u32) -> io::Result<(Staged, File)> {
         let name = staged_name();
         let flags = OFlags::WRONLY | OFlags::CREATE | OFlags::EXCL | OFlags::CLOEXEC;
-        let new = File::from(openat(&place.folder, &name, flags, Mode::from_raw_mode(mode))?);
-        Ok((Staged { place, name: Some(name) }, new))
+        let new = File::from(openat(&resolved.folder, &name, flags, Mode::from_raw_mode(mode))?);
+        Ok((Staged { resolved, name: Some(name) }, new))
     }
 
-    fn at(place: Place, contents: &mut dyn io::Read, new_file_mode: u32) -> io::Result<Staged> {
-        let mode = if place.found.is_some() { 0o600 } else { new_file_mode };
-        let (staged, mut new) = Staged::empty(place, mode)?;
+    fn at(resolved: Resolved, contents: &mut dyn io::Read, new_file_mode: u32) -> io::Result<Staged> {
+        let mode = if resolved.found.is_some() { 0o600 } else { new_file_mode };
+        let (staged, mut new) = Staged::empty(resolved, mode)?;
         io::copy(contents, &mut new)?;
-        staged.place.found.iter().try_for_each(|(_, old)| copy_attributes(&staged.place.path, old, &new))?;
+        staged.resolved.found.iter().try_for_each(|(_, old)| copy_attributes(&staged.resolved.path, old, &new))?;
         new.sync_all().map(|()| staged)
     }
 
@@ -130,7 +134,7 @@ impl Staged {
     }
 
     fn take_place(&mut self) -> io::Result<()> {
-        let Place { folder, name, .. } = &self.place;
+        let Resolved { folder, name, .. } = &self.resolved;
         self.name.iter().try_for_each(|staged| renameat(folder, staged, folder, name))?;
         self.name = None;
         // The file is in place; a folder that cannot be opened only makes that less durable.
@@ -142,7 +146,7 @@ impl Staged {
 impl Drop for Staged {
     fn drop(&mut self) {
         if let Some(name) = &self.name {
-            let _ = unlinkat(&self.place.folder, name, AtFlags::empty());
+            let _ = unlinkat(&self.resolved.folder, name, AtFlags::empty());
         }
     }
 }
@@ -154,17 +158,17 @@ pub fn device_of(found: &Metadata) -> (u32, u32) {
 
 /// Fails where [`replace`] is sure to, and changes nothing.
 pub fn check_replaceable(path: &Path) -> io::Result<()> {
-    let place = Place::of(path)?;
-    match place.found {
+    let resolved = Resolved::of(path)?;
+    match resolved.found {
         Some((_, old)) if old.is_dir() => Err(Errno::ISDIR.into()),
         Some((_, old)) if !old.is_file() => Ok(()),
-        _ => Ok(accessat(&place.folder, ".", Access::WRITE_OK | Access::EXEC_OK, AtFlags::empty())?),
+        _ => Ok(accessat(&resolved.folder, ".", Access::WRITE_OK | Access::EXEC_OK, AtFlags::empty())?),
     }
 }
 
 /// Where the file is, past any symbolic link, or where it would be made.
 pub fn folder_of(path: &Path) -> io::Result<PathBuf> {
-    let mut path = std::path::absolute(Place::of(path).map_or_else(|_| path.to_owned(), |place| place.path))?;
+    let mut path = std::path::absolute(Resolved::of(path).map_or_else(|_| path.to_owned(), |resolved| resolved.path))?;
     path.pop();
     Ok(fs::canonicalize(&path).unwrap_or(path))
 }
@@ -174,6 +178,18 @@ pub fn folder_of(path: &Path) -> io::Result<PathBuf> {
 pub struct Root(pub PathBuf);
 
 impl Root {
+    /// The folder that `--root` names.
+    pub fn named(folder: &Path) -> anyhow::Result<Root> {
+        ensure!(folder.is_dir(), "--root {}: no such folder", folder.display());
+        Ok(Root(folder.canonicalize().with_context(|| format!("--root {}", folder.display()))?))
+    }
+
+    /// The names in a folder, sorted, without those that are not UTF-8.
+    pub fn names(&self, folder: &str) -> io::Result<Vec<String>> {
+        let names = bounded::names(&self.look_up(folder, true)?.0)?;
+        Ok(names.into_iter().filter_map(|name| name.into_string().ok()).collect())
+    }
+
     /// Where a path really is, and what is there. A final symbolic link is followed only if asked.
     pub fn look_up(&self, path: &str, follow_last: bool) -> io::Result<(PathBuf, Metadata)> {
         Walker::new(&self.0).look_up(path, follow_last)
@@ -185,7 +201,7 @@ impl Root {
         if !metadata.is_file() {
             return Err(io::Error::new(io::ErrorKind::InvalidInput, "it is not a regular file"));
         }
-        crate::bounded::Bounded::found(&found, crate::bounded::MAX_BYTES)?.bytes()
+        Bounded::found(&found, bounded::MAX_BYTES)?.bytes()
     }
 }
 

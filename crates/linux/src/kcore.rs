@@ -7,6 +7,7 @@ use std::os::unix::fs::FileExt;
 
 pub const PATH: &str = "/proc/kcore";
 
+/// `/proc/kcore`, read by kernel address.
 pub struct Kcore {
     file: File,
     /// The addresses that each part of the file holds, and where it starts there.

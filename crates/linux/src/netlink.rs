@@ -10,6 +10,7 @@ const NLMSG_ERROR: u16 = 2;
 const NLM_F_REQUEST: u16 = 1;
 const NLM_F_ACK: u16 = 4;
 
+/// A netlink socket whose peer is the kernel.
 pub struct Socket(OwnedFd);
 
 /// A request as it goes on the wire.

@@ -11,6 +11,7 @@ pub const STEP_BYTES: u64 = 64;
 /// In the fourth argument of a call that only prepares another, where the call has no use for it.
 pub const PREPARATION: u64 = 0x5e70_5e70;
 
+/// One instruction of the stub.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Step {
     /// By the `syscall` instruction.
@@ -27,6 +28,7 @@ pub enum Step {
     Fork,
 }
 
+/// The syscalls that the stub makes, and the data that they point to.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Script {
     pub steps: Vec<Step>,

@@ -26,6 +26,7 @@ fn check_is_not_locked_down() -> io::Result<()> {
     event.include_kernel().sample(SampleFlag::REGS_INTR).build().map(drop)
 }
 
+/// The root of tracefs.
 /// Where tracefs is not mounted, this is a mount that is attached nowhere and ends with this value.
 pub struct Tracefs {
     root: PathBuf,

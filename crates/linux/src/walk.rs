@@ -8,8 +8,9 @@ use std::path::{Component, Path, PathBuf};
 
 use rustix::io::Errno;
 
-use crate::place::MAX_LINKS;
+use crate::resolve::MAX_LINKS;
 
+/// A resolver of paths inside a root.
 /// It remembers the folders that it has passed, so a path costs one system call however deep it is.
 pub struct Walker<'a> {
     root: &'a Path,

@@ -3,16 +3,16 @@
 use std::fs;
 
 use anyhow::{Context, bail, ensure};
-use serde_json::Value;
 use systoll_formats::kallsyms::{Symbols, plain_name};
 use systoll_formats::{btf, tracepoint};
+use systoll_host::fingerprint::Fingerprint;
+use systoll_host::loaded;
 use systoll_linux::kcore::{self, Kcore};
 use systoll_linux::perf::{Record, Recorder, Source, Subject};
-use systoll_rules::cache::{Geometry, Layout, Placement};
+use systoll_rules::cache::{Layout, Placement};
 use systoll_rules::rule::Rule;
 
-use crate::loaded;
-use crate::trial::{Bay, Fate};
+use crate::trial::{LoadOutcome, Testbed};
 
 /// Far more than anyone loads. A list that is being changed can lead anywhere.
 const MOST_ENTRIES: usize = 100_000;
@@ -43,11 +43,6 @@ pub fn layout() -> Option<Layout> {
     })
 }
 
-pub fn l1d_geometry(fingerprint: &Value) -> Option<Geometry> {
-    let number = |name: &str| fingerprint["cpu"]["caches"]["l1d"][name].as_u64();
-    Geometry::of_size(number("size_bytes")?, number("ways")?, number("line_bytes")?)
-}
-
 pub fn from_kcore(symbols: &Symbols, layout: Layout) -> anyhow::Result<Vec<u64>> {
     const EXIT_LIST_OFFSET: u64 = 4 * 16;
     let memory = Kcore::open().with_context(|| {
@@ -66,9 +61,9 @@ pub fn from_kcore(symbols: &Symbols, layout: Layout) -> anyhow::Result<Vec<u64>>
 }
 
 /// Of the loaded rules, for getpid. `None` if there are none, or if it cannot be known.
-pub fn cacheline_spread(fingerprint: &Value) -> Option<f64> {
-    fingerprint["audit"]["exit_list_entries"].as_u64().filter(|entries| *entries > 0)?;
-    let (geometry, layout) = (l1d_geometry(fingerprint)?, layout().unwrap_or(Layout::USUAL));
+pub fn cacheline_spread(fingerprint: &Fingerprint) -> Option<f64> {
+    fingerprint.exit_list_entries().filter(|entries| *entries > 0)?;
+    let (geometry, layout) = (fingerprint.l1d_geometry()?, layout().unwrap_or(Layout::USUAL));
     let nr = loaded::running_target()?.machine.native().call_number("getpid")?;
     Some(Placement::of(&from_kcore(&kernel_symbols().ok()?, layout).ok()?, layout, nr, geometry).cacheline_spread)
 }
@@ -84,21 +79,21 @@ pub struct Allocations<'a> {
 
 impl<'a> Allocations<'a> {
     /// No rule may be loaded yet.
-    pub fn follow(bay: &Bay, symbols: &'a Symbols) -> anyhow::Result<Allocations<'a>> {
+    pub fn follow(testbed: &Testbed, symbols: &'a Symbols) -> anyhow::Result<Allocations<'a>> {
         let (id, format) = tracepoint("kmem/kmalloc")?;
         let [Some(site), Some(pointer), Some(bytes)] =
             ["call_site", "ptr", "bytes_req"].map(|name| tracepoint::field(&format, name))
         else {
             bail!("the kmalloc tracepoint has changed its fields");
         };
-        let watchdog = Subject::Threads(vec![bay.loader_pid()]);
+        let watchdog = Subject::Threads(vec![testbed.loader_pid()]);
         let mut recorder = Recorder::open(&[Source::Tracepoint { id }], &watchdog).context("cannot trace kmalloc")?;
         recorder.enable()?;
         Ok(Allocations { symbols, recorder, fields: [site, pointer, bytes], addresses: Vec::new() })
     }
 
     /// To be called after every load. Gives the exit list's entries.
-    pub fn after_load(&mut self, rules: &[Rule], fates: &[Fate]) -> anyhow::Result<Vec<u64>> {
+    pub fn after_load(&mut self, rules: &[Rule], outcomes: &[LoadOutcome]) -> anyhow::Result<Vec<u64>> {
         let (mut allocations, mut has_lost) = (Vec::new(), false);
         let take = |record: Record<'_>| match record {
             Record::Sample(sample) => {
@@ -120,14 +115,15 @@ impl<'a> Allocations<'a> {
         allocations.retain(|allocation| Some(allocation.0) == entry_site);
 
         // Deleting a rule makes an entry too, to compare with, and all deletions come first.
-        let sent = fates.iter().filter(|fate| matches!(fate, Fate::Added | Fate::Refused(_)));
+        let sent = outcomes.iter().filter(|outcome| matches!(outcome, LoadOutcome::Added | LoadOutcome::Refused(_)));
         let first = allocations.len().checked_sub(sent.clone().count());
         let first = first.context("this kernel's entries do not show at the kmalloc tracepoint")?;
-        self.addresses.truncate(fates.iter().filter(|fate| **fate == Fate::Kept).count());
-        let added = sent.zip(&allocations[first..]).filter(|(fate, _)| **fate == Fate::Added);
+        self.addresses.truncate(outcomes.iter().filter(|outcome| **outcome == LoadOutcome::Kept).count());
+        let added = sent.zip(&allocations[first..]).filter(|(outcome, _)| **outcome == LoadOutcome::Added);
         self.addresses.extend(added.map(|(_, allocation)| allocation.1));
 
-        let loaded = rules.iter().zip(fates).filter(|(_, fate)| matches!(fate, Fate::Kept | Fate::Added));
+        let loaded =
+            rules.iter().zip(outcomes).filter(|(_, outcome)| matches!(outcome, LoadOutcome::Kept | LoadOutcome::Added));
         Ok(loaded
             .zip(&self.addresses)
             .filter(|((rule, _), _)| rule.is_on_exit_list())

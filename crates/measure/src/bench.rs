@@ -3,15 +3,18 @@
 use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{Context, anyhow, bail, ensure};
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use systoll_host::fingerprint::Fingerprint;
+use systoll_host::loaded::Loaded;
 use systoll_stats::mean;
+use systoll_store::Printed;
 
-use crate::loaded::Loaded;
-use crate::lookout::Lookout;
+use crate::Probe;
+use crate::flood_guard::FloodGuard;
 use crate::results::{Measured, Method, ProbeResult, Run, Skipped};
-use crate::worker::{Batch, Counted, Worker};
-use crate::{Probe, fingerprint};
+use crate::worker::{Batch, CounterValues, Worker};
 
 /// Short enough that most batches meet no timer tick, and that some fall into a neighbour's pauses.
 const BATCH_NS: f64 = 100_000.0;
@@ -23,32 +26,75 @@ const BATCHES_PER_COUNTED: usize = 10;
 /// Of each probe, in all; fewer if they would take longer than its batches.
 const SINGLE_CALLS: usize = 200_000;
 
+/// Processes and seconds for each probe. A count repeats, so a few short runs are enough, and emulation is slow.
+const TIMED_EFFORT: (usize, f64) = (32, 0.7);
+const COUNTED_EFFORT: (usize, f64) = (3, 0.006);
+
 /// Names that stand for several probes.
-pub const SETS: [(&str, &[Probe]); 3] = {
+const SETS: [(&str, &[Probe]); 3] = {
     use Probe::*;
+    const DATABASE: &[Probe] = &[
+        Pread,
+        Pwrite,
+        Fdatasync,
+        IoSubmit,
+        Futex,
+        EpollWait,
+        Semop,
+        Semtimedop,
+        Getrusage,
+        Times,
+        ClockGettime,
+        Loopback,
+    ];
     [
         ("default", &[Getpid, Read, Write, Futex, Stat, OpenClose, ClockGettime]),
-        (
-            "database",
-            &[
-                Pread,
-                Pwrite,
-                Fdatasync,
-                IoSubmit,
-                Futex,
-                EpollWait,
-                Semop,
-                Semtimedop,
-                Getrusage,
-                Times,
-                ClockGettime,
-                Loopback,
-            ],
-        ),
+        ("database", DATABASE),
         ("all", Probe::ALL),
     ]
 };
 
+/// Every probe and every set of them, for `bench --list`.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ProbeList {
+    pub probes: Vec<ProbeAbout>,
+    pub sets: Vec<ProbeSet>,
+}
+
+/// A probe, and what its loop does.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ProbeAbout {
+    pub probe: Probe,
+    pub about: String,
+}
+
+/// A name that stands for several probes.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct ProbeSet {
+    pub name: String,
+    pub probes: Vec<Probe>,
+}
+
+impl Printed for ProbeList {
+    const KIND: &str = "bench-list";
+}
+
+pub fn list() -> ProbeList {
+    ProbeList {
+        probes: Probe::ALL.iter().map(|probe| ProbeAbout { probe: *probe, about: probe.about().to_owned() }).collect(),
+        sets: SETS.map(|(name, probes)| ProbeSet { name: name.to_owned(), probes: probes.to_vec() }).into(),
+    }
+}
+
+fn named(name: &str) -> anyhow::Result<Vec<Probe>> {
+    let set = SETS.iter().find(|set| set.0 == name).map(|set| set.1.to_vec());
+    set.or_else(|| Some(vec![Probe::named(name)?])).ok_or_else(|| {
+        let names: Vec<&str> = Probe::ALL.iter().map(|probe| probe.name()).chain(SETS.map(|set| set.0)).collect();
+        anyhow!("there is no probe `{name}`; choose from {}", names.join(", "))
+    })
+}
+
+/// What a run is to measure, where, and for how long.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Plan {
     pub probes: Vec<Probe>,
@@ -79,16 +125,35 @@ struct Series {
 }
 
 impl Plan {
+    /// With the usual effort, for these probes and sets; with no names, for the default set.
+    pub fn new(names: &[String], method: Method) -> anyhow::Result<Plan> {
+        let mut probes = if names.is_empty() { named("default")? } else { Vec::new() };
+        for name in names {
+            let new: Vec<Probe> = named(name)?.into_iter().filter(|probe| !probes.contains(probe)).collect();
+            probes.extend(new);
+        }
+        let (processes, seconds) = if method == Method::Timed { TIMED_EFFORT } else { COUNTED_EFFORT };
+        Ok(Plan {
+            probes,
+            processes,
+            seconds,
+            cpu: None,
+            folder: std::env::temp_dir(),
+            tails: false,
+            allow_logged: false,
+        })
+    }
+
     /// `progress` gets the processes done and their total.
     pub fn run(&self, method: Method, progress: &dyn Fn(usize, usize)) -> anyhow::Result<Run> {
         ensure!(self.folder.is_dir(), "--dir {}: no such folder", self.folder.display());
         let started_unix_s = SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
         let (cpu, loaded) = (choose_cpu(self.cpu)?, Loaded::read().ok());
-        let fingerprint = fingerprint::take(Path::new("/"), cpu, loaded.as_ref());
+        let fingerprint = Fingerprint::take(Path::new("/"), cpu, loaded.as_ref());
 
-        let (mut all, mut skipped, mut lookout) = (Vec::new(), Vec::new(), Lookout::new(self.allow_logged));
+        let (mut all, mut skipped, mut flood_guard) = (Vec::new(), Vec::new(), FloodGuard::new(self.allow_logged));
         for probe in &self.probes {
-            match self.size(*probe, cpu, &mut lookout) {
+            match self.size(*probe, cpu, &mut flood_guard) {
                 Ok(series) => all.push(series),
                 Err(error) => skipped.push(Skipped { probe: probe.name().to_owned(), reason: format!("{error:#}") }),
             }
@@ -120,14 +185,14 @@ impl Plan {
     }
 
     /// A run that also notes where this boot has put the rules.
-    pub fn run_for_campaign(&self, method: Method, progress: &dyn Fn(usize, usize)) -> anyhow::Result<Run> {
+    pub(crate) fn run_for_campaign(&self, method: Method, progress: &dyn Fn(usize, usize)) -> anyhow::Result<Run> {
         let run = self.run(method, progress)?;
         Ok(Run { cacheline_spread: crate::addresses::cacheline_spread(&run.fingerprint), ..run })
     }
 
-    fn size(&self, probe: Probe, cpu: usize, lookout: &mut Lookout) -> anyhow::Result<Series> {
+    fn size(&self, probe: Probe, cpu: usize, flood_guard: &mut FloodGuard) -> anyhow::Result<Series> {
         let mut worker = Worker::start(cpu, &self.folder, None)?;
-        if let Some(risk) = lookout.risk_of(probe, &mut worker, &self.folder)? {
+        if let Some(risk) = flood_guard.risk_of(probe, &mut worker, &self.folder)? {
             bail!(risk.with_remedy());
         }
         let (batch, batch_ns) = worker.size(probe, BATCH_NS.max(self.seconds * 1e9 / MOST_BATCHES))?;
@@ -154,7 +219,7 @@ impl Plan {
         let single_calls_ns = if self.tails { worker.single_calls(batch.probe, single_calls)? } else { Vec::new() };
         let counted = match method {
             Method::Timed => worker.count(batch, batches.div_ceil(BATCHES_PER_COUNTED))?,
-            Method::Counted => Counted { running_share: 1.0, ..Counted::default() },
+            Method::Counted => CounterValues { running_share: 1.0, ..CounterValues::default() },
         };
         Ok(Measured { samples, counted, single_calls_ns })
     }

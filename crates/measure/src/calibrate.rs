@@ -1,6 +1,11 @@
 //! Calibrating the cost model: on synthetic sets in a trial, or on whatever rules are loaded.
 
+use std::path::Path;
+
 use anyhow::ensure;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use systoll_host::loaded::{self, Loaded};
 use systoll_rules::calibration::{Calibration, Fixed, Observed};
 use systoll_rules::calls::Kernels;
 use systoll_rules::cost::{Caller, Model};
@@ -8,26 +13,35 @@ use systoll_rules::rule::{List, UNSET};
 use systoll_rules::set::RuleSet;
 use systoll_rules::source::Source;
 use systoll_rules::target::Target;
+use systoll_store::Stored;
 
-use crate::loaded::{self, Loaded};
+use crate::Probe;
 use crate::results::Run;
-use crate::store::Stored;
 use crate::trial::Timings;
-use crate::{Probe, fingerprint};
 
 /// Close together where CPUs have their cliff.
 const LENGTHS: [usize; 13] = [1, 2, 4, 8, 16, 24, 36, 48, 64, 80, 96, 128, 192];
 /// One rule in so many is entered.
 const ENTERED_EVERY: [Option<usize>; 3] = [None, Some(4), Some(1)];
 
-impl Stored for Calibration {
+/// The file that `--calibrate` writes.
+#[derive(Serialize, Deserialize, JsonSchema)]
+#[serde(transparent)]
+pub struct CalibrationFile(pub Calibration);
+
+/// That of the file, or else the one that is built in.
+pub fn open(file: Option<&Path>) -> anyhow::Result<Calibration> {
+    Ok(file.map(systoll_store::open::<CalibrationFile>).transpose()?.map_or_else(Calibration::default, |file| file.0))
+}
+
+impl Stored for CalibrationFile {
     const FORMAT: &str = "systoll-calibration";
 
     fn check(&self) -> anyhow::Result<()> {
-        ensure!(self.is_sound(), "its lengths and costs do not rise");
-        let works = self.lengths.iter().flat_map(|length| &length.costs).map(|work| work.instructions_per_entry);
+        ensure!(self.0.is_sound(), "its lengths and costs do not rise");
+        let works = self.0.lengths.iter().flat_map(|length| &length.costs).map(|work| work.instructions_per_entry);
         // Times are divided by the steps between these.
-        let mut counts = self.lengths.iter().map(|length| length.entries).chain(works);
+        let mut counts = self.0.lengths.iter().map(|length| length.entries).chain(works);
         ensure!(
             counts.all(|count| count == 0.0 || (1e-9..1e12).contains(&count)),
             "it has a count that no trial gives"
@@ -106,9 +120,9 @@ pub fn from_loaded_rules(loaded: &Loaded, run: &Run) -> Option<Calibration> {
     });
     // A rule on the task list may have left the probes without a context, and so without a walk.
     let has_context = !set.rules().any(|rule| rule.list == List::Task);
-    let ways = run.fingerprint["cpu"]["caches"]["l1d"]["ways"].as_f64();
+    let ways = run.fingerprint.cpu.caches.get("l1d").and_then(|cache| cache.ways).map(|ways| ways as f64);
     Calibration::from_loaded_rules(
-        fingerprint::cpu_name(&run.fingerprint),
+        run.fingerprint.cpu_name(),
         ways,
         &observed.filter(|_| has_context).collect::<Vec<_>>(),
     )

@@ -16,6 +16,7 @@ const POLL: Duration = Duration::from_millis(50);
 /// The first may have met somebody else's record, or one for what the call had to set up.
 const TRIES: usize = 2;
 
+/// The kernel's audit thread, as `/proc` shows it.
 pub struct Kauditd {
     /// It stays open, so that looking makes no record of its own under a rule for opens.
     status: File,

@@ -2,12 +2,17 @@
 
 use std::collections::BTreeMap;
 
+use anyhow::ensure;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use systoll_host::fingerprint::Fingerprint;
 use systoll_stats::{Estimate, Histogram, Interval, Spread, mean, quantile, quietest_median};
+use systoll_store::Stored;
+use systoll_text::{Messages, listed, printable, worded};
 
 use crate::CONFIDENCE;
-use crate::worker::{Batch, Counted, Sample};
+use crate::worker::{Batch, CounterValues, Sample};
 
 /// Of a process's batches, those between the fastest control loops.
 const QUIET_SHARE: f64 = 0.02;
@@ -18,12 +23,13 @@ const NOISY_EXCESS: f64 = 0.10;
 /// A percentile is given if at least so many calls lie above it.
 const FEWEST_IN_TAIL: f64 = 10.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Method {
-    Timed,
-    /// Under emulation, where the clock gives instructions. They are stored and shown as such.
-    Counted,
+worded! {
+    /// How the figures of a run were obtained.
+    Method {
+        Timed = "timed",
+        /// Under emulation, where the clock gives instructions. In such a run `_instructions` stands for `_ns`.
+        Counted = "counted",
+    }
 }
 
 impl Method {
@@ -35,14 +41,16 @@ impl Method {
     }
 }
 
-/// All the probes, once, on one boot.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// All the probes, once, on one boot: what `bench` prints and saves.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Run {
     pub method: Method,
+    /// The arm of a campaign that it belongs to.
     pub label: Option<String>,
     pub started_unix_s: u64,
+    /// The one that the probes were pinned to.
     pub cpu: usize,
-    pub fingerprint: Value,
+    pub fingerprint: Fingerprint,
     pub results: Vec<ProbeResult>,
     pub skipped: Vec<Skipped>,
     /// Why there are no hardware counters, if there are none.
@@ -52,27 +60,33 @@ pub struct Run {
     pub cacheline_spread: Option<f64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A probe that could not run, or that audit might have logged.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Skipped {
     pub probe: String,
     pub reason: String,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What one call of a probe took, over all its processes.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ProbeResult {
     pub probe: String,
-    /// These four are of all the batches.
+    /// This, the mean, the median and the maximum are of all the batches.
     pub min_ns: f64,
     pub mean_ns: f64,
     pub median_ns: f64,
     pub max_ns: f64,
-    /// The mean of the processes' own, and its interval.
+    /// The time while nothing else slowed the core: the mean of the processes' own.
     pub quiet_ns: f64,
+    /// The 95% interval of the quiet time.
     pub interval_ns: Option<[f64; 2]>,
+    /// Whether that interval is too wide, or the median too far above it, to trust a small difference.
     pub noisy: bool,
     pub histogram: Histogram,
+    /// Null without `--tails`.
     pub tails: Option<Tails>,
     pub counters_per_call: BTreeMap<String, f64>,
+    /// Below 1 if the counters were shared with other users, and scaled up.
     pub counters_running_share: f64,
     pub calls_per_batch: u64,
     pub processes: Vec<ProcessResult>,
@@ -80,7 +94,8 @@ pub struct ProbeResult {
     pub samples_ns: Vec<f64>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What one fresh process measured of a probe.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ProcessResult {
     /// The medians of the probe and of the control loop, over the batches in which the machine was quietest.
     pub quiet_ns: f64,
@@ -93,8 +108,8 @@ pub struct ProcessResult {
     pub counters_per_call: BTreeMap<String, f64>,
 }
 
-/// Of single calls.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Percentiles of single calls. One is null if fewer than ten calls lie above it.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Tails {
     pub calls: usize,
     pub p50_ns: f64,
@@ -106,7 +121,7 @@ pub struct Tails {
 /// What one process measured of one probe.
 pub(crate) struct Measured {
     pub samples: Vec<Sample>,
-    pub counted: Counted,
+    pub counted: CounterValues,
     pub single_calls_ns: Vec<f64>,
 }
 
@@ -189,6 +204,61 @@ impl ProbeResult {
     }
 }
 
+impl Run {
+    /// Of the probes that were left out, and of those that were too noisy.
+    pub fn warn_of_doubts(&self, messages: &dyn Messages) {
+        self.skipped
+            .iter()
+            .for_each(|one| messages.warn(&printable(&format!("{} was left out: {}", one.probe, one.reason))));
+        let noisy: Vec<String> =
+            self.results.iter().filter(|result| result.noisy).map(|result| result.probe.clone()).collect();
+        if !noisy.is_empty() && self.method == Method::Timed {
+            messages.warn(&format!(
+            "the machine was too noisy to trust small differences in {}; try an idle CPU (--cpu) or more --time and --processes",
+            listed(&noisy)
+        ));
+        }
+    }
+}
+
+impl Stored for Run {
+    const FORMAT: &str = "systoll-bench";
+
+    fn check(&self) -> anyhow::Result<()> {
+        ensure!(!self.results.is_empty(), "it has no results");
+        for result in &self.results {
+            let is_sound = |ns: f64| (0.0..1e15).contains(&ns);
+            let are_sound = result.processes.iter().all(|one| is_sound(one.quiet_ns) && is_sound(one.control_ns));
+            ensure!(!result.processes.is_empty() && are_sound, "its result for {} has no usable times", result.probe);
+        }
+        Ok(())
+    }
+
+    fn on_saving(json: &mut Value) {
+        rename_units(json, "_ns", "_instructions", false);
+    }
+
+    fn on_opening(json: &mut Value) {
+        rename_units(json, "_instructions", "_ns", false);
+    }
+}
+
+/// In a counted run, renames the fields that end in one unit to end in the other.
+fn rename_units(value: &mut Value, from: &str, to: &str, mut is_counted: bool) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(|item| rename_units(item, from, to, is_counted)),
+        Value::Object(fields) => {
+            is_counted |= fields.get("method").is_some_and(|method| method == "counted");
+            fields.values_mut().for_each(|field| rename_units(field, from, to, is_counted));
+            let renamed = |key: String| key.strip_suffix(from).map_or_else(|| key.clone(), |stem| stem.to_owned() + to);
+            if is_counted {
+                *fields = std::mem::take(fields).into_iter().map(|(key, field)| (renamed(key), field)).collect();
+            }
+        }
+        _ => {}
+    }
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -200,7 +270,7 @@ mod tests {
             let sample =
                 |batch| Sample { call_ns: 100.0 * slowing(process, batch), control_ns: slowing(process, batch) };
             let per_call = [("cycles".to_owned(), 300.0), ("instructions".to_owned(), 600.0)].into();
-            let counted = Counted { per_call, running_share: 0.5, missing: None };
+            let counted = CounterValues { per_call, running_share: 0.5, missing: None };
             Measured {
                 samples: (0..100).map(sample).collect(),
                 counted,

@@ -3,10 +3,12 @@
 //! This crate is internal to systoll and has no stable interface.
 
 mod advice;
+mod attachments;
 pub mod changes;
 mod groups;
 mod kinds;
 mod machine;
+mod page_tables;
 mod reader;
 mod reconcile;
 pub mod report;
@@ -15,13 +17,14 @@ mod segments;
 mod smaps;
 
 use anyhow::ensure;
+use machine::Machine;
+use reader::ScannedProcess;
+use report::{GroupBy, Memory, Process, Skipped};
+use scan::Scan;
 use systoll_linux::files::Root;
 
-use machine::Machine;
 pub use regex_lite::Regex;
-use report::{GroupBy, Memory, Process, Skipped};
 pub use scan::Selection;
-use scan::{Scan, Scanned};
 
 /// The chosen processes, and the machine around them.
 pub fn survey(root: &Root, selection: &Selection, by: GroupBy) -> anyhow::Result<Memory> {
@@ -43,7 +46,7 @@ pub fn from_smaps(name: &str, text: &str) -> anyhow::Result<Memory> {
         "it has no Rss lines: it may be a copy of maps, and smaps is needed"
     );
     let process = Process { name: name.to_owned(), program: name.to_owned(), ..Process::default() };
-    let scan = Scan { processes: vec![Scanned::of(process, &mappings, String::new())], ..Scan::default() };
+    let scan = Scan { processes: vec![ScannedProcess::of(process, &mappings, String::new())], ..Scan::default() };
     let mut memory = assemble(name.to_owned(), &Machine::default(), scan, GroupBy::Process);
     let bare = mappings.iter().filter(|mapping| !mapping.has_figures).count();
     memory.notes.extend((bare > 0).then(|| format!("{bare} of its mappings have no figures; it may be cut short.")));
@@ -76,7 +79,7 @@ fn assemble(subject: String, machine: &Machine, mut scan: Scan, by: GroupBy) -> 
     }
 }
 
-fn notes(skipped: &Skipped, processes: &[Scanned]) -> impl Iterator<Item = String> {
+fn notes(skipped: &Skipped, processes: &[ScannedProcess]) -> impl Iterator<Item = String> {
     let counted = |count: usize| format!("{count} process{}", if count == 1 { "" } else { "es" });
     let causes = skipped.unreadable.iter().map(|one| one.reason.as_str()).collect::<std::collections::BTreeSet<_>>();
     let unreadable = causes.into_iter().map(|cause| {

@@ -1,11 +1,9 @@
 //! What `/proc` and `/sys` say of the machine as a whole. Any of it may be missing from a copy.
 
 use std::collections::BTreeMap;
-
 use std::io::ErrorKind;
 
 use systoll_formats::proc::accounts;
-use systoll_linux::bounded;
 use systoll_linux::files::Root;
 
 use crate::report::{Pool, ShmLimits};
@@ -27,6 +25,7 @@ pub struct SysvRow {
     pub swap_bytes: u64,
 }
 
+/// The memory of the machine as a whole.
 #[derive(Default)]
 pub struct Machine {
     /// Its `/proc` is a kernel's, not a copy.
@@ -86,7 +85,7 @@ impl Machine {
     pub fn read(root: &Root) -> Machine {
         let mut notes = Vec::new();
         let mut text = |path: &str| match root.read(path) {
-            Ok(bytes) => Some(String::from_utf8_lossy(&bytes).trim_start_matches('\u{feff}').to_owned()),
+            Ok(bytes) => Some(systoll_text::decode(&bytes).into_owned()),
             Err(error) => {
                 notes.extend((error.kind() != ErrorKind::NotFound).then(|| format!("Cannot read {path}: {error}.")));
                 None
@@ -100,7 +99,7 @@ impl Machine {
         let default_size = meminfo.get("Hugepagesize").copied();
 
         let mut pools = Vec::new();
-        for name in bounded::names_in(root, POOLS).unwrap_or_default() {
+        for name in root.names(POOLS).unwrap_or_default() {
             let Some(size) = name.strip_prefix("hugepages-").and_then(amount) else { continue };
             let count = |what| amount(&text(&format!("{POOLS}/{name}/{what}_hugepages"))?);
             pools.extend(pool(size, Some(size) == default_size, ["nr", "free", "resv", "surplus"].map(count)));

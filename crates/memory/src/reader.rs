@@ -1,6 +1,6 @@
 //! Reading one process. It can end at any moment, so what cannot be read is an outcome, and no error.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io::{self, ErrorKind, Read};
 use std::os::unix::fs::MetadataExt;
@@ -12,21 +12,49 @@ use systoll_formats::proc::field;
 use systoll_linux::bounded;
 use systoll_linux::files::Root;
 
+use crate::attachments::{Attachment, SegmentId, attachments};
 use crate::kinds;
 use crate::machine::{Machine, amount};
-use crate::report::{Kind, Process, Unreadable};
-use crate::scan::Scanned;
-use crate::segments::{Key, Share, shares};
+use crate::page_tables::other_page_tables;
+use crate::report::{KindUsage, MappingKind, Process, Unreadable};
 use crate::smaps::{self, Mapping};
 
+/// A process, with what its mappings tell beyond their sums.
+pub struct ScannedProcess {
+    pub process: Process,
+    pub kinds: Vec<KindUsage>,
+    pub attachments: BTreeMap<SegmentId, Attachment>,
+    pub page_bytes: Option<u64>,
+    pub has_pss: bool,
+    /// Modelled, for all but its segments on small pages.
+    pub other_page_tables_bytes: u64,
+}
+
+impl ScannedProcess {
+    pub fn of(mut process: Process, mappings: &[Mapping], ipc_namespace: String) -> ScannedProcess {
+        mappings.iter().for_each(|mapping| process.usage.add(&mapping.usage()));
+        let page_bytes = mappings.iter().filter(|one| !one.is_hugetlb).filter_map(|one| one.page_bytes).min();
+        ScannedProcess {
+            process,
+            kinds: kinds::by_kind(mappings),
+            attachments: attachments(mappings, &ipc_namespace),
+            page_bytes,
+            has_pss: mappings.iter().any(|mapping| mapping.pss.is_some()),
+            other_page_tables_bytes: other_page_tables(mappings, page_bytes.unwrap_or(4096)),
+        }
+    }
+}
+
+/// What came of reading one process.
 pub enum Outcome {
-    Read(Box<Scanned>),
+    Read(Box<ScannedProcess>),
     NotChosen,
     Vanished,
     WithoutMemory,
     Unreadable(Unreadable),
 }
 
+/// Reads the chosen processes from a `/proc`, live or copied.
 pub struct Reader<'a> {
     pub root: &'a Root,
     pub machine: &'a Machine,
@@ -78,7 +106,8 @@ impl Reader<'_> {
 
     /// Empty for the namespace that `/proc/sysvipc` describes, and where it does not matter.
     fn ipc_namespace(&self, task: &str, mappings: &[Mapping]) -> String {
-        let matters = self.machine.is_live && mappings.iter().any(|one| kinds::segment_kind(one) == Some(Kind::Sysv));
+        let matters =
+            self.machine.is_live && mappings.iter().any(|one| kinds::segment_kind(one) == Some(MappingKind::Sysv));
         let namespace = matters.then(|| self.link(task, "ns/ipc")).flatten();
         namespace.filter(|theirs| self.link("self", "ns/ipc").is_some_and(|ours| ours != *theirs)).unwrap_or_default()
     }
@@ -155,22 +184,24 @@ impl Reader<'_> {
         let size = |key| field(&status, key).and_then(amount).unwrap_or(0);
         process.usage.page_tables_bytes = size("VmPTE") + size("VmPMD");
         process.usage.size_bytes = if mappings[0].is_rollup() { size("VmSize") } else { 0 };
-        Outcome::Read(Box::new(Scanned::of(process, &mappings, self.ipc_namespace(&task, &mappings))))
+        Outcome::Read(Box::new(ScannedProcess::of(process, &mappings, self.ipc_namespace(&task, &mappings))))
     }
 
     /// From `maps`, for which the kernel walks no page tables.
-    pub fn segments_of(&self, pid: u32, buffer: &mut Vec<u8>) -> Option<Vec<Key>> {
+    pub fn segments_of(&self, pid: u32, buffer: &mut Vec<u8>) -> Option<Vec<SegmentId>> {
         let task = pid.to_string();
         self.read(&task, "maps", buffer).or_else(|_| self.read(&task, "smaps", buffer)).ok()?;
         let mut mappings = smaps::parse(buffer).ok()?;
         // `maps` does not show which files are on hugetlbfs; one that is not will match no segment.
         mappings.iter_mut().for_each(|mapping| mapping.is_hugetlb |= mapping.region.is_shared);
-        Some(shares(&mappings, &self.ipc_namespace(&task, &mappings)).into_keys().collect())
+        Some(attachments(&mappings, &self.ipc_namespace(&task, &mappings)).into_keys().collect())
     }
 
     /// Only root may look.
-    pub fn allocated_bytes(&self, pid: u32, key: &Key, share: &Share) -> Option<u64> {
-        let file = fs::metadata(self.folder.join(format!("{pid}/map_files/{:x}-{:x}", share.start, share.end))).ok()?;
+    pub fn allocated_bytes(&self, pid: u32, key: &SegmentId, attachment: &Attachment) -> Option<u64> {
+        let file =
+            fs::metadata(self.folder.join(format!("{pid}/map_files/{:x}-{:x}", attachment.start, attachment.end)))
+                .ok()?;
         (key.is_shared && file.is_file() && file.ino() == key.inode).then(|| file.blocks() * 512)
     }
 }

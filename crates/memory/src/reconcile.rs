@@ -1,9 +1,9 @@
 //! MemTotal, split into parts that do not overlap.
 
 use crate::machine::Machine;
-use crate::report::{Part, Reconciled};
+use crate::report::{Breakdown, Part};
 
-pub fn reconcile(machine: &Machine, page_bytes: u64) -> Option<Reconciled> {
+pub fn reconcile(machine: &Machine, page_bytes: u64) -> Option<Breakdown> {
     let total_bytes = *machine.meminfo.get("MemTotal")?;
     let get = |key: &str| machine.meminfo.get(key).copied().unwrap_or(0);
     let beyond = |whole: &str, part: &str| get(whole).saturating_sub(get(part));
@@ -24,7 +24,7 @@ pub fn reconcile(machine: &Machine, page_bytes: u64) -> Option<Reconciled> {
         ("compressed swap", get("Zswap")),
     ];
     let explained: i128 = parts.iter().map(|part| i128::from(part.1)).sum();
-    Some(Reconciled {
+    Some(Breakdown {
         total_bytes,
         parts: parts.map(|(name, size_bytes)| Part { name: name.to_owned(), size_bytes }).into(),
         unexplained_bytes: (i128::from(total_bytes) - explained).try_into().ok()?,

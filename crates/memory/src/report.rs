@@ -1,10 +1,14 @@
 //! What `mem` finds. These types are the stored format, so fields may be added but not changed.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use systoll_measure::store::Stored;
+use systoll_store::Stored;
+use systoll_text::worded;
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// Where a machine's memory is, by `mem`. It saves what it prints.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Memory {
+    /// Which processes were chosen, in words.
     pub subject: String,
     pub kernel: Option<String>,
     pub total: Group,
@@ -17,8 +21,9 @@ pub struct Memory {
     pub segments: Vec<Segment>,
     pub pools: Vec<Pool>,
     pub shm_limits: Option<ShmLimits>,
-    pub machine: Option<Reconciled>,
-    pub advice: Option<Advice>,
+    pub machine: Option<Breakdown>,
+    /// Null if no segment is large enough for the default pool and on small pages.
+    pub advice: Option<HugePageAdvice>,
     pub skipped: Skipped,
     pub notes: Vec<String>,
 }
@@ -32,16 +37,13 @@ impl Stored for Memory {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum GroupBy {
-    Process,
-    Program,
-    User,
-    Cgroup,
-}
+worded!(
+    /// What the processes of a group have in common.
+    GroupBy { Process = "process", Program = "program", User = "user", Cgroup = "cgroup" }
+);
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+/// The sizes of some mappings, added up.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Usage {
     pub size_bytes: u64,
     pub rss_bytes: u64,
@@ -73,9 +75,10 @@ impl Usage {
     }
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// One process, with the sizes of all its mappings.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Process {
-    /// None for a saved smaps file.
+    /// Null for a saved smaps file.
     pub pid: Option<u32>,
     pub name: String,
     pub program: String,
@@ -86,7 +89,7 @@ pub struct Process {
 }
 
 /// Processes together. A segment that several of them map counts once.
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Group {
     pub name: String,
     pub processes: usize,
@@ -96,57 +99,50 @@ pub struct Group {
     pub summed_rss_bytes: u64,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Kind {
-    Text,
-    Data,
-    Bss,
-    Heap,
-    Stack,
-    Anonymous,
-    File,
-    Sysv,
-    PosixShm,
-    Memfd,
-    SharedAnonymous,
-    Hugetlb,
-    /// The vDSO and its like.
-    Kernel,
-}
+worded!(
+    /// What a mapping is for.
+    MappingKind {
+        Text = "text",
+        Data = "data",
+        Bss = "bss",
+        Heap = "heap",
+        Stack = "stack",
+        Anonymous = "anonymous",
+        File = "file",
+        Sysv = "sysv",
+        PosixShm = "posix_shm",
+        Memfd = "memfd",
+        SharedAnonymous = "shared_anonymous",
+        Hugetlb = "hugetlb",
+        /// The vDSO and its like.
+        Kernel = "kernel",
+    }
+);
 
-impl Kind {
+impl MappingKind {
     pub fn name(self) -> &'static str {
         match self {
-            Kind::Text => "text",
-            Kind::Data => "data",
-            Kind::Bss => "bss",
-            Kind::Heap => "heap",
-            Kind::Stack => "stack",
-            Kind::Anonymous => "anonymous",
-            Kind::File => "file",
-            Kind::Sysv => "SysV",
-            Kind::PosixShm => "POSIX shm",
-            Kind::Memfd => "memfd",
-            Kind::SharedAnonymous => "shared anonymous",
-            Kind::Hugetlb => "hugetlb",
-            Kind::Kernel => "kernel",
+            MappingKind::Sysv => "SysV",
+            MappingKind::PosixShm => "POSIX shm",
+            MappingKind::SharedAnonymous => "shared anonymous",
+            other => other.word(),
         }
     }
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A process's mappings of one kind.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct KindUsage {
-    pub kind: Kind,
+    pub kind: MappingKind,
     pub mappings: usize,
     #[serde(flatten)]
     pub usage: Usage,
 }
 
 /// Memory that is shared on purpose, or that comes from a huge page pool.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Segment {
-    pub kind: Kind,
+    pub kind: MappingKind,
     /// For SysV, its key.
     pub name: String,
     pub shmid: Option<u64>,
@@ -159,12 +155,14 @@ pub struct Segment {
     pub page_bytes: Option<u64>,
     /// It is on small pages although the machine has a pool, and it is large enough for that.
     pub fell_back: bool,
+    /// The ids of the processes that map it.
     pub attached: Vec<u32>,
     /// The kernel's own count, for SysV.
     pub attachments: Option<u64>,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// The kernel's pool of huge pages of one size.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Pool {
     pub page_bytes: u64,
     pub is_default: bool,
@@ -177,7 +175,8 @@ pub struct Pool {
     pub wasted_pages: u64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The limits on SysV segments, and how much room they leave.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct ShmLimits {
     pub shmmax_bytes: u64,
     pub shmall_bytes: u64,
@@ -187,23 +186,24 @@ pub struct ShmLimits {
     pub shmall_headroom_bytes: u64,
 }
 
-/// The parts and the unexplained rest add up to the total.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Reconciled {
+/// MemTotal in parts, which add up to it with the unexplained rest.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Breakdown {
     pub total_bytes: u64,
     pub parts: Vec<Part>,
     pub unexplained_bytes: i64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// One use of the machine's memory.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Part {
     pub name: String,
     pub size_bytes: u64,
 }
 
 /// What moving the large shared segments to huge pages would take and give.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Advice {
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct HugePageAdvice {
     pub huge_page_bytes: u64,
     pub segments: usize,
     pub segments_bytes: u64,
@@ -215,7 +215,8 @@ pub struct Advice {
     pub nr_hugepages_now: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+/// The processes that are not in the figures.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Skipped {
     pub vanished: usize,
     /// Kernel threads and zombies.
@@ -223,7 +224,8 @@ pub struct Skipped {
     pub unreadable: Vec<Unreadable>,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A process whose mappings could not be read.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Unreadable {
     pub pid: u32,
     pub rss_bytes: Option<u64>,

@@ -9,17 +9,15 @@ use regex_lite::Regex;
 use systoll_formats::proc::field;
 use systoll_linux::files::Root;
 
+use crate::attachments::SegmentId;
 use crate::machine::Machine;
-use crate::reader::{Outcome, Reader, numbered};
-use crate::report::{KindUsage, Process, Skipped};
-use crate::segments::{Key, Share, shares};
-use crate::smaps::Mapping;
-use crate::{advice, kinds};
+use crate::reader::{Outcome, Reader, ScannedProcess, numbered};
+use crate::report::Skipped;
 
 /// Each reader keeps a CPU busy in the kernel, on a server that has other work.
 const MOST_READERS: usize = 4;
 
-/// A process must meet all that is given.
+/// Which processes to read. Each must meet all that is given.
 #[derive(Default)]
 pub struct Selection {
     pub pids: Vec<u32>,
@@ -40,40 +38,16 @@ impl Selection {
     }
 }
 
-pub struct Scanned {
-    pub process: Process,
-    pub kinds: Vec<KindUsage>,
-    pub shares: BTreeMap<Key, Share>,
-    pub page_bytes: Option<u64>,
-    pub has_pss: bool,
-    /// Modelled, for all but its segments on small pages.
-    pub other_page_tables_bytes: u64,
-}
-
-impl Scanned {
-    pub fn of(mut process: Process, mappings: &[Mapping], ipc_namespace: String) -> Scanned {
-        mappings.iter().for_each(|mapping| process.usage.add(&mapping.usage()));
-        let page_bytes = mappings.iter().filter(|one| !one.is_hugetlb).filter_map(|one| one.page_bytes).min();
-        Scanned {
-            process,
-            kinds: kinds::by_kind(mappings),
-            shares: shares(mappings, &ipc_namespace),
-            page_bytes,
-            has_pss: mappings.iter().any(|mapping| mapping.pss.is_some()),
-            other_page_tables_bytes: advice::other_page_tables(mappings, page_bytes.unwrap_or(4096)),
-        }
-    }
-}
-
+/// The processes that were read, and who else maps their segments.
 #[derive(Default)]
 pub struct Scan {
-    pub processes: Vec<Scanned>,
+    pub processes: Vec<ScannedProcess>,
     pub skipped: Skipped,
     pub is_of_everything: bool,
     /// The processes that were not chosen, by the segments that they map.
-    pub others_attached: BTreeMap<Key, Vec<u32>>,
+    pub others_attached: BTreeMap<SegmentId, Vec<u32>>,
     /// What each segment's inode says it has been given, in memory and in swap.
-    pub allocated_bytes: BTreeMap<Key, u64>,
+    pub allocated_bytes: BTreeMap<SegmentId, u64>,
 }
 
 /// In no order. Each thread has a buffer of its own.
@@ -130,14 +104,14 @@ impl Scan {
         ensure!(scan.is_of_everything || !scan.processes.is_empty(), scan.why_empty(selection));
 
         for one in scan.processes.iter().filter(|_| machine.is_live) {
-            for (key, share) in &one.shares {
+            for (key, attachment) in &one.attachments {
                 if !scan.allocated_bytes.contains_key(key) {
-                    let allocated = one.process.pid.and_then(|pid| reader.allocated_bytes(pid, key, share));
+                    let allocated = one.process.pid.and_then(|pid| reader.allocated_bytes(pid, key, attachment));
                     scan.allocated_bytes.extend(allocated.map(|bytes| (key.clone(), bytes)));
                 }
             }
         }
-        if scan.processes.iter().any(|one| !one.shares.is_empty()) {
+        if scan.processes.iter().any(|one| !one.attachments.is_empty()) {
             for (pid, keys) in in_parallel(&Vec::from_iter(all), |pid, buffer| reader.segments_of(pid, buffer)) {
                 keys.into_iter().flatten().for_each(|key| scan.others_attached.entry(key).or_default().push(pid));
             }

@@ -1,77 +1,11 @@
 //! Segments: each is counted once, however many processes map it.
 
 use std::collections::BTreeMap;
-use systoll_formats::maps::Region;
 
-use crate::kinds::segment_kind;
+use crate::attachments::{Attachment, SegmentId, mapped_bytes};
 use crate::machine::{Machine, SysvRow};
-use crate::report::{Kind, Pool, Segment, Usage};
+use crate::report::{MappingKind, Pool, Segment};
 use crate::scan::Scan;
-use crate::smaps::Mapping;
-
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Key {
-    pub kind: Kind,
-    /// For SysV this is the shmid. Keys will not do: every private segment has the key 0.
-    pub inode: u64,
-    pub is_shared: bool,
-    device: (u64, u64),
-    ipc_namespace: String,
-}
-
-impl Key {
-    fn sysv(shmid: u64, ipc_namespace: &str) -> Key {
-        Key { kind: Kind::Sysv, inode: shmid, is_shared: true, device: (0, 0), ipc_namespace: ipc_namespace.to_owned() }
-    }
-}
-
-/// One process's mappings of one segment.
-#[derive(Clone, Debug, Default)]
-pub struct Share {
-    pub usage: Usage,
-    /// Of one of the mappings.
-    pub start: u64,
-    pub end: u64,
-    pub is_hugetlb: bool,
-    name: String,
-    page_bytes: Option<u64>,
-    /// How far into the segment the mappings reach.
-    extent_bytes: u64,
-    swapped_bytes: u64,
-    shared_huge_bytes: u64,
-}
-
-pub fn shares(mappings: &[Mapping], ipc_namespace: &str) -> BTreeMap<Key, Share> {
-    let mut found: BTreeMap<Key, Share> = BTreeMap::new();
-    for mapping in mappings {
-        let &Mapping { region: Region { inode, is_shared, device, start, end, .. }, is_hugetlb, page_bytes, .. } =
-            mapping;
-        let key = match segment_kind(mapping) {
-            None => continue,
-            Some(Kind::Sysv) => Key::sysv(inode, ipc_namespace),
-            Some(kind) => Key { kind, inode, is_shared, device, ipc_namespace: String::new() },
-        };
-        let share = found.entry(key).or_insert_with(|| {
-            let name = mapping.region.name.trim_end_matches(" (deleted)").replace("/SYSV", "0x");
-            Share { start, end, is_hugetlb, name, page_bytes, ..Share::default() }
-        });
-        share.usage.add(&mapping.usage());
-        share.extent_bytes = share.extent_bytes.max(mapping.region.offset.saturating_add(end - start));
-        share.swapped_bytes = share.swapped_bytes.saturating_add(mapping.swap);
-        share.shared_huge_bytes = share.shared_huge_bytes.saturating_add(mapping.shared_huge);
-    }
-    found
-}
-
-/// The least that must be resident, from what these processes map.
-pub fn mapped_bytes(shares: &[&Share]) -> u64 {
-    let sum = |of: fn(&Share) -> u64| shares.iter().map(|share| of(share)).fold(0, u64::saturating_add);
-    let most = |of: fn(&Share) -> u64| shares.iter().map(|share| of(share)).max().unwrap_or(0);
-    // Shared huge pages are not split among their users as PSS is.
-    let huge = sum(|share| share.usage.huge_bytes - share.shared_huge_bytes)
-        .saturating_add(most(|share| share.shared_huge_bytes));
-    huge.max(sum(|share| share.usage.pss_bytes)).max(most(|share| share.usage.rss_bytes))
-}
 
 /// Since Linux 6.7 the table counts each huge page once for every small page in it. Whether this kernel does so
 /// shows where the figure is more than the segment or the pool holds; elsewhere its release decides.
@@ -83,20 +17,21 @@ fn huge_rss(rss: u64, segment: &Segment, pool: &Pool, page_bytes: u64, release: 
     if can_be_inflated && (rss > most || series >= vec![6, 7]) { rss / factor } else { rss }
 }
 
-fn from_mappings(key: &Key, shares: &[&Share], allocated: Option<u64>) -> Segment {
-    let most = |of: fn(&Share) -> u64| shares.iter().map(|share| of(share)).max().unwrap_or(0);
-    let (size_bytes, swapped_bytes) = (most(|share| share.extent_bytes), most(|share| share.swapped_bytes));
-    let mapped = mapped_bytes(shares).min(if key.is_shared { size_bytes } else { u64::MAX });
+fn from_mappings(key: &SegmentId, attachments: &[&Attachment], allocated: Option<u64>) -> Segment {
+    let most = |of: fn(&Attachment) -> u64| attachments.iter().map(|attachment| of(attachment)).max().unwrap_or(0);
+    let (size_bytes, swapped_bytes) =
+        (most(|attachment| attachment.extent_bytes), most(|attachment| attachment.swapped_bytes));
+    let mapped = mapped_bytes(attachments).min(if key.is_shared { size_bytes } else { u64::MAX });
     Segment {
         kind: key.kind,
-        name: shares[0].name.clone(),
-        shmid: (key.kind == Kind::Sysv).then_some(key.inode),
+        name: attachments[0].name.clone(),
+        shmid: (key.kind == MappingKind::Sysv).then_some(key.inode),
         owner: None,
         size_bytes: size_bytes.max(allocated.unwrap_or(0)),
         resident_bytes: allocated.map_or(mapped, |bytes| bytes.saturating_sub(swapped_bytes)),
         resident_is_exact: allocated.is_some(),
         swapped_bytes,
-        page_bytes: shares[0].page_bytes,
+        page_bytes: attachments[0].page_bytes,
         fell_back: false,
         attached: Vec::new(),
         attachments: None,
@@ -113,7 +48,7 @@ fn unmapped(row: &SysvRow, machine: &Machine, unclaimed_huge_bytes: u64, page_by
         || row.swap_bytes > 0
         || smallest_huge.is_none_or(|huge_page| !rss.is_multiple_of(huge_page));
     Segment {
-        kind: Kind::Sysv,
+        kind: MappingKind::Sysv,
         name: String::new(),
         shmid: Some(row.shmid),
         owner: None,
@@ -134,25 +69,25 @@ fn unmapped(row: &SysvRow, machine: &Machine, unclaimed_huge_bytes: u64, page_by
 
 /// Whether it could be on pages of this pool, and is not. Files in `/dev/shm` cannot.
 pub fn wants_huge_pages(segment: &Segment, pool: &Pool, page_bytes: u64) -> bool {
-    matches!(segment.kind, Kind::Sysv | Kind::SharedAnonymous)
+    matches!(segment.kind, MappingKind::Sysv | MappingKind::SharedAnonymous)
         && segment.page_bytes == Some(page_bytes)
         && segment.size_bytes >= pool.page_bytes
 }
 
-pub fn gather(machine: &Machine, scan: &Scan, page_bytes: u64) -> BTreeMap<Key, Segment> {
-    let mut mapped: BTreeMap<&Key, (Vec<&Share>, Vec<u32>)> = BTreeMap::new();
+pub fn gather(machine: &Machine, scan: &Scan, page_bytes: u64) -> BTreeMap<SegmentId, Segment> {
+    let mut mapped: BTreeMap<&SegmentId, (Vec<&Attachment>, Vec<u32>)> = BTreeMap::new();
     for one in &scan.processes {
-        for (key, share) in &one.shares {
-            let (shares, pids) = mapped.entry(key).or_default();
-            shares.push(share);
+        for (key, attachment) in &one.attachments {
+            let (attachments, pids) = mapped.entry(key).or_default();
+            attachments.push(attachment);
             pids.extend(one.process.pid);
         }
     }
     let mut segments = BTreeMap::new();
-    for (key, (shares, mut attached)) in mapped {
+    for (key, (attachments, mut attached)) in mapped {
         attached.extend(scan.others_attached.get(key).into_iter().flatten());
         attached.sort_unstable();
-        let segment = from_mappings(key, &shares, scan.allocated_bytes.get(key).copied());
+        let segment = from_mappings(key, &attachments, scan.allocated_bytes.get(key).copied());
         segments.insert(key.clone(), Segment { attached, ..segment });
     }
 
@@ -161,7 +96,7 @@ pub fn gather(machine: &Machine, scan: &Scan, page_bytes: u64) -> BTreeMap<Key, 
     let claimed = segments.values().filter(|one| one.page_bytes > Some(page_bytes)).map(|one| one.resident_bytes);
     let unclaimed = committed.fold(0, u64::saturating_add).saturating_sub(claimed.fold(0, u64::saturating_add));
     for row in &machine.sysv {
-        let key = Key::sysv(row.shmid, "");
+        let key = SegmentId::sysv(row.shmid, "");
         if !scan.is_of_everything && !segments.contains_key(&key) {
             continue;
         }

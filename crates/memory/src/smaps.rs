@@ -8,6 +8,7 @@ use crate::report::Usage;
 /// No machine has a petabyte in one mapping, and below this no sum of its figures can overflow.
 const MOST_KIB: u64 = 1 << 40;
 
+/// One VMA of `smaps`, with its sizes in bytes.
 #[derive(Clone, Debug, Default)]
 pub struct Mapping<'a> {
     pub region: Region<'a>,

@@ -2,21 +2,23 @@
 
 use std::fs;
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_rules::event::Process;
 use systoll_rules::rule::{Attr, UNSET};
 use systoll_rules::set::RuleSet;
+use systoll_trace::procfs;
 
-use crate::procfs;
-
-/// Part of a stored format.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// The credentials and the program of a process, as far as audit rules can test them.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 pub struct Identity {
     /// Real, effective, saved and filesystem.
     pub uids: [u32; 4],
     pub gids: [u32; 4],
     pub groups: Vec<u32>,
+    /// The audit uid. Null if it is unset.
     pub login_id: Option<u32>,
+    /// Null if it could not be read.
     pub program: Option<String>,
 }
 

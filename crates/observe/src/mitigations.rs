@@ -1,6 +1,6 @@
 //! Which of the CPU's mitigations do work at every syscall, by the kernel's own account of them.
 
-use serde_json::Value;
+use systoll_host::fingerprint::Fingerprint;
 
 /// Files of `/sys/devices/system/cpu/vulnerabilities`, a clause in them, and what to call it. A clause that goes on,
 /// such as `IBPB on VMEXIT only`, means something else. `mmio_stale_data` alone clears buffers only for guests.
@@ -23,11 +23,11 @@ const AT_EVERY_CALL: [(&str, &str, &str); 15] = [
 ];
 
 /// `None` if the kernel gives no account.
-pub fn at_every_call(fingerprint: &Value) -> Option<Vec<&'static str>> {
-    let accounts = fingerprint["mitigations"].as_object().filter(|all| all.values().any(Value::is_string))?;
+pub fn at_every_call(fingerprint: &Fingerprint) -> Option<Vec<&'static str>> {
+    let accounts = Some(&fingerprint.mitigations).filter(|all| all.values().any(Option::is_some))?;
     let clauses = |text: &str| format!(", {}, ", text.replace(';', ",").to_lowercase());
     let holds = |(files, clause, _): &&(&str, &str, &str)| {
-        let mut texts = files.split(' ').filter_map(|file| accounts.get(file)?.as_str());
+        let mut texts = files.split(' ').filter_map(|file| accounts.get(file)?.as_deref());
         texts.any(|text| clauses(text).contains(&clauses(clause)))
     };
     let mut names: Vec<&str> = AT_EVERY_CALL.iter().filter(holds).map(|row| row.2).collect();
@@ -37,8 +37,6 @@ pub fn at_every_call(fingerprint: &Value) -> Option<Vec<&'static str>> {
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     #[test]
@@ -62,9 +60,10 @@ mod tests {
             ("spectre_v2", "Mitigation: CSV2, BHB", "clearing branch history"),
             ("spectre_v2", "Mitigation: CSV2, but not BHB", ""),
         ] {
-            let names = at_every_call(&json!({ "mitigations": { file: account } })).unwrap();
+            let mitigations = [(file.to_owned(), Some(account.to_owned()))].into();
+            let names = at_every_call(&Fingerprint { mitigations, ..Fingerprint::default() }).unwrap();
             assert_eq!(names.join(", "), due, "{file}: {account}");
         }
-        assert_eq!(at_every_call(&json!({ "mitigations": {} })), None);
+        assert_eq!(at_every_call(&Fingerprint::default()), None);
     }
 }

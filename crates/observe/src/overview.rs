@@ -2,22 +2,26 @@
 
 use std::time::Duration;
 
-use serde::Serialize;
-use serde_json::Value;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use systoll_host::fingerprint::Fingerprint;
+use systoll_host::loaded::{self, Loaded};
 use systoll_linux::audit::Status;
-use systoll_measure::loaded::{self, Loaded};
-use systoll_measure::lookout::{Lookout, Risk};
+use systoll_measure::flood_guard::{FloodGuard, Risk};
+use systoll_measure::results::rounded;
 use systoll_measure::worker::{Batch, Worker};
-use systoll_measure::{Probe, addresses, bench, trial};
+use systoll_measure::{Probe, bench, trial};
 use systoll_rules::calibration::Calibration;
 use systoll_rules::calls::Kernels;
 use systoll_rules::cost::Model;
-use systoll_rules::describe::counted;
 use systoll_rules::workload::{Price, Usage};
 use systoll_stats::median;
+use systoll_store::Printed;
+use systoll_text::{counted, worded};
+use systoll_trace::procfs;
 
-use crate::why::{Part, Why};
-use crate::{mitigations, procfs};
+use crate::mitigations;
+use crate::why::{Part, Subsystem, Why};
 
 const SAMPLED_FOR: Duration = Duration::from_millis(900);
 /// These cannot be read from user space, so every look at the clock is a syscall and a slow device.
@@ -25,46 +29,59 @@ const SLOW_CLOCKS: [&str; 4] = ["hpet", "acpi_pm", "jiffies", "refined-jiffies"]
 /// A clock that takes this long is not being read in the vDSO.
 const SLOW_CLOCK_NS: f64 = 200.0;
 
-#[derive(Clone, Debug, Serialize)]
+worded! {
+    /// How a price was found.
+    PricedBy { Sampled = "sampled", Modelled = "modelled", Timed = "timed" }
+}
+
+/// One thing that may add to every syscall: audit, seccomp, mitigations, tracing, or a slow clock.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Toll {
-    pub name: &'static str,
-    /// `None` if it cannot be known.
+    pub name: String,
+    /// Null if it cannot be known.
     pub on_path: Option<bool>,
     pub state: String,
     /// For each getpid; for the clock, for each reading.
     pub price_ns: Option<f64>,
-    /// `sampled`, `modelled` or `timed`.
-    pub priced_by: Option<&'static str>,
+    pub priced_by: Option<PricedBy>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// What is on this machine's syscall path, and what each thing there costs.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Overview {
+    /// Timed. Null if audit would log the calls.
     pub getpid_ns: Option<f64>,
     pub tolls: Vec<Toll>,
-    /// Since boot, or since the count was reset. Only root is told.
+    /// Since boot, or since the count was reset. Null without root.
     pub audit_lost_records: Option<u32>,
-    pub next: Next,
+    pub next: NextStep,
     pub notes: Vec<String>,
-    pub fingerprint: Value,
+    pub fingerprint: Fingerprint,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Next {
-    pub command: &'static str,
-    pub reason: &'static str,
+impl Printed for Overview {
+    const KIND: &str = "overview";
 }
 
-struct Look {
-    fingerprint: Value,
+/// The command that would tell the most next.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct NextStep {
+    pub command: String,
+    pub reason: String,
+}
+
+struct Machine {
+    fingerprint: Fingerprint,
     loaded: Option<Loaded>,
     /// Only if it has a split.
     why: Option<Why>,
 }
 
-impl Look {
-    fn toll(&self, name: &'static str, on_path: Option<bool>, state: String, parts: &[Part]) -> Toll {
-        let price_ns = self.why.as_ref().map(|why| why.ns_of(parts));
-        Toll { name, on_path, state, price_ns, priced_by: price_ns.map(|_| "sampled") }
+impl Machine {
+    /// It is priced by the samples of its parts, if there are any.
+    fn toll(&self, name: &str, on_path: Option<bool>, state: String, parts: &[Part]) -> Toll {
+        let price_ns = self.why.as_ref().filter(|_| !parts.is_empty()).map(|why| why.ns_of(parts));
+        Toll { name: name.to_owned(), on_path, state, price_ns, priced_by: price_ns.map(|_| PricedBy::Sampled) }
     }
 
     fn shows(&self, parts: &[Part]) -> Option<bool> {
@@ -80,22 +97,18 @@ impl Look {
     }
 
     fn audit(&self) -> Toll {
+        let is_seen = self.shows(&Part::AUDIT);
         let Some(loaded) = &self.loaded else {
             let has_daemon =
                 procfs::processes().iter().any(|pid| procfs::text(*pid, "comm").as_deref() == Some("auditd"));
             let state = if has_daemon { "auditd is running" } else { "no auditd is to be seen" };
-            return self.toll(
-                "audit",
-                self.shows(&Part::AUDIT),
-                format!("{state}; the rules are only shown to root"),
-                &Part::AUDIT,
-            );
+            return self.toll("audit", is_seen, format!("{state}; the rules are only shown to root"), &Part::AUDIT);
         };
-        let entries = self.fingerprint["audit"]["exit_list_entries"].as_u64();
-        let cliff = addresses::l1d_geometry(&self.fingerprint).map(|geometry| geometry.capacity());
+        let entries = self.fingerprint.exit_list_entries();
+        let cliff = self.fingerprint.l1d_geometry().map(|geometry| geometry.capacity());
         let is_filtering = loaded.status.enabled != 0 && !loaded.raw_rules.is_empty();
         let state = match (entries, cliff) {
-            _ if loaded.status.enabled == 0 && self.shows(&Part::AUDIT) == Some(true) => {
+            _ if loaded.status.enabled == 0 && is_seen == Some(true) => {
                 "off, but it was on, so until reboot each process keeps a context".to_owned()
             }
             _ if loaded.status.enabled == 0 => "off".to_owned(),
@@ -106,38 +119,25 @@ impl Look {
             }
             _ => format!("on, with {}", counted(loaded.raw_rules.len(), "rule")),
         };
-        let toll = self.toll(
-            "audit",
-            Some(loaded.status.enabled != 0 || self.shows(&Part::AUDIT) == Some(true)),
-            state,
-            &Part::AUDIT,
-        );
+        let toll = self.toll("audit", Some(loaded.status.enabled != 0 || is_seen == Some(true)), state, &Part::AUDIT);
         match self.modelled_audit_ns().filter(|_| toll.price_ns.is_none() && is_filtering) {
-            Some(ns) => Toll { price_ns: Some(ns), priced_by: Some("modelled"), ..toll },
+            Some(ns) => Toll { price_ns: Some(ns), priced_by: Some(PricedBy::Modelled), ..toll },
             None => toll,
         }
     }
 
     fn seccomp(&self) -> Toll {
-        let is_filtered = |pid: &&i32| {
-            procfs::text(**pid, "status").is_some_and(|status| procfs::field(&status, "Seccomp") == Some("2"))
-        };
+        let is_filtered = |pid: &&i32| procfs::status(**pid, "Seccomp").as_deref() == Some("2");
         let others = procfs::processes().iter().filter(is_filtered).count();
-        let is_own = self.fingerprint["seccomp"]["mode"] == 2;
-        let own = self.fingerprint["seccomp"]["filters"].as_u64().unwrap_or(is_own.into());
+        let is_own = self.fingerprint.seccomp.mode == Some(2);
+        let own = self.fingerprint.seccomp.filters.unwrap_or(is_own.into());
         let state = format!("{} on this process; {others} processes have one", counted(own as usize, "filter"));
         self.toll("seccomp", Some(is_own), state, &[Part::Seccomp])
     }
 
     /// Samples cannot tell them from the rest of entry and exit, so that is priced only where there are some.
     fn mitigations(&self) -> Toll {
-        let unpriced = |on_path, state: &str| Toll {
-            name: "mitigations",
-            on_path,
-            state: state.to_owned(),
-            price_ns: None,
-            priced_by: None,
-        };
+        let unpriced = |on_path, state: &str| self.toll("mitigations", on_path, state.to_owned(), &[]);
         match mitigations::at_every_call(&self.fingerprint) {
             None => unpriced(None, "the kernel does not say"),
             Some(names) if names.is_empty() => unpriced(Some(false), "none that works at every call"),
@@ -162,19 +162,19 @@ impl Look {
         self.toll("tracing", on_path, state.to_owned(), &[Part::Tracing])
     }
 
-    fn clock(&self, lookout: &mut Lookout) -> Toll {
-        let name = self.fingerprint["clock_source"].as_str().unwrap_or("unknown");
-        let price_ns = time_clock(lookout).ok().flatten();
+    fn clock(&self, flood_guard: &mut FloodGuard) -> Toll {
+        let name = self.fingerprint.clock_source.as_deref().unwrap_or("unknown");
+        let price_ns = time_clock(flood_guard).ok().flatten();
         let is_slow = SLOW_CLOCKS.contains(&name) || price_ns.is_some_and(|ns| ns > SLOW_CLOCK_NS);
         let state = format!("{name}{}", if is_slow { ", which is SLOW to read" } else { "" });
-        Toll { name: "clock", on_path: Some(is_slow), state, price_ns, priced_by: price_ns.map(|_| "timed") }
+        Toll { price_ns, priced_by: price_ns.map(|_| PricedBy::Timed), ..self.toll("clock", Some(is_slow), state, &[]) }
     }
 }
 
 /// A worker for the probe, and why it must not run at length.
-fn approach(probe: Probe, lookout: &mut Lookout) -> anyhow::Result<(Worker, Option<Risk>)> {
+fn start_worker(probe: Probe, flood_guard: &mut FloodGuard) -> anyhow::Result<(Worker, Option<Risk>)> {
     let mut worker = Worker::start(bench::choose_cpu(None)?, "/".as_ref(), None)?;
-    let risk = lookout.risk_of(probe, &mut worker, "/".as_ref())?;
+    let risk = flood_guard.risk_of(probe, &mut worker, "/".as_ref())?;
     Ok((worker, risk))
 }
 
@@ -183,8 +183,8 @@ fn time_roughly(probe: Probe, worker: &mut Worker) -> Option<f64> {
     worker.time(Batch { probe, calls: 2 }, 3).ok()?.iter().map(|sample| sample.call_ns).reduce(f64::min)
 }
 
-fn time_clock(lookout: &mut Lookout) -> anyhow::Result<Option<f64>> {
-    let (mut worker, None) = approach(Probe::ClockGettime, lookout)? else { return Ok(None) };
+fn time_clock(flood_guard: &mut FloodGuard) -> anyhow::Result<Option<f64>> {
+    let (mut worker, None) = start_worker(Probe::ClockGettime, flood_guard)? else { return Ok(None) };
     let batch = worker.size(Probe::ClockGettime, trial::BATCH_NS)?.0;
     Ok(Some(median(&worker.time(batch, 200)?.iter().map(|sample| sample.call_ns).collect::<Vec<_>>())))
 }
@@ -199,48 +199,48 @@ fn note_on_losses(status: &Status) -> Option<String> {
     Some(format!("Audit has LOST {}: {cause}.", counted(status.lost as usize, "record")))
 }
 
-fn next(look: &Look, clock: &Toll) -> Next {
+fn next(machine: &Machine, clock: &Toll) -> NextStep {
     let has_rules =
-        look.fingerprint["audit"]["enabled"] != 0 && look.fingerprint["audit"]["exit_list_entries"].as_u64() > Some(1);
-    let (command, reason) = match look.why.as_ref().map(|why| why.blamed.first().map(String::as_str)) {
+        machine.fingerprint.is_audit_enabled() == Some(true) && machine.fingerprint.exit_list_entries() > Some(1);
+    let (command, reason) = match machine.why.as_ref().map(|why| why.blamed.first()) {
         _ if has_rules => {
             ("systoll audit tune", "finds a cheaper rule set that logs the same; `systoll bill --all` prices both")
         }
-        None if look.loaded.is_none() => ("sudo systoll", "prices each of these"),
+        None if machine.loaded.is_none() => ("sudo systoll", "prices each of these"),
         _ if clock.on_path == Some(true) => ("systoll bench clock_gettime", "times the clock closely"),
-        Some(Some("seccomp" | "tracing" | "lsm" | "fanotify")) => ("systoll why", "names the kernel functions"),
+        Some(Some(first)) if *first != Subsystem::Audit => ("systoll why", "names the kernel functions"),
         _ => ("systoll why -p PID", "does the same for a running workload"),
     };
-    Next { command, reason }
+    NextStep { command: command.to_owned(), reason: reason.to_owned() }
 }
 
 impl Overview {
     pub fn take() -> anyhow::Result<Overview> {
         let (loaded, mut notes) = (Loaded::read().ok(), Vec::new());
-        let fingerprint = systoll_measure::fingerprint::take("/".as_ref(), bench::choose_cpu(None)?, loaded.as_ref());
-        let mut lookout = Lookout::new(false);
-        let (why, rough_ns) = match approach(Probe::Getpid, &mut lookout) {
-            Ok((_, None)) => (Why::of_probe(Probe::Getpid, SAMPLED_FOR, "/".as_ref(), &mut lookout).ok(), None),
+        let fingerprint = Fingerprint::take("/".as_ref(), bench::choose_cpu(None)?, loaded.as_ref());
+        let mut flood_guard = FloodGuard::new(false);
+        let (why, rough_ns) = match start_worker(Probe::Getpid, &mut flood_guard) {
+            Ok((_, None)) => (Why::of_probe(Probe::Getpid, SAMPLED_FOR, "/".as_ref(), &mut flood_guard).ok(), None),
             Ok((mut worker, Some(risk @ (Risk::Hidden | Risk::Busy)))) => {
                 notes.push(format!(
                     "Only a few calls of getpid were timed: {risk}. `systoll why --allow-logged` times more."
                 ));
-                (None, time_roughly(Probe::Getpid, &mut worker).map(systoll_measure::results::rounded))
+                (None, time_roughly(Probe::Getpid, &mut worker).map(rounded))
             }
             Ok((_, Some(Risk::Logged))) | Err(_) => (None, None),
         };
-        notes.extend(
-            (why.is_none() && notes.is_empty()).then(|| "getpid was not timed: `systoll why` says why.".to_owned()),
-        );
+        if why.is_none() && notes.is_empty() {
+            notes.push("getpid was not timed: `systoll why` says why.".to_owned());
+        }
         notes.extend(why.iter().filter(|why| !why.has_split()).flat_map(|why| why.notes.first().cloned()));
         notes.extend(loaded.iter().filter_map(|loaded| note_on_losses(&loaded.status)));
         let audit_lost_records = loaded.as_ref().map(|loaded| loaded.status.lost);
         let getpid_ns = why.as_ref().map(|why| why.total_ns).or(rough_ns);
-        let look = Look { fingerprint, loaded, why: why.filter(Why::has_split) };
-        let clock = look.clock(&mut lookout);
-        let next = next(&look, &clock);
-        let mut tolls = vec![look.audit(), look.seccomp(), look.mitigations(), look.tracing(), clock];
-        tolls.iter_mut().for_each(|toll| toll.price_ns = toll.price_ns.map(systoll_measure::results::rounded));
-        Ok(Overview { getpid_ns, tolls, audit_lost_records, next, notes, fingerprint: look.fingerprint })
+        let machine = Machine { fingerprint, loaded, why: why.filter(Why::has_split) };
+        let clock = machine.clock(&mut flood_guard);
+        let next = next(&machine, &clock);
+        let mut tolls = vec![machine.audit(), machine.seccomp(), machine.mitigations(), machine.tracing(), clock];
+        tolls.iter_mut().for_each(|toll| toll.price_ns = toll.price_ns.map(rounded));
+        Ok(Overview { getpid_ns, tolls, audit_lost_records, next, notes, fingerprint: machine.fingerprint })
     }
 }

@@ -5,7 +5,6 @@ use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use systoll_linux::bounded::Bounded;
 
 /// Minutes of reading. It is there to end an input that never does.
@@ -15,7 +14,7 @@ const LONGEST_LINE: usize = 1 << 20;
 /// With what is parsed from it, that fits a second-level cache.
 const BLOCK: usize = 1 << 17;
 const NO_BREAK_SPACE: &str = "\u{a0}";
-/// Files that are often given in place of their text, and what to do.
+/// Files that are often given in range of their text, and what to do.
 const NOT_TEXT: [(&[u8], &str); 5] = [
     (b"\x1f\x8b", "it is packed by gzip; pipe it through zcat, and name `-`"),
     (b"\xfd7zXZ", "it is packed by xz; pipe it through xzcat, and name `-`"),
@@ -26,8 +25,7 @@ const NOT_TEXT: [(&[u8], &str); 5] = [
 
 /// `-` is standard input. A byte order mark is heeded.
 pub fn open(path: &Path) -> anyhow::Result<impl Read + Send + use<>> {
-    let file = Bounded::named(path, MOST_BYTES);
-    Ok(DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(file.context("cannot read it")?))
+    Ok(systoll_text::decoding(Bounded::named(path, MOST_BYTES).context("cannot read it")?))
 }
 
 /// Whole lines that are not empty, with their numbers.
@@ -39,11 +37,11 @@ pub struct Block {
 
 impl Block {
     pub fn lines(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        self.lines.iter().map(|(number, place)| (*number, &self.bytes[place.clone()]))
+        self.lines.iter().map(|(number, range)| (*number, &self.bytes[range.clone()]))
     }
 }
 
-/// Lines may end in any of the three ways, or not at all.
+/// A text as it is cut into blocks. Lines may end in any of the three ways, or not at all.
 pub struct Blocks<Text> {
     /// Until it ends.
     text: Option<Text>,
@@ -94,7 +92,7 @@ impl<Text: Read> Blocks<Text> {
             lines.extend((kept > 0).then_some((self.number, 0..kept)));
         }
         if memchr::memmem::find(filled, NO_BREAK_SPACE.as_bytes()).is_some() {
-            lines.iter_mut().for_each(|(_, place)| with_plain_spaces(bytes, place));
+            lines.iter_mut().for_each(|(_, range)| with_plain_spaces(bytes, range));
         }
         Ok(true)
     }

@@ -1,9 +1,9 @@
 //! Bars with intervals. The words are HTML, so they wrap on a phone; the bars are SVG, so they print.
 
-use crate::html::{MOST_ROWS, say_what_is_left_out};
-use crate::markup::Markup;
+use crate::markup::{MOST_ROWS, Markup};
 use crate::{Series, Tone};
 
+/// What the full width of a bar chart stands for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Scale {
     Shared,
@@ -11,6 +11,7 @@ pub enum Scale {
     EachGroup,
 }
 
+/// One row of a bar chart, with its whisker.
 pub struct Bar {
     pub label: String,
     pub series: Series,
@@ -48,6 +49,7 @@ impl Bar {
     }
 }
 
+/// Bars that stand under one title.
 #[derive(Default)]
 pub struct BarGroup {
     pub title: String,
@@ -81,11 +83,11 @@ pub fn draw(markup: &mut Markup, scale: Scale, groups: &[BarGroup]) {
         }
         let full = if scale == Scale::Shared { longest } else { group.reach() };
         group.bars.iter().take(MOST_ROWS).for_each(|bar| bar.draw(markup, full));
-        say_what_is_left_out(markup, group.bars.len(), MOST_ROWS);
+        markup.say_what_is_left_out(group.bars.len(), MOST_ROWS);
         markup.literal("</div>\n");
     }
     markup.literal("</div>");
-    say_what_is_left_out(markup, groups.len(), MOST_ROWS);
+    markup.say_what_is_left_out(groups.len(), MOST_ROWS);
 }
 
 #[cfg(test)]

@@ -1,7 +1,8 @@
 //! What a page can hold. A chart or a headline figure cannot be made without saying how it was obtained.
 
-use crate::{BarGroup, Frame, Plot, Scale};
+use crate::{BarGroup, Frame, Plot, Scale, Series, Tone};
 
+/// How a figure was obtained.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Basis {
     Timed,
@@ -37,45 +38,6 @@ impl Basis {
     }
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Tone {
-    #[default]
-    Plain,
-    Good,
-    Doubtful,
-    Bad,
-}
-
-/// What a colour in a chart stands for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Series {
-    /// What was there before, or what is compared with.
-    Base,
-    Main,
-    Other,
-    Alarm,
-}
-
-impl Series {
-    /// For the sides of a comparison, in their order.
-    pub fn nth(side: usize) -> Series {
-        match side {
-            0 => Series::Base,
-            _ if side % 2 == 1 => Series::Main,
-            _ => Series::Other,
-        }
-    }
-
-    pub(crate) fn class(self) -> &'static str {
-        match self {
-            Series::Base => "base",
-            Series::Main => "main",
-            Series::Other => "other",
-            Series::Alarm => "alarm",
-        }
-    }
-}
-
 /// How a text is set.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Cell {
@@ -84,6 +46,7 @@ pub enum Cell {
     Code,
 }
 
+/// The picture in a figure.
 pub enum Chart {
     Bars(Scale, Vec<BarGroup>),
     Plot(Plot),
@@ -113,7 +76,7 @@ pub(crate) enum Block {
     Folded(String, Blocks),
 }
 
-/// What has nothing in it is left out, with its title.
+/// The body of a section, in order. What has nothing in it is left out, with its title.
 #[derive(Default)]
 pub struct Blocks(pub(crate) Vec<Block>);
 
@@ -178,6 +141,7 @@ impl Blocks {
     }
 }
 
+/// What a page says of one result, or of one comparison.
 #[derive(Default)]
 pub struct Section {
     pub title: String,
@@ -196,6 +160,7 @@ impl Section {
     }
 }
 
+/// A whole report, ready to be written as HTML.
 pub struct Page {
     pub title: String,
     pub byline: String,

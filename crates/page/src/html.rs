@@ -1,11 +1,9 @@
 //! A page as HTML.
 
 use crate::content::Block;
-use crate::markup::Markup;
+use crate::markup::{MOST_ROWS, Markup};
 use crate::{Basis, Blocks, Card, Cell, Chart, Page, Section, Tone, bars, flame, plot};
 
-/// Of a table, a list or a chart. It bounds the page's size whatever the input.
-pub const MOST_ROWS: usize = 200;
 /// A cell with more letters keeps a width of its own, or a phone would show it one word a line.
 const LONG_CELL: usize = 30;
 const MOST_LISTED_LINES: usize = 5000;
@@ -20,17 +18,6 @@ const HEAD: &str = concat!(
     "</style>\n",
 );
 
-impl Tone {
-    pub(crate) fn class(self) -> &'static str {
-        match self {
-            Tone::Plain => "plain",
-            Tone::Good => "good",
-            Tone::Doubtful => "doubtful",
-            Tone::Bad => "bad",
-        }
-    }
-}
-
 impl Cell {
     fn class(self) -> &'static str {
         match self {
@@ -38,12 +25,6 @@ impl Cell {
             Cell::Number => "number",
             Cell::Code => "code",
         }
-    }
-}
-
-pub fn say_what_is_left_out(markup: &mut Markup, count: usize, most: usize) {
-    if count > most {
-        markup.element("p", &[("class", "aside")], &format!("And {} more, which this page leaves out.", count - most));
     }
 }
 
@@ -89,7 +70,7 @@ impl Writer {
             markup.literal("</tr>\n");
         }
         markup.literal("</tbody></table></div>");
-        say_what_is_left_out(markup, rows.len(), MOST_ROWS);
+        markup.say_what_is_left_out(rows.len(), MOST_ROWS);
     }
 
     fn card(&mut self, card: &Card) {
@@ -121,7 +102,7 @@ impl Writer {
                     markup.literal("</div>");
                 }
                 markup.literal("</div>");
-                say_what_is_left_out(markup, plots.len(), MOST_ROWS);
+                markup.say_what_is_left_out(plots.len(), MOST_ROWS);
             }
         }
     }
@@ -144,7 +125,7 @@ impl Writer {
                     self.markup.element("dd", &[], value);
                 }
                 self.markup.literal("</dl>");
-                say_what_is_left_out(&mut self.markup, facts.len(), MOST_ROWS);
+                self.markup.say_what_is_left_out(facts.len(), MOST_ROWS);
             }
             Block::List(cell, items) => {
                 self.markup.literal("<ul>");
@@ -153,7 +134,7 @@ impl Writer {
                     .take(MOST_ROWS)
                     .for_each(|item| self.markup.element("li", &[("class", cell.class())], item));
                 self.markup.literal("</ul>");
-                say_what_is_left_out(&mut self.markup, items.len(), MOST_ROWS);
+                self.markup.say_what_is_left_out(items.len(), MOST_ROWS);
             }
             Block::Listing(text) => {
                 self.markup.literal("<pre class=\"code\">");
@@ -162,11 +143,11 @@ impl Writer {
                     self.markup.literal("\n");
                 }
                 self.markup.literal("</pre>");
-                say_what_is_left_out(&mut self.markup, text.lines().count(), MOST_LISTED_LINES);
+                self.markup.say_what_is_left_out(text.lines().count(), MOST_LISTED_LINES);
             }
             Block::Cards(cards) => {
                 cards.iter().take(MOST_ROWS).for_each(|card| self.card(card));
-                say_what_is_left_out(&mut self.markup, cards.len(), MOST_ROWS);
+                self.markup.say_what_is_left_out(cards.len(), MOST_ROWS);
             }
             Block::Table { title, basis, columns, rows } => {
                 self.title(title, *basis);

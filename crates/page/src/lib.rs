@@ -3,6 +3,7 @@
 //! Callers hand over plain text and numbers, never markup. This crate is internal to systoll and has no stable interface.
 
 mod bars;
+mod colour;
 mod content;
 mod flame;
 mod html;
@@ -10,6 +11,7 @@ mod markup;
 mod plot;
 
 pub use bars::{Bar, BarGroup, Scale};
-pub use content::{Basis, Blocks, Card, Cell, Chart, Page, Section, Series, Tone};
-pub use flame::{Frame, FrameKind};
+pub use colour::{Series, Tone};
+pub use content::{Basis, Blocks, Card, Cell, Chart, Page, Section};
+pub use flame::{Frame, flame_file};
 pub use plot::{Axis, Layer, Plot};

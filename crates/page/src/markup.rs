@@ -1,14 +1,18 @@
 //! The only writer of markup. Names of elements and attributes are literals, and all else is escaped.
 
-use systoll_rules::source::{abridged, printable};
+use systoll_text::{abridged, printable};
 
+/// Of a table, a list or a chart. It bounds the page's size whatever the input.
+pub const MOST_ROWS: usize = 200;
 /// Longer than any real rule or kernel command line.
 const LONGEST_TEXT: usize = 4000;
 /// What [`printable`] lets through: two non-characters.
 const ALSO_INVISIBLE: [char; 2] = ['\u{fffe}', '\u{ffff}'];
 
+/// Names and values. One with an empty value is left out.
 pub type Attributes<'a> = &'a [(&'static str, &'a str)];
 
+/// HTML in the making, to which no text can be added unescaped.
 #[derive(Default)]
 pub struct Markup(String);
 
@@ -53,6 +57,16 @@ impl Markup {
 
     pub fn element(&mut self, name: &'static str, attributes: Attributes<'_>, text: &str) {
         self.within(name, attributes, |markup| markup.text(text));
+    }
+
+    pub fn say_what_is_left_out(&mut self, count: usize, most: usize) {
+        if count > most {
+            self.element(
+                "p",
+                &[("class", "aside")],
+                &format!("And {} more, which this page leaves out.", count - most),
+            );
+        }
     }
 
     /// An SVG line, between two places given as shares of the width and of the height.

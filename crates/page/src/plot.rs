@@ -6,6 +6,7 @@ use crate::markup::{Markup, percent};
 const MOST_TICKS: f64 = 5.0;
 const MOST_POINTS: usize = 4096;
 
+/// How one direction of a plot is scaled and labelled. Its range comes from the data.
 #[derive(Clone, Copy)]
 pub struct Axis {
     pub title: &'static str,
@@ -33,6 +34,7 @@ impl Axis {
     }
 }
 
+/// Something to draw in a plot, in the units of its axes.
 pub enum Layer {
     /// Each has its left edge, its right edge and its height.
     Columns(Series, Vec<[f64; 3]>),
@@ -44,6 +46,7 @@ pub enum Layer {
     MarkY(f64, String),
 }
 
+/// Layers drawn over one pair of axes.
 pub struct Plot {
     pub x: Axis,
     pub y: Axis,
@@ -52,23 +55,23 @@ pub struct Plot {
 }
 
 /// An axis with the range that it has to cover.
-struct Ruler {
+struct AxisRange {
     axis: Axis,
     low: f64,
     high: f64,
 }
 
-impl Ruler {
-    fn over(axis: Axis, values: &[f64]) -> Ruler {
-        let mut ruler = Ruler { axis, low: 0.0, high: 0.0 };
-        let values = values.iter().chain(axis.from_zero.then_some(&0.0)).map(|value| ruler.stretched(*value));
+impl AxisRange {
+    fn over(axis: Axis, values: &[f64]) -> AxisRange {
+        let mut range = AxisRange { axis, low: 0.0, high: 0.0 };
+        let values = values.iter().chain(axis.from_zero.then_some(&0.0)).map(|value| range.stretched(*value));
         let ends = |(low, high): (f64, f64), value: f64| (low.min(value), high.max(value));
-        (ruler.low, ruler.high) = values.filter(|value| value.is_finite()).fold((f64::MAX, f64::MIN), ends);
-        if ruler.high <= ruler.low {
-            ruler.low = ruler.low.min(ruler.high.max(0.0));
-            ruler.high = ruler.low + 1.0;
+        (range.low, range.high) = values.filter(|value| value.is_finite()).fold((f64::MAX, f64::MIN), ends);
+        if range.high <= range.low {
+            range.low = range.low.min(range.high.max(0.0));
+            range.high = range.low + 1.0;
         }
-        ruler
+        range
     }
 
     fn stretched(&self, value: f64) -> f64 {
@@ -145,7 +148,7 @@ impl Layer {
         }
     }
 
-    fn draw(&self, markup: &mut Markup, x: &Ruler, y: &Ruler) {
+    fn draw(&self, markup: &mut Markup, x: &AxisRange, y: &AxisRange) {
         let place = |point: &[f64; 2]| [x.share(point[0]), 1.0 - y.share(point[1])];
         match self {
             Layer::Columns(series, columns) => {
@@ -193,7 +196,7 @@ impl Plot {
     pub(crate) fn draw(&self, markup: &mut Markup, title: &str) {
         let (mut xs, mut ys) = (Vec::new(), Vec::new());
         self.layers.iter().for_each(|layer| layer.extend(&mut xs, &mut ys));
-        let (x, mut y) = (Ruler::over(self.x, &xs), Ruler::over(self.y, &ys));
+        let (x, mut y) = (AxisRange::over(self.x, &xs), AxisRange::over(self.y, &ys));
         // Room for a mark's label.
         y.high += (y.high - y.low) * 0.12;
 
@@ -223,13 +226,13 @@ mod tests {
     #[test]
     fn ticks_are_round_few_and_on_the_axis() {
         let axis = Axis::new("", |value| value.to_string());
-        assert_eq!(Ruler::over(axis, &[37.0, 192.0]).ticks(), [0.0, 50.0, 100.0, 150.0]);
-        assert_eq!(Ruler::over(axis.logarithmic(), &[40.0, 3e4]).ticks(), [100.0, 1e3, 1e4]);
+        assert_eq!(AxisRange::over(axis, &[37.0, 192.0]).ticks(), [0.0, 50.0, 100.0, 150.0]);
+        assert_eq!(AxisRange::over(axis.logarithmic(), &[40.0, 3e4]).ticks(), [100.0, 1e3, 1e4]);
         for seed in 0..500 {
             let mut random = fastrand::Rng::with_seed(seed);
             let values = [0, 1].map(|_| 10_f64.powf(random.f64() * 9.0));
-            let ruler = Ruler::over([axis, axis.fitted(), axis.logarithmic()][seed as usize % 3], &values);
-            let shares: Vec<f64> = ruler.ticks().into_iter().map(|tick| ruler.share(tick)).collect();
+            let range = AxisRange::over([axis, axis.fitted(), axis.logarithmic()][seed as usize % 3], &values);
+            let shares: Vec<f64> = range.ticks().into_iter().map(|tick| range.share(tick)).collect();
             assert!((1..=7).contains(&shares.len()), "{values:?}: {shares:?}");
             assert!(shares.is_sorted() && shares.iter().all(|share| (-1e-6..1.000_001).contains(share)), "{values:?}");
         }
@@ -238,8 +241,8 @@ mod tests {
     #[test]
     fn an_axis_has_a_length_whatever_its_values() {
         for values in [&[][..], &[0.0], &[5.0, 5.0], &[f64::NAN, f64::INFINITY]] {
-            let ruler = Ruler::over(Axis::unmarked().fitted(), values);
-            assert_eq!(ruler.high - ruler.low, 1.0, "{values:?}");
+            let range = AxisRange::over(Axis::unmarked().fitted(), values);
+            assert_eq!(range.high - range.low, 1.0, "{values:?}");
         }
     }
 }

@@ -1,15 +1,16 @@
 //! `audit cost --guest`: instructions per call, counted under emulation.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use systoll_guest::{Clock, Error, Guest};
+use systoll_host::scratch::ScratchRoot;
 use systoll_linux::script::{Script, Step};
 use systoll_rules::abi::Abi;
 use systoll_rules::cost::Caller;
 use systoll_rules::source::Source;
 
-use crate::job::{self, Answer, Fixture, HOME, Kind, Probe, Round, Seen, Versions};
-use crate::shot::prepare;
-use crate::stage::Stage;
+use crate::job::{self, Answer, Fixture, FixtureKind, HOME, Probe, ProbeResult, Round, Versions};
+use crate::script::prepare;
 
 /// One rule about another call: the least that a stock kernel with any rule can cost.
 pub const FLOOR_RULES: &str = "-a always,exit -F arch=b64 -S mount\n";
@@ -22,9 +23,10 @@ const LAPS: [u64; 2] = [1, 3];
 /// The least of so many runs leaves out timer interrupts.
 const RUNS: usize = 5;
 
-#[derive(Clone, Copy, Debug, Serialize)]
+/// The instructions that one call takes under emulation.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Count {
-    pub call: &'static str,
+    pub call: String,
     /// With some 20 of the loop around the call.
     pub counted_instructions: f64,
     /// Above the floor.
@@ -36,6 +38,7 @@ pub struct Count {
 /// A name, and the syscalls that are made in turn for it.
 pub type Loop = (&'static str, &'static [&'static str]);
 
+/// The instructions per call under each set, and under the floor's one rule.
 pub struct Counted {
     pub versions: Versions,
     pub floor: Vec<Count>,
@@ -79,22 +82,25 @@ fn probe(calls: &[&str], laps: u64, run: usize) -> Probe {
     prepare(&mut script, "clock_gettime", &[CLOCK_MONOTONIC_RAW, end]);
     // Only the last time round counts. The others warm the kernel's caches, and keep the runs out of step with its tick.
     script.steps.push(Step::Repeat { steps: body + 3, times: 2 + run as u64 });
-    let fixtures =
-        paths.iter().filter(|_| calls[0].ends_with("at")).map(|path| Fixture::new(path, Kind::Program)).collect();
+    let fixtures = paths
+        .iter()
+        .filter(|_| calls[0].ends_with("at"))
+        .map(|path| Fixture::new(path, FixtureKind::Program))
+        .collect();
     Probe { fixtures, script, read_back: 32, ..Probe::default() }
 }
 
-fn elapsed(seen: &Seen) -> Option<i64> {
-    let words: Vec<i64> = seen.data.as_chunks().0.iter().map(|word| i64::from_le_bytes(*word)).collect();
+fn elapsed(observed: &ProbeResult) -> Option<i64> {
+    let words: Vec<i64> = observed.data.as_chunks().0.iter().map(|word| i64::from_le_bytes(*word)).collect();
     let [start_s, start_ns, end_s, end_ns] = words[..] else { return None };
     Some((end_s - start_s) * 1_000_000_000 + end_ns - start_ns).filter(|elapsed| *elapsed > 0)
 }
 
-/// Counts every loop under each set, in one guest. Each set gets its own stage, and is read as with `-i`.
+/// Counts every loop under each set, in one guest. Each set gets its own scratch root, and is read as with `-i`.
 pub fn count(
     guest: &Guest,
     loops: &[Loop],
-    sets: &[(&Source, &Stage)],
+    sets: &[(&Source, &ScratchRoot)],
     progress: &dyn Fn(usize, usize),
 ) -> Result<Counted, Error> {
     let probes: Vec<Probe> = loops
@@ -102,16 +108,21 @@ pub fn count(
         .flat_map(|(_, calls)| LAPS.map(|laps| (0..RUNS).map(move |run| probe(calls, laps, run))))
         .flatten()
         .collect();
-    let texts = sets.iter().map(|(source, stage)| (job::unlocked(&job::rules_text(source, true)), (*stage).clone()));
-    let floor = (FLOOR_RULES.to_owned(), Stage::for_sources(&[], &Default::default()));
-    let rounds: Vec<Round> =
-        [floor].into_iter().chain(texts).map(|(rules, stage)| Round::new(stage, rules, probes.clone())).collect();
-    let (versions, played): Answer =
+    let texts = sets
+        .iter()
+        .map(|(source, scratch_root)| (job::unlocked(&job::rules_text(source, true)), (*scratch_root).clone()));
+    let floor = (FLOOR_RULES.to_owned(), ScratchRoot::for_sources(&[], &Default::default()));
+    let rounds: Vec<Round> = [floor]
+        .into_iter()
+        .chain(texts)
+        .map(|(rules, scratch_root)| Round::new(scratch_root, rules, probes.clone()))
+        .collect();
+    let (versions, results): Answer =
         guest.run(&rounds, Clock::Instructions, KERNEL_ARGS, &|done| progress(done, rounds.len() * probes.len()))?;
 
-    let counts = played.iter().map(|round| {
-        let per_call = round.seen.chunks(LAPS.len() * RUNS).zip(loops).map(|(runs, (name, _))| {
-            let least = |runs: &[Seen]| {
+    let counts = results.iter().map(|round| {
+        let per_call = round.probes.chunks(LAPS.len() * RUNS).zip(loops).map(|(runs, (name, _))| {
+            let least = |runs: &[ProbeResult]| {
                 runs.iter()
                     .filter_map(elapsed)
                     .min()
@@ -120,7 +131,12 @@ pub fn count(
             let instructions =
                 (least(&runs[RUNS..])? - least(&runs[..RUNS])?) as f64 / ((LAPS[1] - LAPS[0]) * FILES as u64) as f64;
             let logged = runs[RUNS].events >= runs[0].events + FILES;
-            Ok(Count { call: name, counted_instructions: instructions.round(), counted_rule_instructions: 0.0, logged })
+            Ok(Count {
+                call: (*name).to_owned(),
+                counted_instructions: instructions.round(),
+                counted_rule_instructions: 0.0,
+                logged,
+            })
         });
         per_call.collect::<Result<Vec<Count>, Error>>()
     });

@@ -1,4 +1,4 @@
-//! What the comparisons share: asking a guest what it is, and playing rounds in several at once.
+//! What the comparisons share: asking a guest what it is, and running rounds in several at once.
 
 use std::io::Read;
 use std::path::Path;
@@ -64,22 +64,22 @@ pub fn with_real_versions<T>(
     if (real.kernel, real.auditctl) == (expected.kernel, expected.auditctl) { Ok(found) } else { compare(&real) }
 }
 
-/// On a stage every fact is known, so an entry that still needs something does not load.
+/// In a scratch root every fact is known, so an entry that still needs something does not load.
 pub fn without_absent(set: &RuleSet) -> RuleSet {
     let mut set = set.clone();
-    set.entries.retain(|entry| entry.hurdles == 0 && entry.needs.is_empty());
-    set.hurdles.clear();
+    set.entries.retain(|entry| entry.hard_deps == 0 && entry.deps.is_empty());
+    set.hard_deps.clear();
     set
 }
 
 /// Boots them all at once. Each answer has a result for each of its rounds.
-pub fn play<const N: usize>(
+pub fn run_rounds<const N: usize>(
     jobs: [(&Guest, &[Round]); N],
     progress: &(dyn Fn(usize, usize) + Sync),
 ) -> Result<[Answer; N], Error> {
     let total = jobs.iter().flat_map(|job| job.1).map(|round| round.probes.len()).sum();
     let done = [const { AtomicUsize::new(0) }; N];
-    let play_one = |index: usize| {
+    let run_one = |index: usize| {
         let (guest, rounds) = jobs[index];
         let report = |count| {
             done[index].store(count, Ordering::Relaxed);
@@ -93,7 +93,7 @@ pub fn play<const N: usize>(
         }
     };
     let answers = std::thread::scope(|scope| {
-        let threads: [_; N] = std::array::from_fn(|index| scope.spawn(move || play_one(index)));
+        let threads: [_; N] = std::array::from_fn(|index| scope.spawn(move || run_one(index)));
         threads.map(|thread| thread.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic)))
     });
     let answers: Vec<Answer> = answers.into_iter().collect::<Result<_, _>>()?;

@@ -1,14 +1,17 @@
 //! What the host asks of the guest, and what comes back.
 
-use serde::{Deserialize, Serialize};
-use systoll_linux::script::Script;
-use systoll_rules::source::Source;
+use std::collections::BTreeSet;
 
-use crate::records::Logged;
-use crate::stage::Stage;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use systoll_host::scratch::ScratchRoot;
+use systoll_linux::script::Script;
+use systoll_rules::source::{Line, Source};
+
+use crate::records::{CallUnderTest, Logged};
 use crate::transcript::Transcript;
 
-/// The agent's own folder among the staged files.
+/// The agent's own folder in the scratch root.
 pub const HOME: &str = "/.systoll";
 pub const AUDITCTL: &str = "auditctl";
 pub const ROLE: &str = "referee";
@@ -16,7 +19,7 @@ pub const ROLE: &str = "referee";
 /// A fresh set of files, one rule set loaded on it, and probes run under that.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Round {
-    pub stage: Stage,
+    pub scratch_root: ScratchRoot,
     pub rules: String,
     pub probes: Vec<Probe>,
     /// Compiled SELinux policies: the first is loaded before the rules, and the others after them.
@@ -26,13 +29,14 @@ pub struct Round {
 }
 
 impl Round {
-    pub fn new(stage: Stage, rules: String, probes: Vec<Probe>) -> Round {
-        Round { stage, rules, probes, policies: Vec::new(), transcribes: false }
+    pub fn new(scratch_root: ScratchRoot, rules: String, probes: Vec<Probe>) -> Round {
+        Round { scratch_root, rules, probes, policies: Vec::new(), transcribes: false }
     }
 }
 
+/// What a fixture puts at its path.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub enum Kind {
+pub enum FixtureKind {
     Absent,
     Program,
     Directory,
@@ -45,7 +49,7 @@ pub enum Kind {
 #[derive(Clone, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Fixture {
     pub path: String,
-    pub kind: Kind,
+    pub kind: FixtureKind,
     pub mode: u32,
     pub owner: (u32, u32),
     pub immutable: bool,
@@ -54,27 +58,19 @@ pub struct Fixture {
 }
 
 impl Fixture {
-    pub fn new(path: &str, kind: Kind) -> Fixture {
+    pub fn new(path: &str, kind: FixtureKind) -> Fixture {
         Fixture { path: path.to_owned(), kind, mode: 0o777, owner: (0, 0), immutable: false, replaced: 0 }
     }
 }
 
-/// The call whose records matter, among all those that a probe's process makes.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Marked {
-    pub arch: u32,
-    pub nr: u32,
-    pub args: [u32; 4],
-}
-
-/// One process.
+/// One process in the guest, with the files that it needs.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub struct Probe {
     pub fixtures: Vec<Fixture>,
     /// The copy of the stub that it runs, if not the agent's own.
     pub program: Option<String>,
     pub script: Script,
-    pub call: Option<Marked>,
+    pub call: Option<CallUnderTest>,
     /// A type of record that matters even without a SYSCALL record beside it.
     pub loose_type: Option<u32>,
     /// Whether its call waits for a signal.
@@ -83,8 +79,9 @@ pub struct Probe {
     pub read_back: usize,
 }
 
+/// What the kernel logged for one probe, and the data that it brought back.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
-pub struct Seen {
+pub struct ProbeResult {
     pub call: Option<Logged>,
     pub worker: Option<Logged>,
     pub has_loose_record: bool,
@@ -93,22 +90,24 @@ pub struct Seen {
     pub data: Vec<u8>,
 }
 
+/// What came of one round.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Played {
+pub struct RoundResult {
     /// Line numbers in the round's text.
     pub refused: Vec<usize>,
-    pub seen: Vec<Seen>,
+    pub probes: Vec<ProbeResult>,
     pub transcript: Option<Transcript>,
 }
 
-/// Of what really ran in the guest.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The versions that really ran in the guest.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Versions {
     pub kernel: String,
     pub auditctl: String,
 }
 
-pub type Answer = (Versions, Vec<Played>);
+/// What a guest sends back for its rounds.
+pub type Answer = (Versions, Vec<RoundResult>);
 
 /// The source for the guest: line 1 is `-i` or blank, and the source's lines follow one for one.
 /// Limits that would drop records or stop the guest under the probes' load are lifted.
@@ -134,4 +133,8 @@ pub fn unlocked(text: &str) -> String {
 /// The index in the source of a line of [`rules_text`].
 pub fn source_index(line_number: usize) -> usize {
     line_number.saturating_sub(2)
+}
+
+pub(crate) fn lines_at(source: &Source, indexes: &BTreeSet<usize>) -> Vec<Line> {
+    indexes.iter().filter_map(|index| source.lines.get(*index)).map(|line| Line::clone(line)).collect()
 }

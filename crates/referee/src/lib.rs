@@ -3,6 +3,7 @@
 //! This crate is internal to systoll and has no stable interface.
 
 pub mod agent;
+mod arguments;
 pub mod count;
 mod guests;
 pub mod job;
@@ -10,13 +11,12 @@ mod judge;
 pub mod kernels;
 mod observed;
 mod plan;
-mod recipes;
 pub mod records;
-mod ring;
-mod sequels;
-mod shot;
-pub mod stage;
+mod script;
+mod sequences;
+mod spec;
 pub mod transcript;
+mod uring;
 pub mod verify;
 
 pub use job::{AUDITCTL, ROLE, Versions};

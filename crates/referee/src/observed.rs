@@ -4,19 +4,21 @@
 
 use std::collections::BTreeSet;
 
+use systoll_host::scratch::plain;
 use systoll_linux::script::{BASE, PREPARATION};
 use systoll_rules::abi::Abi;
 use systoll_rules::cost::Caller;
-use systoll_rules::event::{Act, Call, Event, Life, Name, Process, Returned, UringOp, Work, World, record};
+use systoll_rules::event::{
+    Call, Event, Name, NameType, Process, Returned, SystemState, Trigger, UringOp, Work, record,
+};
 use systoll_rules::interpret::unresolved;
 use systoll_rules::rule::{Attr, Field};
 use systoll_rules::set::RuleSet;
 use systoll_rules::target::{is_within, parent_of};
 
-use crate::job::{Probe, Seen};
-use crate::records::{HEAD_NUMBERS, Head, Logged, PathRecord};
-use crate::shot::{Deed, Shot, WORKER_PERSONALITY};
-use crate::stage::plain;
+use crate::job::{Probe, ProbeResult};
+use crate::records::{Logged, PathRecord, SYSCALL_NUMBERS, SyscallRecord};
+use crate::spec::{Operation, ProbeSpec, WORKER_PERSONALITY};
 
 const TMPFS_MAGIC: u32 = 0x0102_1994;
 
@@ -32,19 +34,24 @@ pub fn reference_rules() -> String {
 }
 
 /// Each path that the rules name, plainly and as they spell it.
-pub struct Spellings {
+pub struct RulePaths {
     watches: BTreeSet<(String, String)>,
     trees: BTreeSet<(String, String)>,
     programs: BTreeSet<(String, String)>,
 }
 
-impl Spellings {
-    pub fn of(sets: &[RuleSet]) -> Spellings {
+/// How the rules spell the paths that pass a test.
+fn spellings<T: FromIterator<String>>(paths: &BTreeSet<(String, String)>, is_wanted: impl Fn(&str) -> bool) -> T {
+    paths.iter().filter(|(plain, _)| is_wanted(plain)).map(|(_, spelling)| spelling.clone()).collect()
+}
+
+impl RulePaths {
+    pub fn of(sets: &[RuleSet]) -> RulePaths {
         let collect = |path_of: fn(&Field) -> Option<&String>| {
             let fields = sets.iter().flat_map(|set| set.rules()).flat_map(|rule| &rule.fields);
             fields.filter_map(path_of).map(|path| (plain(path), path.clone())).collect()
         };
-        Spellings {
+        RulePaths {
             watches: collect(
                 |field| if let Field::Path(path) | Field::Watch(path) = field { Some(path) } else { None },
             ),
@@ -56,60 +63,66 @@ impl Spellings {
     }
 
     /// The probe's own event, then its worker's; either is missing if it did not happen.
-    pub fn events(&self, shot: &Shot, probe: &Probe, reference: &Seen) -> [Option<Event>; 2] {
-        let event = |process: Process, act| {
-            let born_as = if shot.forks || matches!(act, Act::Worker { .. }) {
+    pub fn events(&self, spec: &ProbeSpec, probe: &Probe, reference: &ProbeResult) -> [Option<Event>; 2] {
+        let event = |process: Process, trigger| {
+            let forked_as = if spec.forks || matches!(trigger, Trigger::Worker { .. }) {
                 process.clone()
             } else {
                 Caller::RootDaemon.process()
             };
-            Event { world: World { watches_reversed: shot.replaced == 2, ..World::default() }, born_as, process, act }
+            Event {
+                system: SystemState { watches_reversed: spec.replaced == 2, ..SystemState::default() },
+                forked_as,
+                process,
+                trigger,
+            }
         };
-        if let Deed::Message(kind) = shot.deed {
+        if let Operation::Message(kind) = spec.operation {
             // The guest has no policy, so the sender has no label, whatever was planned.
-            let sender = Process { labels: BTreeSet::new(), ..shot.process.clone() };
-            return [reference.has_loose_record.then(|| event(sender, Act::UserMessage(kind))), None];
+            let sender = Process { labels: BTreeSet::new(), ..spec.process.clone() };
+            return [reference.has_loose_record.then(|| event(sender, Trigger::UserMessage(kind))), None];
         }
-        let Some((logged, marked)) = reference.call.as_ref().zip(probe.call) else { return [None, None] };
-        let Some((head, abi)) = logged.syscall.as_ref().zip(Abi::from_audit_arch(marked.arch)) else {
+        let Some((logged, call)) = reference.call.as_ref().zip(probe.call) else { return [None, None] };
+        let Some((syscall, abi)) = logged.syscall.as_ref().zip(Abi::from_audit_arch(call.arch)) else {
             return [None, None];
         };
-        let process = self.process(head, shot);
-        let mut work = self.work(logged, head, shot);
+        let process = self.process(syscall, spec);
+        let mut work = self.work(logged, syscall, spec);
         let mut inline_ops = Vec::new();
         if let Some((op, inline)) = logged.uring.as_ref().and_then(|inline| Some((inline.uring_op?, inline))) {
-            let work = Work { names: std::mem::take(&mut work.names), ..self.work(logged, inline, shot) };
+            let work = Work { names: std::mem::take(&mut work.names), ..self.work(logged, inline, spec) };
             inline_ops.push(UringOp { op, process: process.clone(), work });
         } else if reference.worker.is_some() {
             // The worker fills in the names that its submitter noted, but keeps the directories to itself.
             work.names.iter_mut().for_each(|name| name.trees.clear());
         }
         let worker = reference.worker.as_ref().and_then(|logged| {
-            let head = logged.uring.as_ref()?;
-            Some(event(process.clone(), Act::Worker { op: head.uring_op?, work: self.work(logged, head, shot) }))
+            let syscall = logged.uring.as_ref()?;
+            Some(event(
+                process.clone(),
+                Trigger::Worker { op: syscall.uring_op?, work: self.work(logged, syscall, spec) },
+            ))
         });
-        let call = Call { abi, nr: marked.nr, args: marked.args, open_how: shot.open_flags, inline_ops, work };
-        [Some(event(process, Act::Call(call))), worker]
+        let call = Call { abi, nr: call.nr, args: call.args, open_how: spec.open_flags, inline_ops, work };
+        [Some(event(process, Trigger::Call(call))), worker]
     }
 
-    fn process(&self, head: &Head, shot: &Shot) -> Process {
-        let numbers =
-            HEAD_NUMBERS.iter().zip(head.numbers).filter_map(|((attr, ..), value)| Some((*attr, value?))).collect();
-        let exe = self
-            .programs
+    fn process(&self, syscall: &SyscallRecord, spec: &ProbeSpec) -> Process {
+        let numbers = SYSCALL_NUMBERS
             .iter()
-            .filter(|(path, _)| Some(path) == head.exe.as_ref())
-            .map(|(_, spelling)| spelling.clone())
+            .zip(syscall.numbers)
+            .filter_map(|((attr, ..), value)| Some((*attr, value?)))
             .collect();
-        Process { numbers, groups: shot.process.groups.clone(), exe, labels: BTreeSet::new() }
+        let exe = spellings(&self.programs, |path| Some(path) == syscall.exe.as_deref());
+        Process { numbers, groups: spec.process.groups.clone(), exe, labels: BTreeSet::new() }
     }
 
-    fn work(&self, logged: &Logged, head: &Head, shot: &Shot) -> Work {
-        let returned = head.returned.map(|(value, success)| Returned { value, success });
+    fn work(&self, logged: &Logged, syscall: &SyscallRecord, spec: &ProbeSpec) -> Work {
+        let returned = syscall.returned.map(|(value, success)| Returned { value, success });
         let succeeded = returned.is_some_and(|returned| returned.success);
         Work {
             returned,
-            names: logged.paths.iter().map(|path| self.name(path, succeeded, shot)).collect(),
+            names: logged.paths.iter().map(|path| self.name(path, succeeded, spec)).collect(),
             address_family: logged.address_family,
             labels: BTreeSet::new(),
             side_record: logged.types.iter().copied().find(|kind| !record::is_companion(*kind)),
@@ -117,13 +130,13 @@ impl Spellings {
         }
     }
 
-    fn name(&self, record: &PathRecord, succeeded: bool, shot: &Shot) -> Name {
+    fn name(&self, record: &PathRecord, succeeded: bool, spec: &ProbeSpec) -> Name {
         let Some(file) = &record.file else { return unresolved() };
         // A call on a descriptor, or a worker, has no text for the name.
         let path = match (&record.name, record.role.as_str()) {
             (Some(name), _) => plain(name),
-            (None, "PARENT") => parent_of(&shot.path).to_owned(),
-            (None, _) => shot.path.clone(),
+            (None, "PARENT") => parent_of(&spec.path).to_owned(),
+            (None, _) => spec.path.clone(),
         };
         let numbers = [
             (Attr::Inode, file.inode),
@@ -135,24 +148,14 @@ impl Spellings {
             (Attr::FsType, TMPFS_MAGIC),
         ];
         Name {
-            paths: self
-                .watches
-                .iter()
-                .filter(|(watched, _)| *watched == path)
-                .map(|(_, spelling)| spelling.clone())
-                .collect(),
-            trees: self
-                .trees
-                .iter()
-                .filter(|(tree, _)| is_within(&path, tree))
-                .map(|(_, spelling)| spelling.clone())
-                .collect(),
+            paths: spellings(&self.watches, |watched| watched == path),
+            trees: spellings(&self.trees, |tree| is_within(&path, tree)),
             numbers: numbers.into_iter().collect(),
             rdev: file.rdev,
-            life: match record.role.as_str() {
-                "DELETE" if succeeded => Life::Removed,
-                "CREATE" => Life::Created,
-                _ => Life::Stays,
+            nametype: match record.role.as_str() {
+                "DELETE" if succeeded => NameType::Delete,
+                "CREATE" => NameType::Create,
+                _ => NameType::Normal,
             },
         }
     }

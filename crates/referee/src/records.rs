@@ -1,4 +1,4 @@
-//! What the kernel's records say of each probe.
+//! Reading the kernel's records, event by event.
 
 use std::collections::BTreeMap;
 
@@ -7,29 +7,36 @@ use systoll_formats::audit_log::{Fields, split_stamp};
 use systoll_rules::event::record;
 use systoll_rules::rule::Attr;
 
-use crate::job::{Marked, Probe, Seen};
-
 /// The attributes in a SYSCALL or URINGOP record, with the record's word for each and its radix.
 #[rustfmt::skip]
-pub const HEAD_NUMBERS: [(Attr, &str, u32); 13] = [
+pub const SYSCALL_NUMBERS: [(Attr, &str, u32); 13] = [
     (Attr::Uid, "uid", 10), (Attr::Euid, "euid", 10), (Attr::Suid, "suid", 10), (Attr::Fsuid, "fsuid", 10),
     (Attr::Auid, "auid", 10), (Attr::Gid, "gid", 10), (Attr::Egid, "egid", 10), (Attr::Sgid, "sgid", 10),
     (Attr::Fsgid, "fsgid", 10), (Attr::Pid, "pid", 10), (Attr::Ppid, "ppid", 10), (Attr::Session, "ses", 10),
     (Attr::Pers, "per", 16),
 ];
 
+/// The call whose records matter, among all those that a probe's process makes.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct CallUnderTest {
+    pub arch: u32,
+    pub nr: u32,
+    pub args: [u32; 4],
+}
+
 /// A SYSCALL or URINGOP record.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Head {
+pub struct SyscallRecord {
     pub key: Option<String>,
     /// The result's low 32 bits, and whether it is a success.
     pub returned: Option<(u32, bool)>,
-    /// In the order of [`HEAD_NUMBERS`].
+    /// In the order of [`SYSCALL_NUMBERS`].
     pub numbers: [Option<u32>; 13],
     pub exe: Option<String>,
     pub uring_op: Option<u32>,
 }
 
+/// The inode of which a PATH record tells.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct File {
     pub inode: u32,
@@ -52,17 +59,17 @@ pub struct PathRecord {
 pub struct Logged {
     /// Sorted, with repeats.
     pub types: Vec<u32>,
-    pub syscall: Option<Head>,
-    pub uring: Option<Head>,
+    pub syscall: Option<SyscallRecord>,
+    pub uring: Option<SyscallRecord>,
     pub paths: Vec<PathRecord>,
     pub address_family: Option<u32>,
 }
 
-fn head(fields: Fields<'_>) -> Head {
-    Head {
+fn syscall(fields: Fields<'_>) -> SyscallRecord {
+    SyscallRecord {
         key: fields.text("key"),
         returned: fields.number("exit", 10).zip(fields.get("success").map(|word| word == "yes")),
-        numbers: HEAD_NUMBERS.map(|(_, name, radix)| fields.number(name, radix)),
+        numbers: SYSCALL_NUMBERS.map(|(_, name, radix)| fields.number(name, radix)),
         exe: fields.text("exe"),
         uring_op: fields.number("uring_op", 10),
     }
@@ -78,9 +85,15 @@ fn file(fields: Fields<'_>) -> Option<File> {
     })
 }
 
-fn marked(fields: Fields<'_>) -> Option<Marked> {
+/// The call of which a SYSCALL record tells.
+pub(crate) fn call_of(record: &str) -> Option<CallUnderTest> {
+    let fields = Fields::raw(record);
     let [a0, a1, a2, a3] = Attr::ARGUMENTS.map(|attr| fields.number(attr.word(), 16));
-    Some(Marked { arch: fields.number("arch", 16)?, nr: fields.number("syscall", 10)?, args: [a0?, a1?, a2?, a3?] })
+    Some(CallUnderTest {
+        arch: fields.number("arch", 16)?,
+        nr: fields.number("syscall", 10)?,
+        args: [a0?, a1?, a2?, a3?],
+    })
 }
 
 pub fn read_event(records: &[(u32, &str)]) -> Logged {
@@ -88,8 +101,8 @@ pub fn read_event(records: &[(u32, &str)]) -> Logged {
     logged.types.sort_unstable();
     for (kind, fields) in records.iter().map(|(kind, text)| (*kind, Fields::raw(text))) {
         match kind {
-            record::SYSCALL => logged.syscall = Some(head(fields)),
-            record::URINGOP => logged.uring = Some(head(fields)),
+            record::SYSCALL => logged.syscall = Some(syscall(fields)),
+            record::URINGOP => logged.uring = Some(syscall(fields)),
             record::PATH => {
                 let role = fields.get("nametype").or(fields.get("objtype")).unwrap_or_default().to_owned();
                 logged.paths.push(PathRecord { name: fields.text("name"), role, file: file(fields) });
@@ -119,46 +132,4 @@ pub fn events<'a>(records: &'a Records, pids: &[u32]) -> impl Iterator<Item = (O
         let owners = event.iter().flat_map(|(_, text)| ["pid", "ppid"].map(|name| Fields::raw(text).number(name, 10)));
         (owners.flatten().find_map(|pid| by_pid.get(&pid).copied()), event)
     })
-}
-
-/// Sorts a round's records by the probe that caused them. `pids` are those of the probes' processes.
-pub fn attribute(records: &Records, probes: &[Probe], pids: &[u32], seen: &mut [Seen]) {
-    for (index, event) in events(records, pids) {
-        let (Some(index), event) = (index, &event) else { continue };
-        let (probe, seen) = (&probes[index], &mut seen[index]);
-        let of_type = |wanted: u32| event.iter().find(|record| record.0 == wanted);
-        seen.events += 1;
-        seen.has_loose_record |= probe.loose_type.is_some_and(|kind| of_type(kind).is_some());
-        match of_type(record::SYSCALL) {
-            Some((_, text)) if marked(Fields::raw(text)) == probe.call => seen.call = Some(read_event(event)),
-            None if of_type(record::URINGOP).is_some() => seen.worker = Some(read_event(event)),
-            _ => {}
-        }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_the_marked_call_of_a_probe_is_kept() {
-        let syscall = |serial, a0| {
-            (
-                1300,
-                format!(
-                    "audit(1.000:{serial}): arch=c000003e syscall=87 success=no exit=-13 a0={a0} a1=0 a2=0 a3=0 ppid=1 pid=50 uid=7 key=610162"
-                ),
-            )
-        };
-        let path = (1302, r#"audit(1.000:8): item=0 name="/a/" inode=5 dev=00:1a mode=040755 ouid=0 ogid=0 rdev=00:00 nametype=PARENT"#.to_owned());
-        let probe = Probe { call: Some(Marked { arch: 0xc000003e, nr: 87, args: [16, 0, 0, 0] }), ..Probe::default() };
-        let mut seen = [Seen::default()];
-        attribute(&[syscall(8, "10"), path, syscall(9, "11")], &[probe], &[50], &mut seen);
-        let logged = seen[0].call.as_ref().unwrap();
-        let head = logged.syscall.as_ref().unwrap();
-        assert_eq!((seen[0].events, &logged.types[..]), (2, &[1300, 1302][..]));
-        assert_eq!((head.key.as_deref(), head.returned), (Some("a\u{1}b"), Some((13u32.wrapping_neg(), false))));
-        assert_eq!(logged.paths[0].file.as_ref().unwrap().device, (0, 26));
-    }
 }

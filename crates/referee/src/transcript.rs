@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, HashMap};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_rules::event::record;
 
@@ -12,9 +13,17 @@ const SERIAL_NUMBERS: [&str; 5] = ["pid", "ppid", "opid", "inode", "ino"];
 const ARGUMENTS: [&str; 6] = ["a0", "a1", "a2", "a3", "a4", "a5"];
 const VARIES: &str = "…";
 
-/// The type and the text of each record, in the order written.
-pub type Event = Vec<(u32, String)>;
+/// An audit record without its stamp. What varies from boot to boot stands as `…`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize, JsonSchema)]
+pub struct AuditRecord {
+    pub r#type: u32,
+    pub text: String,
+}
 
+/// The records of one event, in the order written.
+pub type Event = Vec<AuditRecord>;
+
+/// The events of a round, by the probe that caused them.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Transcript {
     /// Each once, since most recur.
@@ -30,7 +39,7 @@ pub struct Mismatch {
     pub only: [Vec<Event>; 2],
 }
 
-fn steady(kind: u32, text: &str) -> String {
+fn normalised(kind: u32, text: &str) -> AuditRecord {
     let has_succeeded = text.contains(" success=yes ");
     let words = text.split(' ').map(|word| {
         let Some((name, value)) = word.split_once('=') else { return word.to_owned() };
@@ -45,7 +54,7 @@ fn steady(kind: u32, text: &str) -> String {
             word.to_owned()
         }
     });
-    words.collect::<Vec<_>>().join(" ")
+    AuditRecord { r#type: kind, text: words.collect::<Vec<_>>().join(" ") }
 }
 
 impl Transcript {
@@ -54,7 +63,7 @@ impl Transcript {
         let mut transcript = Transcript { events: Vec::new(), by_probe: vec![Vec::new(); pids.len() + 1] };
         let mut positions: HashMap<Event, u32> = HashMap::new();
         for (probe, event) in records::events(log, pids) {
-            let event: Event = event.iter().map(|(kind, text)| (*kind, steady(*kind, text))).collect();
+            let event: Event = event.iter().map(|(kind, text)| normalised(*kind, text)).collect();
             let position = *positions.entry(event).or_insert_with_key(|event| {
                 transcript.events.push(event.clone());
                 transcript.events.len() as u32 - 1

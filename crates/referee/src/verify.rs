@@ -3,32 +3,40 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use systoll_guest::{Error, Guest};
+use systoll_host::loading::{Tolerate, load_whole};
+use systoll_host::scratch::ScratchRoot;
 use systoll_rules::abi::Abi;
 use systoll_rules::calls::{CallTable, Kernels};
 use systoll_rules::emit::rule_text;
 use systoll_rules::event::record::is_user_message;
 use systoll_rules::guard::Policy;
-use systoll_rules::load::{When, load};
+use systoll_rules::load::{Load, When, load};
 use systoll_rules::mask::Mask;
-use systoll_rules::prove::{self, Difference, Horizon, Mismatch, Proof, Verdict};
+use systoll_rules::meaning::{Counterexample, StateDifference};
+use systoll_rules::prove::{self, Mismatch, Proof, ProofScope, Verdict};
 use systoll_rules::reach::Reach;
 use systoll_rules::rule::{Action, Attr, Field, List, Op, Rule};
 use systoll_rules::set::{Entry, RuleSet};
 use systoll_rules::source::{Line, Source};
 use systoll_rules::target::Target;
+use systoll_store::Printed;
+use systoll_text::worded;
 
 use crate::guests;
 use crate::job::{self, Round, Versions};
 use crate::judge::Judge;
-pub use crate::judge::{Coverage, Disagreement};
-use crate::observed::{Spellings, reference_rules};
+use crate::observed::{RulePaths, reference_rules};
+use crate::plan::{Plan, Reachability};
+
+pub use crate::judge::Coverage;
 pub use crate::plan::Sweep;
-use crate::plan::{Plan, Prospect};
-use crate::stage::Stage;
 
 const LATE_RULE_CALLS: usize = 4;
 
+/// Two rule sets to compare in a guest.
 pub struct Request<'a> {
     pub sources: [&'a Source; 2],
     pub keep_going: bool,
@@ -39,65 +47,68 @@ pub struct Request<'a> {
     pub sweep: Sweep,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Excuse {
-    Dead,
-    Unfireable(&'static str),
-    None,
-}
-
-#[derive(Clone, Debug)]
-pub struct Unfired {
-    pub side: usize,
-    pub line: Arc<Line>,
-    /// Whether the other set lacks the very same rule.
-    pub differs: bool,
-    pub excuse: Excuse,
-}
-
-/// A line that only one of the real auditctl and our loader refuses.
-#[derive(Clone, Debug)]
-pub struct LoadMismatch {
-    pub line: Arc<Line>,
-    pub really_refused: bool,
-}
-
+/// Whether a real kernel logs the same under two sets, by `audit verify`.
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Verification {
-    pub versions: Versions,
-    pub sweep: Sweep,
-    /// As loaded in the guest; outcomes point into them.
-    pub sets: [RuleSet; 2],
+    pub verdict: Verdict,
+    pub guest: Versions,
+    /// Most of the calls that no rule names were left out.
+    #[serde(default)]
+    pub quick: bool,
     pub probes: usize,
     pub events: usize,
     pub coverage: Coverage,
-    pub logged: [usize; 2],
-    pub refused: [Vec<Arc<Line>>; 2],
-    pub load_mismatches: Vec<LoadMismatch>,
-    pub differences: Vec<Difference>,
-    /// Taken from the files, since the guests run with the limits lifted.
-    pub settings: Vec<Mismatch>,
-    pub allowed_losses: usize,
-    pub disagreements: Vec<Disagreement>,
-    pub unfired: Vec<Unfired>,
-    /// Whether the prover has a difference that no probe showed.
-    pub has_unshown_difference: bool,
+    pub a: SetResult,
+    pub b: SetResult,
+    pub differences: Vec<Counterexample>,
+    /// Settings that differ. They are taken from the files, since the guests run with the limits lifted.
+    #[serde(default)]
+    pub mismatches: Vec<StateDifference>,
     /// A rule that was added behind both sets, to show that only one of them lets it fire.
     pub late_rule: Option<String>,
+    /// Side records that lost their companions, as the guard flags allow.
+    pub allowed_losses: usize,
+    /// The prover knows of a difference that no probe showed.
+    pub unshown_difference: bool,
+    /// Where the kernel or auditctl did otherwise than the model predicts.
+    pub model_disagreements: Vec<String>,
 }
 
-impl Verification {
-    pub fn verdict(&self) -> Verdict {
-        let is_untested = self.unfired.iter().any(|rule| rule.differs && rule.excuse == Excuse::None);
-        let model_holds = self.disagreements.is_empty() && self.load_mismatches.is_empty();
-        match (
-            self.differences.is_empty() && self.settings.is_empty(),
-            is_untested || !model_holds || self.has_unshown_difference,
-        ) {
-            (false, _) => Verdict::Different,
-            (true, true) => Verdict::Undecided,
-            (true, false) => Verdict::Same,
-        }
-    }
+impl Printed for Verification {
+    const KIND: &str = "audit-verify";
+}
+
+/// How one set fared in the guest.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct SetResult {
+    /// As many as the guest loaded.
+    pub rules: usize,
+    pub events_logged: usize,
+    /// By the real auditctl.
+    pub refused: Vec<Line>,
+    pub unfired: Vec<Unfired>,
+}
+
+/// A rule that decided no event.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct Unfired {
+    pub line: Line,
+    /// The other set lacks the very same rule.
+    pub differs: bool,
+    pub status: UnfiredStatus,
+    pub reason: String,
+}
+
+worded!(
+    /// Whether a rule that no probe fired is proved dead, is beyond what a guest can do, or was just missed.
+    UnfiredStatus { Dead = "dead", Unfireable = "unfireable", NotFired = "not-fired" }
+);
+
+/// Fails on a line that no auditctl would take. A guest has all that the rules name, and its auditctl is not known yet.
+pub fn check_loadable(sources: &[Source], target: &Target, keep_going: bool) -> anyhow::Result<()> {
+    let all = Vec::from_iter(sources);
+    let in_guest = Target { auditctl: None, ..ScratchRoot::for_sources(&all, target).as_target(&all, target) };
+    load_whole(sources, &in_guest, keep_going, Tolerate::Absence).map(drop)
 }
 
 impl Request<'_> {
@@ -113,7 +124,7 @@ impl Request<'_> {
                 let (found, _) = Request { sources: sources.each_ref(), ..*self }.run_for(machine, progress)?;
                 Ok(Verification { late_rule: Some(rule), ..found })
             },
-            |found| &found.versions,
+            |found| &found.guest,
         )
     }
 
@@ -123,16 +134,16 @@ impl Request<'_> {
         machine: &Target,
         progress: &(dyn Fn(usize, usize) + Sync),
     ) -> Result<(Verification, Option<String>), Error> {
-        let stage = Stage::for_sources(&self.sources, machine);
-        let target = stage.as_target(&self.sources, machine);
+        let scratch_root = ScratchRoot::for_sources(&self.sources, machine);
+        let target = scratch_root.as_target(&self.sources, machine);
         let loads = self.sources.map(|source| load(source, &target, self.keep_going));
         let sets = loads.each_ref().map(|load| guests::without_absent(&load.set));
         let tables = self.policy.call_tables(&target, Kernels::Target);
 
-        let mut plan = Plan::new(&stage, &tables, self.sweep);
-        let prospects = sets.each_ref().map(|set| plan.add_set(set));
+        let mut plan = Plan::new(&scratch_root, &tables, self.sweep);
+        let reachabilities = sets.each_ref().map(|set| plan.add_set(set));
         let proof =
-            prove::Judge { target: &target, policy: self.policy, horizon: Horizon::Today }.compare(sets.clone());
+            prove::Prover { target: &target, policy: self.policy, scope: ProofScope::Today }.compare(sets.clone());
         for difference in &proof.differences {
             let deciding = proof
                 .sets
@@ -147,11 +158,11 @@ impl Request<'_> {
             reference_rules(),
         ];
         // A guest for each, since `-e 2` and the kernel's counters would carry over from one to the next.
-        let rounds = texts.map(|rules| [Round::new(stage.clone(), rules, plan.probes.clone())]);
-        let answers = guests::play(rounds.each_ref().map(|round| (self.guest, &round[..])), progress)?;
+        let rounds = texts.map(|rules| [Round::new(scratch_root.clone(), rules, plan.probes.clone())]);
+        let answers = guests::run_rounds(rounds.each_ref().map(|round| (self.guest, &round[..])), progress)?;
         let versions = answers[0].0.clone();
-        let [a, b, reference] = answers.map(|(_, mut played)| played.remove(0));
-        if !reference.refused.is_empty() || reference.seen.iter().all(|seen| seen.call.is_none()) {
+        let [a, b, reference] = answers.map(|(_, mut results)| results.remove(0));
+        if !reference.refused.is_empty() || reference.probes.iter().all(|observed| observed.call.is_none()) {
             return Err(Error::Setup("this kernel logs no syscalls; it needs CONFIG_AUDITSYSCALL".to_owned()));
         }
 
@@ -159,65 +170,78 @@ impl Request<'_> {
         let lossy = self.policy.lossy_calls(sets[0].rules(), &with_uring)
             | self.policy.lossy_calls(sets[1].rules(), &with_uring);
         let mut judge = Judge { sets: &sets, tables: &tables, lossy, findings: Default::default() };
-        let spellings = Spellings::of(&sets);
-        for (index, (shot, probe)) in plan.shots.iter().zip(&plan.probes).enumerate() {
-            for event in spellings.events(shot, probe, &reference.seen[index]).iter().flatten() {
-                judge.hear(event, [&a.seen[index], &b.seen[index]], probe.loose_type);
+        let paths = RulePaths::of(&sets);
+        for (index, (spec, probe)) in plan.specs.iter().zip(&plan.probes).enumerate() {
+            for event in paths.events(spec, probe, &reference.probes[index]).iter().flatten() {
+                judge.add_event(event, [&a.probes[index], &b.probes[index]], probe.loose_type);
             }
         }
         let findings = judge.findings;
 
-        let (mut refused, mut load_mismatches, mut unfired) = ([Vec::new(), Vec::new()], Vec::new(), Vec::new());
-        for (side, played) in [a, b].iter().enumerate() {
-            let lines = &self.sources[side].lines;
-            let real: BTreeSet<usize> = played.refused.iter().map(|number| job::source_index(*number)).collect();
-            let stop = loads[side].stop().map_or(usize::MAX, |stop| stop.order);
-            let refusals =
-                loads[side].refusals.iter().filter(|refusal| refusal.when != When::Perhaps && refusal.order <= stop);
-            let predicted: BTreeSet<usize> = refusals.map(|refusal| refusal.order).collect();
-            refused[side] = real.iter().filter_map(|index| lines.get(*index).cloned()).collect();
-            let mismatch = |index: &usize| {
-                Some(LoadMismatch { line: lines.get(*index)?.clone(), really_refused: real.contains(index) })
-            };
-            load_mismatches.extend(real.symmetric_difference(&predicted).filter_map(mismatch));
-
+        let mut disagreements = Vec::new();
+        let [a, b] = [(0, a), (1, b)].map(|(side, result)| {
+            let (lines, set) = (&self.sources[side].lines, &sets[side]);
+            let refused: BTreeSet<usize> = result.refused.into_iter().map(job::source_index).collect();
+            disagreements.extend(load_disagreements(lines, &refused, &loads[side]));
             let theirs: HashSet<&Rule> = sets[1 - side].rules().collect();
-            for (index, entry) in
-                sets[side].entries.iter().enumerate().filter(|(index, _)| !findings.fired[side].contains(index))
-            {
-                let excuse = excuse(index, prospects[side][index], &sets[side], &tables);
-                unfired.push(Unfired {
-                    side,
-                    line: entry.lines[0].clone(),
-                    differs: !theirs.contains(&entry.rule),
-                    excuse,
-                });
+            let unfired = (0..set.entries.len()).filter(|index| !findings.fired[side].contains(index)).map(|index| {
+                let entry = &set.entries[index];
+                let differs = !theirs.contains(&entry.rule);
+                let (status, reason) = why_unfired(index, reachabilities[side][index], differs, set, &tables);
+                Unfired { line: Line::clone(&entry.lines[0]), differs, status, reason: reason.to_owned() }
+            });
+            SetResult {
+                rules: set.entries.len(),
+                events_logged: findings.logged[side],
+                refused: job::lines_at(self.sources[side], &refused),
+                unfired: unfired.collect(),
             }
-        }
-        let late_rule = late_rule(&proof, &target);
+        });
+        disagreements.extend(findings.disagreements);
+
         let (settings, unprobed): (Vec<_>, Vec<_>) =
-            proof.mismatches.into_iter().partition(|mismatch| matches!(mismatch, Mismatch::Setting { .. }));
+            proof.mismatches.iter().partition(|mismatch| matches!(mismatch, Mismatch::Setting { .. }));
         let is_predicted = !proof.differences.is_empty() || !unprobed.is_empty();
+        let unshown_difference = findings.differences.is_empty() && is_predicted;
+        let is_untested = |rule: &Unfired| rule.differs && rule.status == UnfiredStatus::NotFired;
+        let verdict = if !findings.differences.is_empty() || !settings.is_empty() {
+            Verdict::Different
+        } else if unshown_difference || !disagreements.is_empty() || a.unfired.iter().chain(&b.unfired).any(is_untested)
+        {
+            Verdict::Undecided
+        } else {
+            Verdict::Same
+        };
         let found = Verification {
-            versions,
-            sweep: self.sweep,
+            verdict,
+            guest: versions,
+            quick: self.sweep == Sweep::TypicalCalls,
             probes: plan.probes.len(),
             events: findings.events,
             coverage: findings.coverage,
-            logged: findings.logged,
-            refused,
-            load_mismatches,
-            has_unshown_difference: findings.differences.is_empty() && is_predicted,
+            a,
+            b,
+            differences: findings.differences.values().map(|found| Counterexample::of(found, &sets)).collect(),
+            mismatches: settings.into_iter().map(StateDifference::from).collect(),
             late_rule: None,
-            settings,
-            differences: findings.differences.into_values().collect(),
             allowed_losses: findings.allowed_losses,
-            disagreements: findings.disagreements,
-            unfired,
-            sets,
+            unshown_difference,
+            model_disagreements: disagreements,
         };
-        Ok((found, late_rule))
+        Ok((found, late_rule(&proof, &target)))
     }
+}
+
+/// The lines that only one of the real auditctl and our loader refuses.
+fn load_disagreements(lines: &[Arc<Line>], refused: &BTreeSet<usize>, load: &Load) -> Vec<String> {
+    let stop = load.stop().map_or(usize::MAX, |stop| stop.order);
+    let refusals = load.refusals.iter().filter(|refusal| refusal.when != When::Perhaps && refusal.order <= stop);
+    let predicted: BTreeSet<usize> = refusals.map(|refusal| refusal.order).collect();
+    let describe = |index: &usize| {
+        let (real, model) = if refused.contains(index) { ("refused", "load") } else { ("loaded", "be refused") };
+        Some(format!("auditctl {real} {}, which the model expected to {model}", lines.get(*index)?.place()))
+    };
+    refused.symmetric_difference(&predicted).filter_map(describe).collect()
 }
 
 /// A `never` rule that takes what the other set leaves alone shows only in a side record, and most calls of a guest
@@ -245,8 +269,13 @@ fn with_rule_added(source: &Source, rule: &str) -> Source {
     source
 }
 
-/// Why no probe could have fired a rule, if there is a reason in the rule itself.
-fn excuse(index: usize, prospect: Prospect, set: &RuleSet, tables: &[CallTable; 2]) -> Excuse {
+fn why_unfired(
+    index: usize,
+    reachability: Reachability,
+    differs: bool,
+    set: &RuleSet,
+    tables: &[CallTable; 2],
+) -> (UnfiredStatus, &'static str) {
     let rule = &set.entries[index].rule;
     let watches_same_file =
         |other: &Entry| rule.is_hashed() && other.rule.is_hashed() && other.rule.watched_path() == rule.watched_path();
@@ -264,14 +293,12 @@ fn excuse(index: usize, prospect: Prospect, set: &RuleSet, tables: &[CallTable; 
     let wants_denial = numbers().any(|(attr, op, value)| attr == Attr::Exit && !op.holds(0, value));
     let is_only_by_descriptor = rule.list == List::Exit && (Reach::of(rule, tables) - by_descriptor).is_empty();
     let silences_all = |other: &Rule| other.list == List::Task && other.fields.is_empty();
-    Excuse::Unfireable(match prospect {
-        Prospect::Dead => return Excuse::Dead,
+    let reason = match reachability {
+        Reachability::Dead => return (UnfiredStatus::Dead, "proved dead: no event can get to it"),
         _ if any_field(|field| matches!(field, Field::Label(_))) => {
             "it tests a security label, and the guest has no policy"
         }
-        Prospect::OutOfTheOrdinary => {
-            "an earlier rule takes its events, unless a directory is moved or a label differs"
-        }
+        Reachability::Unusual => "an earlier rule takes its events, unless a directory is moved or a label differs",
         _ if wants_unsettable => "it tests a pid, session, inode or device number, which the guest cannot choose",
         _ if is_hemmed_in => "another watch on its file comes first, in either order",
         _ if wants_denial && is_only_by_descriptor => {
@@ -282,6 +309,8 @@ fn excuse(index: usize, prospect: Prospect, set: &RuleSet, tables: &[CallTable; 
         _ if rule.list.is_prioritised() && set.rules().any(silences_all) => {
             "the task list decides every process before it"
         }
-        _ => return Excuse::None,
-    })
+        _ if differs => return (UnfiredStatus::NotFired, "no probe fired it, and the other set lacks it"),
+        _ => return (UnfiredStatus::NotFired, "no probe fired it, but both sets have it alike"),
+    };
+    (UnfiredStatus::Unfireable, reason)
 }

@@ -1,12 +1,10 @@
 //! The tables and sentences about a fleet that the terminal and the report share.
 
 use std::collections::BTreeMap;
-use std::ops::Range;
 
 use systoll_fleet::{Comparison, Design, FEWEST_HOSTS, Gate, Outlier, Setup, Summary};
-use systoll_rules::describe::{counted, listed};
-use systoll_rules::source::abridged;
-use systoll_units::figure;
+use systoll_text::units::figure;
+use systoll_text::{Table, abridged, counted, listed};
 
 const HASH_DIGITS: usize = 12;
 const HOSTS_NAMED: usize = 3;
@@ -15,13 +13,6 @@ const FAULTY_HOSTS_NAMED: usize = 20;
 const ODD_FACTS_SHOWN: usize = 3;
 const LONGEST_FACT: usize = 50;
 pub const EXPECTED: &str = "Expected is the canaries' own earlier time, moved as the controls' time moved.";
-
-pub struct Table {
-    pub heading: Vec<&'static str>,
-    /// The columns of figures.
-    pub figures: Range<usize>,
-    pub rows: Vec<Vec<String>>,
-}
 
 fn short(hash: Option<&String>) -> String {
     hash.map_or("unknown".to_owned(), |hash| hash.chars().take(HASH_DIGITS).collect())
@@ -54,18 +45,19 @@ pub fn groups(summary: &Summary) -> Table {
         );
         [counts.into(), vec![entries, short(rules_sha256.as_ref()), kernel.clone(), cpu.clone(), hosts]].concat()
     });
-    let heading = vec!["group", "hosts", "canaries", "exit list", "rules", "kernel", "CPU", "names"];
-    Table { heading, figures: 0..4, rows: rows.collect() }
+    let heading = ["group", "hosts", "canaries", "exit list", "rules", "kernel", "CPU", "names"];
+    Table::new(&heading, 0..4, rows)
 }
 
 pub fn spreads(summary: &Summary) -> Table {
     let rows = summary.groups.iter().flat_map(|group| {
         group.probes.iter().map(|one| {
             let figures = [one.p5_per_call, one.median_per_call, one.p95_per_call].map(figure);
-            [vec![group.group.to_string(), one.probe.clone(), group.setup.unit().to_owned()], figures.into()].concat()
+            [vec![group.group.to_string(), one.probe.clone(), group.setup.method().unit().to_owned()], figures.into()]
+                .concat()
         })
     });
-    Table { heading: vec!["group", "probe", "per call", "p5", "median", "p95"], figures: 3..6, rows: rows.collect() }
+    Table::new(&["group", "probe", "per call", "p5", "median", "p95"], 3..6, rows)
 }
 
 pub fn side_names(comparison: &Comparison) -> [&'static str; 2] {
@@ -120,18 +112,18 @@ pub fn changes(comparisons: &[&Comparison]) -> Table {
                 comparison.group.to_string(),
                 hosts.clone(),
                 change.probe.clone(),
-                comparison.setup.unit().to_owned(),
+                comparison.setup.method().unit().to_owned(),
             ];
             let size = format!("{:+.1}%", change.change_percent);
-            [names, vec![base, other, size, interval.unwrap_or_default(), change.verdict.clone()]].concat()
+            [names, vec![base, other, size, interval.unwrap_or_default(), change.verdict.to_string()]].concat()
         })
     });
     let [base, other] = comparisons.first().map(|first| side_names(first)).unwrap_or_default();
     let is_mixed = comparisons.windows(2).any(|pair| pair[0].design != pair[1].design);
     let hosts = if comparisons.iter().any(|one| one.is_of_canaries()) { "canaries : controls" } else { "hosts" };
     let base = if is_mixed { "controls or expected" } else { base };
-    let heading = vec!["group", hosts, "probe", "per call", base, other, "change", "95% interval", "verdict"];
-    Table { heading, figures: 4..8, rows: rows.collect() }
+    let heading = ["group", hosts, "probe", "per call", base, other, "change", "95% interval", "verdict"];
+    Table::new(&heading, 4..8, rows)
 }
 
 /// `is_counted` keeps only the counted or the timed ones.
@@ -153,17 +145,17 @@ pub fn outliers(summary: &Summary, is_counted: Option<bool>) -> Table {
         });
         let marks = [(outlier.canary, "a canary"), (outlier.noisy, "a noisy run")].into_iter().filter(|mark| mark.0);
         let remarks: Vec<String> = marks.map(|mark| mark.1.to_owned()).chain(facts).collect();
-        let [own, peers] =
-            [far.per_call, far.peers_median_per_call].map(|value| format!("{} {}", figure(value), setup.unit()));
+        let [own, peers] = [far.per_call, far.peers_median_per_call]
+            .map(|value| format!("{} {}", figure(value), setup.method().unit()));
         let change = format!("{:+.0}%", far.change_percent);
         Some(vec![outlier.host.clone(), outlier.group.to_string(), probe, own, peers, change, remarks.join("; ")])
     };
-    let heading = vec!["outlier", "group", "probe", "its own", "its peers'", "change", "what sets it apart"];
-    Table { heading, figures: 3..6, rows: summary.outliers.iter().filter_map(row).collect() }
+    let heading = ["outlier", "group", "probe", "its own", "its peers'", "change", "what sets it apart"];
+    Table::new(&heading, 3..6, summary.outliers.iter().filter_map(row))
 }
 
 /// A row for each set of cells that hosts share, the commonest first. Each host has its name, cells and how many to name.
-fn tally<'a>(heading: &[&'static str], hosts: impl Iterator<Item = (&'a str, (Vec<String>, usize))>) -> Table {
+fn tally<'a>(heading: &[&str], hosts: impl Iterator<Item = (&'a str, (Vec<String>, usize))>) -> Table {
     let mut alike: BTreeMap<(Vec<String>, usize), Vec<&str>> = BTreeMap::new();
     hosts.for_each(|(name, key)| alike.entry(key).or_default().push(name));
     let mut alike = Vec::from_iter(alike);
@@ -171,7 +163,7 @@ fn tally<'a>(heading: &[&'static str], hosts: impl Iterator<Item = (&'a str, (Ve
     let rows = alike
         .into_iter()
         .map(|((cells, named), names)| [vec![names.len().to_string()], cells, vec![some_of(&names, named)]].concat());
-    Table { heading: [&["hosts"], heading, &["names"]].concat(), figures: 0..1, rows: rows.collect() }
+    Table::new(&[&["hosts"], heading, &["names"]].concat(), 0..1, rows)
 }
 
 pub fn attestations(summary: &Summary) -> Table {
@@ -222,9 +214,9 @@ pub fn notes(summary: &Summary) -> Vec<String> {
 }
 
 pub fn gate_notes(gate: &Gate) -> Vec<String> {
-    let regressed = gate.regressed.iter().map(|breach| format!("Regressed: {}.", breach.reason));
+    let regressed = gate.regressed.iter().map(|failure| format!("Regressed: {}.", failure.reason));
     let mut notes: Vec<String> =
-        regressed.chain(gate.undecided.iter().map(|breach| format!("Undecided: {}.", breach.reason))).collect();
+        regressed.chain(gate.undecided.iter().map(|failure| format!("Undecided: {}.", failure.reason))).collect();
     if notes.is_empty() {
         let worst = gate.at_worst_percent.filter(|worst| *worst > gate.limit_percent);
         let worst =

@@ -1,20 +1,24 @@
-//! Telling what kind of result a text is.
+//! Reading a file that is named to `report`, and telling what kind of result it holds.
+
+use std::path::Path;
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
 use systoll_deploy::bundle::{self, Bundle, Packed};
 use systoll_measure::campaign::Campaign;
 use systoll_measure::results::Run;
-use systoll_measure::store::{self, Document};
 use systoll_memory::report::Memory;
 use systoll_observe::dive::Trace;
+use systoll_observe::profile::Samples;
 use systoll_observe::why::Why;
+use systoll_store::Document;
 
 use super::views::stacks::DEEPEST;
 
 /// A text's kind is told from so many lines.
 const FIRST_LINES: usize = 50;
 
+/// A file that was named to `report`, by what it turned out to hold.
 pub enum Input {
     Bench(Box<Run>),
     Campaign(Campaign),
@@ -26,16 +30,13 @@ pub enum Input {
     Json(Value),
     Folded(Vec<(String, f64)>),
     Trace(Box<Trace>),
-    /// A bundle's, which says nothing without the files beside it.
-    Manifest,
-    /// It may still be a file of `perf script`.
-    Unknown,
+    /// The events in a file of `perf script`, and a note on how it was read.
+    Perf(Vec<Samples>, Option<String>),
 }
 
-fn of_json(text: &str) -> anyhow::Result<Input> {
-    let value = store::parse_json(text)?;
-    if let Some(schema) = store::printed_schema(&value) {
-        ensure!(schema <= 1, "it has schema {schema}, and needs a newer systoll");
+fn of_json(text: &str, path: &Path) -> anyhow::Result<Input> {
+    let value = systoll_store::parse_json(text)?;
+    if systoll_store::kind_of(&value)?.is_some() {
         return Ok(Input::Json(value));
     }
     let document = Document::of(value)?;
@@ -45,7 +46,11 @@ fn of_json(text: &str) -> anyhow::Result<Input> {
         () if document.is::<Why>() => Input::Why(Box::new(document.into()?)),
         () if document.is::<Memory>() => Input::Memory(Box::new(document.into()?)),
         () if document.is::<Packed>() => Input::Bundle(Box::new(Bundle::unpack(document.into()?))),
-        () if document.is::<bundle::Manifest>() => Input::Manifest,
+        () if document.is::<bundle::Manifest>() => {
+            // It says nothing without the files beside it.
+            ensure!(path.ends_with(bundle::MANIFEST), "it is a bundle's manifest; name the bundle's folder");
+            Input::Bundle(Box::new(Bundle::read(&path.with_file_name("."))?))
+        }
         () => Input::Json(document.into_json()),
     })
 }
@@ -69,7 +74,7 @@ fn of_folded<'a>(lines: impl Iterator<Item = (usize, &'a str)>) -> anyhow::Resul
     Ok(Input::Folded(lines.map(stack).collect::<anyhow::Result<_>>()?))
 }
 
-fn of_text(text: &str) -> anyhow::Result<Input> {
+fn of_text(text: &str, path: &Path) -> anyhow::Result<Input> {
     let ends = if text.contains('\n') { '\n' } else { '\r' };
     let lines = (1..).zip(text.split(ends)).filter(|(_, line)| !line.trim().is_empty() && !line.starts_with('#'));
     let first: Vec<&str> = lines.clone().take(FIRST_LINES).map(|line| line.1).collect();
@@ -83,12 +88,28 @@ fn of_text(text: &str) -> anyhow::Result<Input> {
     match Trace::read(text.as_bytes(), None) {
         Ok((trace, _)) => Ok(Input::Trace(Box::new(trace))),
         Err(error) if text.starts_with("# tracer: function_graph") => Err(error),
-        Err(_) => Ok(Input::Unknown),
+        Err(_) => {
+            // A pipe cannot be read a second time.
+            let (events, note) = path.is_file().then(|| Samples::open(path).ok()).flatten().context(
+                "it is not a result that systoll saved with -o or --json, a function_graph trace, folded stacks or a \
+                 file of `perf script`",
+            )?;
+            Ok(Input::Perf(events, note))
+        }
     }
 }
 
 impl Input {
-    pub fn parse(text: &str) -> anyhow::Result<Input> {
-        if text.trim_start().starts_with('{') { of_json(text) } else { of_text(text) }
+    /// A folder is a bundle's.
+    pub fn read(path: &Path) -> anyhow::Result<Input> {
+        match path.is_dir() {
+            true => Ok(Input::Bundle(Box::new(Bundle::read(path)?))),
+            false => Input::parse(&systoll_store::read_text(path)?, path),
+        }
+    }
+
+    /// `path` is where the text came from, since some kinds need more than their text.
+    pub fn parse(text: &str, path: &Path) -> anyhow::Result<Input> {
+        if text.trim_start().starts_with('{') { of_json(text, path) } else { of_text(text, path) }
     }
 }

@@ -1,7 +1,8 @@
 //! Figures as a page shows them.
 
+use systoll_measure::compare::Verdict;
 use systoll_page::Tone;
-use systoll_units::figure;
+use systoll_text::units::figure;
 
 /// With commas between the thousands.
 pub fn whole(value: f64) -> String {
@@ -19,7 +20,7 @@ pub fn ns(value: f64) -> String {
 }
 
 pub fn bytes(value: f64) -> String {
-    systoll_units::size(value as i64)
+    systoll_text::units::size(value as i64)
 }
 
 pub fn signed(value: f64, show: fn(f64) -> String) -> String {
@@ -37,11 +38,10 @@ pub fn change(percent: f64, interval: Option<[f64; 2]>) -> String {
     format!("{percent:+.1}%{}", interval.unwrap_or_default())
 }
 
-/// Of a change's verdict.
-pub fn tone(verdict: &str) -> Tone {
+pub fn tone(verdict: Verdict) -> Tone {
     match verdict {
-        "faster" => Tone::Good,
-        "slower" => Tone::Bad,
+        Verdict::Faster => Tone::Good,
+        Verdict::Slower => Tone::Bad,
         _ => Tone::Plain,
     }
 }

@@ -2,12 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// A stock kernel takes each entry from a slab of this size.
-pub const SLOT_BYTES: u64 = 512;
+const SLOT_BYTES: u64 = 512;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// The shape of an L1 data cache.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 pub struct Geometry {
     pub sets: u64,
     pub ways: u64,
@@ -36,7 +38,7 @@ impl Geometry {
     }
 }
 
-/// What a walk reads of an entry that does not hold its call, in bytes from the entry's start.
+/// The offsets that a walk reads of an entry that does not hold its call, in bytes from the entry's start.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Layout {
     pub list: u64,
@@ -48,8 +50,8 @@ impl Layout {
     pub const USUAL: Layout = Layout { list: 0, mask: 48 };
 }
 
-/// It holds no address.
-#[derive(Clone, Debug, PartialEq, Serialize)]
+/// How the entries of an exit list fall into a cache's sets. It holds no address.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Placement {
     pub entries: usize,
     /// For each set, the lines that one walk reads.
@@ -95,8 +97,8 @@ impl Placement {
     }
 }
 
-/// Where lists of growing length start to cost more for each entry.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// The length from which lists start to cost more for each entry.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Cliff {
     /// The first length past it.
     pub entries: usize,

@@ -1,5 +1,6 @@
 //! From the cost model's counts to nanoseconds on one CPU.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Entries come from the 512-byte slab and so share 8 sets of the L1 cache; past about 64, each walk misses.
@@ -12,7 +13,8 @@ const REFERENCE_L1D_WAYS: f64 = 12.0;
 /// Two calls whose modelled times lie closer than this cannot be told apart by timing them.
 const LEAST_GAP_NS: f64 = 15.0;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+/// What a calibration was timed on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Basis {
     /// Not this CPU's at all.
@@ -25,21 +27,23 @@ pub enum Basis {
 
 /// What lists of one length cost above the floor. The work in entered rules partly hides behind the walk's waits for
 /// memory, so it is timed at each length and not just added.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Length {
     pub entries: f64,
     /// At least two, by rising work.
     pub costs: Vec<Work>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// One timed point: the time of a list whose entered rules take so many instructions.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Work {
     /// In the rules that are entered, spread over all the entries.
     pub instructions_per_entry: f64,
     pub rule_ns: f64,
 }
 
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+/// The table that turns entries and instructions into nanoseconds on one CPU.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Calibration {
     pub cpu: String,
     pub basis: Basis,
@@ -51,7 +55,7 @@ pub struct Calibration {
 }
 
 /// What one unrelated rule costs above no audit at all.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Fixed {
     pub call_ns: f64,
     /// On top of that, for each path that the call looks up.

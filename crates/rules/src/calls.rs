@@ -110,7 +110,7 @@ pub enum PermTest {
 }
 
 /// socketcall's first argument for bind.
-pub const SYS_BIND: u32 = 2;
+pub(crate) const SYS_BIND: u32 = 2;
 
 /// Which kernels' perm classes are allowed for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -123,7 +123,7 @@ pub enum Kernels {
 
 impl Kernels {
     /// The highest number that is taken to be a possible member of every class.
-    pub fn last_spare_call(self, target: &Target) -> u32 {
+    pub(crate) fn last_spare_call(self, target: &Target) -> u32 {
         let is_seen = target.kernel.is_some_and(|kernel| kernel < FIRST_UNSEEN_KERNEL);
         if self != Kernels::AllKnown && is_seen { LAST_BACKPORTED_CALL } else { LAST_FUTURE_CALL }
     }
@@ -148,6 +148,12 @@ pub struct CallTable {
     plausible: [Mask; 4],
     by_argument: Vec<(u32, PermTest)>,
     is_checked: bool,
+}
+
+impl Target {
+    pub fn call_tables(&self, kernels: Kernels) -> [CallTable; 2] {
+        self.machine.abis().map(|abi| CallTable::new(abi, self, kernels))
+    }
 }
 
 impl CallTable {
@@ -225,7 +231,7 @@ impl CallTable {
         })
     }
 
-    pub fn perm_test(&self, nr: u32) -> PermTest {
+    pub(crate) fn perm_test(&self, nr: u32) -> PermTest {
         if let Some((_, test)) = self.by_argument.iter().find(|entry| entry.0 == nr) {
             return *test;
         }
@@ -237,7 +243,7 @@ impl CallTable {
     }
 
     /// Every call on which `perm` may hold.
-    pub fn perm_calls(&self, perm: Perm) -> Mask {
+    pub(crate) fn perm_calls(&self, perm: Perm) -> Mask {
         let mut mask = Mask::EMPTY;
         for (i, _) in Perm::LETTERS.iter().enumerate().filter(|(_, letter)| perm.intersects(letter.0)) {
             mask |= self.sure[i] | self.later[i] | self.plausible[i];
@@ -252,14 +258,14 @@ impl CallTable {
     }
 
     /// The calls on which `perm` holds whatever their arguments. On an unchecked kernel, none is relied on to.
-    pub fn sure_perm_calls(&self, perm: Perm) -> Mask {
+    pub(crate) fn sure_perm_calls(&self, perm: Perm) -> Mask {
         let classes = Perm::LETTERS.iter().zip(self.sure).filter(|(letter, _)| perm.intersects(letter.0));
         let opens = if perm.contains(Perm::READ | Perm::WRITE) { self.abi.mask_of("open openat") } else { Mask::EMPTY };
         if self.is_checked { classes.fold(opens, |calls, (_, class)| calls | class) } else { Mask::EMPTY }
     }
 
     /// What the kernel adds to a mask for one of the bits 2032 to 2047 (`audit_to_entry_common`).
-    pub fn class_of_bit(tables: &[CallTable; 2], bit: u32) -> Mask {
+    pub(crate) fn class_of_bit(tables: &[CallTable; 2], bit: u32) -> Mask {
         let class = 2047 - bit as usize;
         let table = &tables[class % 2];
         match class / 2 {
@@ -303,7 +309,7 @@ mod tests {
 
     #[test]
     fn no_nameless_call_is_in_a_perm_class() {
-        for abi in Abi::ALL {
+        for &abi in Abi::ALL {
             let table = CallTable::new(abi, &Target::default(), Kernels::AllKnown);
             assert!(!table.nameless.intersects(&(table.perm_calls(Perm::ALL) | table.runs_uring)), "{abi}");
         }

@@ -1,14 +1,18 @@
 //! The stable name of each kind of mistake in a rule set. `docs/lint.md` explains them.
 
-use serde::{Serialize, Serializer};
+use systoll_text::worded;
 
-use crate::rule::worded;
-
-worded!(Severity { Note = "note", Warning = "warning", Error = "error" });
+worded!(
+    /// How much a finding matters, mildest first.
+    Severity { Note = "note", Warning = "warning", Error = "error" }
+);
 
 macro_rules! codes {
     ($($variant:ident = $word:literal, $severity:ident, $summary:literal;)*) => {
-        worded!(Code { $($variant = $word),* });
+        worded!(
+            /// A kind of mistake, by the name that `docs/lint.md` explains it under.
+            Code { $($variant = $word),* }
+        );
 
         impl Code {
             /// A finding may be milder than this, where its reason says why.
@@ -82,16 +86,4 @@ codes! {
     LongWalk = "long-walk", Note, "Calls that no rule logs pay for the list";
     Mergeable = "mergeable", Note, "Rules differ only in their syscalls";
     BadAllow = "bad-allow", Warning, "A `systoll:` comment cannot be followed";
-}
-
-impl Serialize for Code {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.word())
-    }
-}
-
-impl Serialize for Severity {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        serializer.serialize_str(self.word())
-    }
 }

@@ -2,25 +2,27 @@
 
 use serde::Serialize;
 
+use crate::abi::Abi;
 use crate::calibration::{Calibration, Fixed};
 use crate::calls::CallTable;
-use crate::event::{Act, Call, Event, Name, Process, Returned, Work, World};
+use crate::event::{Call, Event, Name, Process, Returned, SystemState, Trigger, Work};
 use crate::interpret::{Interpreter, in_hash};
 use crate::rule::{Action, Attr, Field, List, Rule, UNSET};
 use crate::set::RuleSet;
 use crate::target::Target;
-use crate::workload::Usage;
 
 /// Instructions, counted under emulation on Debian's 6.12 kernel with synthetic sets.
 pub(crate) mod instructions {
     /// An entry whose mask does not hold the call.
-    pub const WALK: f64 = 8.0;
+    pub(crate) const WALK: f64 = 8.0;
     /// Entering `audit_filter_rules` and leaving it, beside the fields.
-    pub const ENTER: f64 = 46.0;
+    pub(crate) const ENTER: f64 = 46.0;
     /// Taking the verdict of a rule that matched.
-    pub const MATCH: f64 = 18.0;
+    pub(crate) const MATCH: f64 = 18.0;
     /// Copying its key.
     pub const KEY: f64 = 311.0;
+    /// Sums of the same terms in another order may differ by this many.
+    pub const ROUNDING: f64 = 1e-6;
 }
 
 const HASH_BUCKETS: f64 = 32.0;
@@ -51,7 +53,12 @@ pub const HOT_CALLS: [HotCall; 6] = [
     HotCall { name: "open+close", calls: &["openat", "close"], floor: 8019.0 },
 ];
 
-/// Who makes the call.
+/// The syscalls of all the hot calls, by their numbers on this ABI.
+pub(crate) fn hot_call_numbers(abi: Abi) -> impl Iterator<Item = u32> {
+    HOT_CALLS.iter().flat_map(|hot| hot.calls).filter_map(move |name| abi.call_number(name))
+}
+
+/// The kind of process that makes a call.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Caller {
     /// A daemon under its own account, such as a database. Reported figures are for this one.
@@ -76,7 +83,7 @@ impl Caller {
     }
 }
 
-/// Above the floor of one unrelated rule.
+/// What the rules add to one call, above the floor of one unrelated rule.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
 pub struct Cost {
     pub entries_walked: usize,
@@ -103,13 +110,15 @@ pub struct Visit {
     pub instructions: f64,
 }
 
+/// The cost model for one target as it is today.
 pub struct Model<'a> {
     tables: &'a [CallTable; 2],
     calibration: &'a Calibration,
     /// The target as it is today.
-    world: World,
+    system: SystemState,
 }
 
+/// A set's loaded exit rules, looked up once for pricing many calls.
 pub struct ExitRules<'a> {
     pub set: &'a RuleSet,
     /// The entries that load today, each with whether every syscall walks past it.
@@ -120,19 +129,19 @@ impl<'a> Model<'a> {
     pub fn new(set: &RuleSet, target: &Target, tables: &'a [CallTable; 2], calibration: &'a Calibration) -> Model<'a> {
         let watched = set.rules().filter_map(Rule::watched_path);
         let directories = watched.filter(|path| target.facts.path(path).is_directory()).map(str::to_owned).collect();
-        let world = World { missing: set.missing_today(target), directories, ..World::default() };
-        Model { tables, calibration, world }
+        let system = SystemState { missing: set.missing_today(target), directories, ..SystemState::default() };
+        Model { tables, calibration, system }
     }
 
     /// Whether every syscall walks past the rule, with its paths as they are today.
-    pub fn is_walked(&self, rule: &Rule) -> bool {
-        rule.list == List::Exit && !in_hash(rule, &self.world)
+    pub(crate) fn is_walked(&self, rule: &Rule) -> bool {
+        rule.list == List::Exit && !in_hash(rule, &self.system)
     }
 
     /// How many rules load today, and how many of them every syscall walks past.
     pub fn sizes(&self, set: &RuleSet) -> (usize, usize) {
         let interpreter = Interpreter { set, tables: self.tables };
-        let loaded: Vec<&Rule> = interpreter.loaded(&self.world).map(|(_, rule)| rule).collect();
+        let loaded: Vec<&Rule> = interpreter.loaded(&self.system).map(|(_, rule)| rule).collect();
         (loaded.len(), loaded.iter().filter(|rule| self.is_walked(rule)).count())
     }
 
@@ -142,21 +151,21 @@ impl<'a> Model<'a> {
         self.plain_event(&self.tables[0], nr, takes_path, caller.process())
     }
 
-    /// Likewise.
-    pub fn event_of(&self, usage: &Usage) -> Event {
-        let table = &self.tables[usize::from(usage.is_32_bit)];
+    /// Likewise, for any call of either ABI.
+    pub(crate) fn event_of(&self, is_32_bit: bool, nr: u32, process: Process) -> Event {
+        let table = &self.tables[usize::from(is_32_bit)];
         let takes_path =
-            table.abi.call_name(usage.nr).is_some_and(|name| PATH_CALLS.split_whitespace().any(|call| call == name));
-        self.plain_event(table, usage.nr, takes_path, usage.process.clone())
+            table.abi.call_name(nr).is_some_and(|name| PATH_CALLS.split_ascii_whitespace().any(|call| call == name));
+        self.plain_event(table, nr, takes_path, process)
     }
 
     fn plain_event(&self, table: &CallTable, nr: u32, takes_path: bool, process: Process) -> Event {
         let names = takes_path.then(Name::default).into_iter().collect();
         let work = Work { returned: Some(Returned { value: 0, success: true }), names, ..Work::default() };
         let call = Call { abi: table.abi, nr, args: [0; 4], open_how: 0, inline_ops: Vec::new(), work };
-        // Its names are watched by nothing, so all that it needs of the world is what is missing.
-        let world = World { missing: self.world.missing.clone(), ..World::default() };
-        Event { world, born_as: process.clone(), process, act: Act::Call(call) }
+        // Its names are watched by nothing, so all that it needs of the system is what is missing.
+        let system = SystemState { missing: self.system.missing.clone(), ..SystemState::default() };
+        Event { system, forked_as: process.clone(), process, trigger: Trigger::Call(call) }
     }
 
     /// `None` if the call is not filtered at all: no rule is loaded that counts, or the task list exempts its process.
@@ -164,7 +173,7 @@ impl<'a> Model<'a> {
         let interpreter = Interpreter { set, tables: self.tables };
         let is_exempting = |rule: &Rule| rule.list == List::Task && rule.action == Action::Never;
         let is_exempt = interpreter.run(event).decided_by.is_some_and(|index| is_exempting(&set.entries[index].rule));
-        let has_rules = interpreter.loaded(&self.world).any(|(_, rule)| rule.list.is_counted());
+        let has_rules = interpreter.loaded(&self.system).any(|(_, rule)| rule.list.is_counted());
         let (fixed, names) = (self.calibration.fixed.unwrap_or(Fixed::REFERENCE), event.work()?.names.len());
         (has_rules && !is_exempt).then_some(fixed.call_ns + fixed.name_ns * names as f64)
     }
@@ -173,7 +182,7 @@ impl<'a> Model<'a> {
         Interpreter { set, tables: self.tables }.run(event).written.iter().any(|step| !step.records.is_empty())
     }
 
-    pub fn walk_ns(&self, entries: usize) -> f64 {
+    pub(crate) fn walk_ns(&self, entries: usize) -> f64 {
         self.calibration.ns(entries as f64, 0.0)
     }
 
@@ -184,7 +193,7 @@ impl<'a> Model<'a> {
     /// For pricing many calls under one set.
     pub fn exit_rules<'s>(&'s self, set: &'s RuleSet) -> ExitRules<'s> {
         let interpreter = Interpreter { set, tables: self.tables };
-        let loaded = interpreter.loaded(&self.world).filter(|(_, rule)| rule.list == List::Exit);
+        let loaded = interpreter.loaded(&self.system).filter(|(_, rule)| rule.list == List::Exit);
         ExitRules { set, loaded: loaded.map(|(entry, rule)| (entry, self.is_walked(rule))).collect() }
     }
 
@@ -193,8 +202,8 @@ impl<'a> Model<'a> {
         self.of_event_under(&self.exit_rules(set), event, visit)
     }
 
-    pub fn of_event_under(&self, rules: &ExitRules<'_>, event: &Event, mut visit: impl FnMut(Visit)) -> Cost {
-        let Act::Call(call) = &event.act else { return Cost::default() };
+    pub(crate) fn of_event_under(&self, rules: &ExitRules<'_>, event: &Event, mut visit: impl FnMut(Visit)) -> Cost {
+        let Trigger::Call(call) = &event.trigger else { return Cost::default() };
         let interpreter = Interpreter { set: rules.set, tables: self.tables };
         let (mut cost, mut in_rules, mut in_hash, mut has_ended) = (Cost::default(), 0.0, 0.0, false);
         for &(entry, is_walked) in &rules.loaded {
@@ -229,7 +238,7 @@ impl<'a> Model<'a> {
         cost
     }
 
-    pub fn of_hot_call(&self, set: &RuleSet, hot: &HotCall, caller: Caller) -> Cost {
+    fn of_hot_call(&self, set: &RuleSet, hot: &HotCall, caller: Caller) -> Cost {
         let numbers = hot.calls.iter().filter_map(|name| self.tables[0].abi.call_number(name));
         numbers.map(|nr| self.of_call(set, nr, caller)).fold(Cost::default(), |sum, cost| Cost {
             entries_walked: sum.entries_walked + cost.entries_walked,
@@ -246,7 +255,7 @@ impl<'a> Model<'a> {
 }
 
 /// One turn of the loop over a rule's fields.
-pub fn field_instructions(field: &Field) -> f64 {
+pub(crate) fn field_instructions(field: &Field) -> f64 {
     match (field, field.attr()) {
         (Field::Label(_), _) => 21.0,
         // Only as a directory does a `-w` cost anything to speak of.

@@ -2,34 +2,17 @@
 
 use std::collections::BTreeSet;
 
+use systoll_text::{listed, suggestion};
+
 use crate::abi::Abi;
-use crate::event::{Act, Call, Event, Life, Name, Process, Work, World};
+use crate::event::{Call, Event, Name, NameType, Process, SystemState, Trigger, Work};
 use crate::interpret::Outcome;
-use crate::load::names;
+use crate::names;
 use crate::rule::{Attr, Field, Perm, Rule, UNSET, show_key};
+use crate::set::Dependency;
 use crate::target::is_within;
 
-/// Joins as prose does: `a, b and c`.
-pub fn listed(items: &[String]) -> String {
-    match items {
-        [] => String::new(),
-        [only] => only.clone(),
-        [rest @ .., last] => format!("{} and {last}", rest.join(", ")),
-    }
-}
-
-/// A count with its noun: `1 rule`, `2 rules`.
-pub fn counted(count: usize, noun: &str) -> String {
-    format!("{count} {noun}{}", if count == 1 { "" } else { "s" })
-}
-
-/// Offers the known word nearest to a mistyped one.
-pub fn suggestion<'a>(word: &str, known: impl Iterator<Item = &'a str>) -> Option<String> {
-    let (distance, nearest) = known.map(|candidate| (strsim::damerau_levenshtein(word, candidate), candidate)).min()?;
-    (distance <= 2 && distance < word.len()).then(|| format!("did you mean `{nearest}`?"))
-}
-
-pub fn no_such_call(abi: Abi, name: &str) -> String {
+pub(crate) fn no_such_call(abi: Abi, name: &str) -> String {
     let question = suggestion(name, abi.call_names()).map(|question| format!("; {question}"));
     format!("{abi} has no syscall `{name}`{}", question.unwrap_or_default())
 }
@@ -51,19 +34,19 @@ pub fn calls(calls: &BTreeSet<(Abi, u32)>, limit: usize) -> String {
 /// Tells an event, naming the values that are unusual or that `rules` look at.
 pub fn event(event: &Event, rules: &[&Rule]) -> String {
     let looked_at = rules.iter().flat_map(|rule| &rule.fields).flat_map(Field::attrs);
-    let teller = Teller { looked_at: looked_at.collect(), world: &event.world, rules };
-    let who = teller.process(&event.process);
-    let mut text = match &event.act {
-        Act::Call(call) => format!("{who} {}", teller.call(call, &event.process)),
-        Act::Worker { op, work } => {
-            format!("an io_uring worker of {who} runs {}{}", names::show_uring_op(*op), teller.work(work))
+    let describer = Describer { looked_at: looked_at.collect(), system: &event.system, rules };
+    let who = describer.process(&event.process);
+    let mut text = match &event.trigger {
+        Trigger::Call(call) => format!("{who} {}", describer.call(call, &event.process)),
+        Trigger::Worker { op, work } => {
+            format!("an io_uring worker of {who} runs {}{}", names::show_uring_op(*op), describer.work(work))
         }
-        Act::UserMessage(kind) => format!("{who} sends a {} message", names::show_record_type(*kind)),
-        Act::Record(kind) => format!("{who} causes a {} record", names::show_record_type(*kind)),
+        Trigger::UserMessage(kind) => format!("{who} sends a {} message", names::show_record_type(*kind)),
+        Trigger::Record(kind) => format!("{who} causes a {} record", names::show_record_type(*kind)),
     };
-    let mut circumstances = teller.circumstances();
-    if event.born_as != event.process {
-        circumstances.push(format!("it was forked as {}", teller.process(&event.born_as)));
+    let mut circumstances = describer.circumstances();
+    if event.forked_as != event.process {
+        circumstances.push(format!("it was forked as {}", describer.process(&event.forked_as)));
     }
     if !circumstances.is_empty() {
         text += &format!(" ({})", circumstances.join("; "));
@@ -104,13 +87,14 @@ pub fn value(attr: Attr, value: u32) -> String {
     name.unwrap_or_else(|| value.to_string())
 }
 
-struct Teller<'a> {
+/// Puts the parts of one event into words.
+struct Describer<'a> {
     looked_at: BTreeSet<Attr>,
-    world: &'a World,
+    system: &'a SystemState,
     rules: &'a [&'a Rule],
 }
 
-impl Teller<'_> {
+impl Describer<'_> {
     fn numbers(&self, numbers: &crate::event::Numbers, candidates: &[Attr]) -> Vec<String> {
         let is_told =
             |attr: &&Attr| self.looked_at.contains(attr) || numbers.unusual().any(|unusual| unusual == **attr);
@@ -214,10 +198,10 @@ impl Teller<'_> {
         traits.extend(
             left.iter().map(|dir| format!("no longer part of {dir}, after a move, a mount or a symbolic link")),
         );
-        traits.extend(match name.life {
-            Life::Stays => None,
-            Life::Removed => Some("which the call deletes or renames".to_owned()),
-            Life::Created => Some("which the call creates".to_owned()),
+        traits.extend(match name.nametype {
+            NameType::Normal => None,
+            NameType::Delete => Some("which the call deletes or renames".to_owned()),
+            NameType::Create => Some("which the call creates".to_owned()),
         });
         if !traits.is_empty() {
             text += &format!(" ({})", traits.join(", "));
@@ -226,35 +210,35 @@ impl Teller<'_> {
     }
 
     fn circumstances(&self) -> Vec<String> {
-        let world = self.world;
-        let mut told: Vec<String> = world.missing.iter().map(|need| format!("{need} was missing at load")).collect();
-        told.extend(world.directories.iter().map(|path| format!("{path} was a directory at load")));
-        told.extend(world.removed_programs.iter().map(|path| format!("the directory of {path} has been removed")));
-        told.extend(world.unresolved_labels.iter().map(|test| format!("the policy does not know {}", test.text)));
+        let system = self.system;
+        let mut told: Vec<String> = system.missing.iter().map(|dep| format!("{dep} was missing at load")).collect();
+        told.extend(system.directories.iter().map(|path| format!("{path} was a directory at load")));
+        told.extend(system.removed_programs.iter().map(|path| format!("the directory of {path} has been removed")));
+        told.extend(system.unresolved_labels.iter().map(|test| format!("the policy does not know {}", test.text)));
         for field in self.rules.iter().flat_map(|rule| &rule.fields).collect::<BTreeSet<_>>() {
             if let Field::Account { attr, name, id: None, .. } = field {
-                let account = crate::event::account(*attr, name);
-                told.extend(world.accounts.get(&account).map(|id| format!("{account} has id {id}")));
+                let account = Dependency::account(*attr, name);
+                told.extend(system.accounts.get(&account).map(|id| format!("{account} has id {id}")));
             }
         }
-        told.extend(world.watches_reversed.then(|| {
+        told.extend(system.watches_reversed.then(|| {
             "the file has been replaced since the load, which can reverse the order of its watches".to_owned()
         }));
         told.extend(
-            (world.added_classes != Perm::NONE)
-                .then(|| format!("on a kernel that counts this call as perm={}", world.added_classes)),
+            (system.added_classes != Perm::NONE)
+                .then(|| format!("on a kernel that counts this call as perm={}", system.added_classes)),
         );
-        told.extend(world.exe_rebound.iter().map(|path| {
+        told.extend(system.exe_rebound.iter().map(|path| {
             format!("{path} has been replaced, and some kernels then take it for the `exe` of its watches")
         }));
         told.extend(
-            world
+            system
                 .forked_before_load
                 .then(|| "the process is older than the rules, so their task list never saw it".to_owned()),
         );
         told.extend(
-            (world.records_this_second > 0)
-                .then(|| format!("after {} records in the same second", world.records_this_second)),
+            (system.records_this_second > 0)
+                .then(|| format!("after {} records in the same second", system.records_this_second)),
         );
         told
     }

@@ -1,17 +1,20 @@
 //! From entries back to rule text that no release of auditctl reads in another way.
 
+use systoll_text::printable;
+
 use crate::abi::{Abi, Machine, spelling};
 use crate::calls::CallTable;
-use crate::load::{escape, names};
+use crate::load::escape;
 use crate::mask::Mask;
+use crate::names;
 use crate::reach::Reach;
 use crate::rule::{Attr, Field, KEY_SEPARATOR, List, Op, Rule, UNSET};
 use crate::set::{Entry, RuleSet};
-use crate::source::{Line, printable};
+use crate::source::Line;
 use crate::target::Target;
 use crate::version::Version;
 
-pub const GUARD_COMMENT: &str = "Guard: ends the walk early for calls that no rule below would log.";
+pub(crate) const GUARD_COMMENT: &str = "Guard: ends the walk early for calls that no rule below would log.";
 const COMMENT_WIDTH: usize = 110;
 /// A list of names longer than this is written as numbers, to stay well within auditctl's line.
 const MAX_NAMED_BYTES: usize = 4500;
@@ -148,9 +151,7 @@ fn calls_text(rule: &Rule, auditctl: Option<Version>) -> String {
     let arches: Vec<(Op, u32)> = rule.arch_tests().filter(|_| rule.list == List::Exit).collect();
     let abi = if let [(Op::Eq, arch)] = arches[..] { Abi::from_audit_arch(arch) } else { None };
     let list = |abi: Option<Abi>| {
-        let call = |nr: u32| {
-            abi.and_then(|abi| spelling::portable_name(abi, nr, auditctl)).map_or_else(|| nr.to_string(), str::to_owned)
-        };
+        let call = |nr: u32| abi.map_or_else(|| nr.to_string(), |abi| spelling::name_or_number(abi, nr, auditctl));
         rule.mask.iter().map(call).collect::<Vec<_>>().join(",")
     };
     Some(list(abi)).filter(|named| named.len() <= MAX_NAMED_BYTES).unwrap_or_else(|| list(None))

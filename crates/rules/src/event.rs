@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::abi::Abi;
 use crate::rule::{Attr, Field, LabelTest, List, Perm, Rule};
-use crate::set::Need;
+use crate::set::Dependency;
 
 /// Record types.
 pub mod record {
@@ -32,7 +32,7 @@ pub mod record {
 }
 
 /// The value that an attribute has unless an event says otherwise: an ordinary user at work on ext4.
-pub fn ordinary(attr: Attr) -> u32 {
+pub(crate) fn ordinary(attr: Attr) -> u32 {
     match attr {
         _ if attr.is_user_id() || attr.is_group_id() => 1000,
         Attr::Pid => 4242,
@@ -64,7 +64,7 @@ impl Numbers {
         };
     }
 
-    pub fn unusual(&self) -> impl Iterator<Item = Attr> {
+    pub(crate) fn unusual(&self) -> impl Iterator<Item = Attr> {
         self.0.keys().copied()
     }
 }
@@ -77,6 +77,7 @@ impl FromIterator<(Attr, u32)> for Numbers {
     }
 }
 
+/// The credentials and the program of a task.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Process {
     /// Its ids, pid, ppid, personality and session.
@@ -88,15 +89,15 @@ pub struct Process {
     pub labels: BTreeSet<LabelTest>,
 }
 
-/// When, during the call, a name is what its watches point at.
+/// What a call does to a name, as `nametype` in a PATH record says.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Life {
+pub enum NameType {
     #[default]
-    Stays,
+    Normal,
     /// The call deletes it or renames it away, which runs the inode filter early and then unhooks its watches.
-    Removed,
+    Delete,
     /// The call brings it to its path, after any removal.
-    Created,
+    Create,
 }
 
 /// A file that a call looked up.
@@ -110,9 +111,10 @@ pub struct Name {
     pub numbers: Numbers,
     /// The device that it stands for, if it is a device node; any other file has 0:0 here.
     pub rdev: (u32, u32),
-    pub life: Life,
+    pub nametype: NameType,
 }
 
+/// The result of a call that returns.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Returned {
     /// The low 32 bits.
@@ -134,6 +136,7 @@ pub struct Work {
     pub sends_signal: bool,
 }
 
+/// An io_uring operation that runs inside a syscall.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct UringOp {
     pub op: u32,
@@ -142,6 +145,7 @@ pub struct UringOp {
     pub work: Work,
 }
 
+/// One syscall, with its arguments and what it did.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Call {
     pub abi: Abi,
@@ -154,8 +158,9 @@ pub struct Call {
     pub work: Work,
 }
 
+/// What sets the kernel's filters running.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Act {
+pub enum Trigger {
     Call(Call),
     /// An io_uring operation on a worker thread, outside any syscall.
     Worker {
@@ -170,13 +175,13 @@ pub enum Act {
 
 /// The state of the target, where the rule text leaves it open.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub struct World {
+pub struct SystemState {
     /// What was missing at load.
-    pub missing: BTreeSet<Need>,
+    pub missing: BTreeSet<Dependency>,
     /// Paths of `-w` lines that were directories at load.
     pub directories: BTreeSet<String>,
     /// The ids of accounts that the target's files do not list.
-    pub accounts: BTreeMap<Need, u32>,
+    pub accounts: BTreeMap<Dependency, u32>,
     /// Programs whose directory is gone, which takes their rules with it.
     pub removed_programs: BTreeSet<String>,
     /// Label tests that the security policy cannot resolve.
@@ -194,19 +199,25 @@ pub struct World {
     pub records_this_second: u32,
 }
 
+/// One thing that a process does, with all that a rule can test of it.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Event {
-    pub world: World,
+    pub system: SystemState,
     /// The process as it was at its fork, when the task list judged it.
-    pub born_as: Process,
+    pub forked_as: Process,
     pub process: Process,
-    pub act: Act,
+    pub trigger: Trigger,
 }
 
 impl Event {
+    /// By a process that is still what it was forked as, on a system where nothing is missing.
+    pub(crate) fn by(process: Process, trigger: Trigger) -> Event {
+        Event { system: SystemState::default(), forked_as: process.clone(), process, trigger }
+    }
+
     pub fn work(&self) -> Option<&Work> {
-        match &self.act {
-            Act::Call(Call { work, .. }) | Act::Worker { work, .. } => Some(work),
+        match &self.trigger {
+            Trigger::Call(Call { work, .. }) | Trigger::Worker { work, .. } => Some(work),
             _ => None,
         }
     }
@@ -217,9 +228,9 @@ impl Event {
         let mut event = self.clone();
         let forget = |numbers: &mut Numbers| numbers.0.retain(|attr, _| seen.contains(attr) || *attr == Attr::FileType);
         forget(&mut event.process.numbers);
-        forget(&mut event.born_as.numbers);
+        forget(&mut event.forked_as.numbers);
         event.work_mut().into_iter().flat_map(|work| &mut work.names).for_each(|name| forget(&mut name.numbers));
-        if let Act::Call(call) = &mut event.act {
+        if let Trigger::Call(call) = &mut event.trigger {
             let has_flags = matches!(call.abi.call_name(call.nr), Some("open" | "openat"));
             for (attr, arg) in Attr::ARGUMENTS.iter().zip(&mut call.args) {
                 *arg = if seen.contains(attr) || has_flags { *arg } else { 0 };
@@ -230,20 +241,15 @@ impl Event {
             }
         }
         if { rules }.all(|rule| rule.list != List::Task) {
-            event.born_as = event.process.clone();
+            event.forked_as = event.process.clone();
         }
         event
     }
 
     pub fn work_mut(&mut self) -> Option<&mut Work> {
-        match &mut self.act {
-            Act::Call(Call { work, .. }) | Act::Worker { work, .. } => Some(work),
+        match &mut self.trigger {
+            Trigger::Call(Call { work, .. }) | Trigger::Worker { work, .. } => Some(work),
             _ => None,
         }
     }
-}
-
-/// The account that a field names.
-pub fn account(attr: Attr, name: &str) -> Need {
-    if attr.is_user_id() { Need::User(name.to_owned()) } else { Need::Group(name.to_owned()) }
 }

@@ -95,6 +95,7 @@ const SUCCESSORS: &str = "open:openat creat:openat chmod:fchmodat chown:fchownat
     dup2:dup3 poll:ppoll select:pselect6 epoll_create:epoll_create1 epoll_wait:epoll_pwait eventfd:eventfd2 \
     signalfd:signalfd4 inotify_init:inotify_init1 getdents:getdents64 getpgrp:getpgid alarm:setitimer mmap2:mmap";
 
+/// One of the calls that do the same job, with the names of its arguments.
 pub struct Member {
     pub name: &'static str,
     /// Whether a rule that lists it is taken to be about the family's job.
@@ -127,24 +128,24 @@ impl Member {
     }
 
     /// What an argument points to, if it is an address.
-    pub fn pointee(&self, argument: usize) -> Option<&'static str> {
+    pub(crate) fn pointee(&self, argument: usize) -> Option<&'static str> {
         self.arguments.get(argument)?.strip_prefix('*')
     }
 
     /// Where the other call has each of these arguments, if it has them all.
-    pub fn places_in(&self, other: &Member, arguments: &[usize]) -> Option<Vec<usize>> {
+    pub(crate) fn places_in(&self, other: &Member, arguments: &[usize]) -> Option<Vec<usize>> {
         let place = |own: &usize| other.arguments.iter().position(|name| Some(name) == self.arguments.get(*own));
         arguments.iter().map(place).collect()
     }
 }
 
 /// socketcall's first argument for this call.
-pub fn socketcall_selector(name: &str) -> Option<u32> {
+pub(crate) fn socketcall_selector(name: &str) -> Option<u32> {
     (1..).zip(SOCKET_CALLS.split_whitespace()).find(|(_, call)| *call == name).map(|(selector, _)| selector)
 }
 
 /// The call that does the job on an ABI which lacks this one.
-pub fn successor(abi: Abi, name: &str) -> Option<&'static str> {
+pub(crate) fn successor(abi: Abi, name: &str) -> Option<&'static str> {
     let next = |name: &str| SUCCESSORS.split_whitespace().find_map(|pair| pair.strip_prefix(name)?.strip_prefix(':'));
     std::iter::successors(next(name), |name| next(name)).take(3).find(|name| abi.call_number(name).is_some())
 }

@@ -1,17 +1,23 @@
 //! How far "logs the same" may be stretched: the calls whose side records may lose their companions.
 
+use systoll_text::{listed, worded};
+
 use crate::abi::{Abi, Machine, spelling};
 use crate::calls::{CallTable, Kernels};
-use crate::describe::listed;
 use crate::mask::Mask;
+use crate::names::ANY_RELEASE;
 use crate::reach::Reach;
-use crate::rule::{Action, Rule, worded};
+use crate::rule::{Action, Rule};
 use crate::target::Target;
-use crate::version::Version;
 
-worded!(Level { None = "none", Safe = "safe", Wide = "wide" });
+worded!(
+    /// Which calls a guard may take: none, those that write no record of their own, or all that no rule logs.
+    #[derive(Default)]
+    Level { #[default] None = "none", Safe = "safe", Wide = "wide" }
+);
 
-#[derive(Clone, Debug)]
+/// The losses that the user accepts for the sake of guards.
+#[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub level: Level,
     /// Calls for which `wide`'s loss is accepted at any level.
@@ -20,16 +26,10 @@ pub struct Policy {
     pub assume_nameless: Vec<String>,
 }
 
-impl Default for Policy {
-    fn default() -> Policy {
-        Policy { level: Level::None, calls: Vec::new(), assume_nameless: Vec::new() }
-    }
-}
-
 /// A call by the kernel's name, auditctl's, or its native number.
-pub fn number_of(abi: Abi, name: &str) -> Option<u32> {
+pub(crate) fn number_of(abi: Abi, name: &str) -> Option<u32> {
     let by_number = || name.parse().ok().filter(|nr| !abi.is_32_bit() && Mask::ALL.contains(*nr));
-    abi.call_number(name).or_else(|| spelling::number(abi, name, Version(u16::MAX, 0, 0))).or_else(by_number)
+    abi.call_number(name).or_else(|| spelling::number(abi, name, ANY_RELEASE)).or_else(by_number)
 }
 
 fn mask_of(abi: Abi, names: &[String]) -> Mask {
@@ -88,7 +88,7 @@ impl Policy {
     }
 
     /// Calls that are taken to write no side record, so that a `never` on them changes nothing.
-    pub fn quiet_calls(&self, tables: &[CallTable; 2]) -> Reach {
+    pub(crate) fn quiet_calls(&self, tables: &[CallTable; 2]) -> Reach {
         Reach::by(tables, |table| if self.level == Level::None { Mask::EMPTY } else { table.quiet })
     }
 
@@ -106,7 +106,7 @@ impl Policy {
 
 /// The calls that a rule is about. A rule for anything done to a file is not about `read`, which meets a name
 /// only by accident; a guard must still let those events through.
-pub fn asked_for(rule: &Rule, tables: &[CallTable; 2]) -> Reach {
+fn asked_for(rule: &Rule, tables: &[CallTable; 2]) -> Reach {
     let reach = Reach::of(rule, tables);
     let is_for_any_call = rule.needs_name() && rule.mask == Mask::ALL && rule.perms().next().is_none();
     if is_for_any_call { reach - Reach::by(tables, |table| table.names_by_accident) } else { reach }

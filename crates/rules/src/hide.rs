@@ -3,10 +3,10 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use crate::abi::Abi;
-use crate::cost::HOT_CALLS;
+use crate::cost::hot_call_numbers;
 use crate::guard::Policy;
 use crate::mask::Mask;
-use crate::prove::{Horizon, Judge, Mismatch, Proof, Question, REQUIRES_NOTHING, Verdict};
+use crate::prove::{Mismatch, Proof, ProofScope, Prover, Question, REQUIRES_NOTHING, Verdict};
 use crate::rule::{Action, Attr, Field, List, Op, Rule};
 use crate::set::{Entry, Origin, RuleSet};
 use crate::target::Target;
@@ -17,12 +17,11 @@ const FEWEST_COLD_CALLS: usize = 8;
 /// The kernel keeps no comment, so a loaded guard is known only by its shape.
 pub fn looks_like_guard(rule: &Rule, abi: Abi) -> bool {
     let Some((last, conditions)) = rule.fields.split_last() else { return false };
-    let mut hot = HOT_CALLS.iter().flat_map(|hot| hot.calls).filter_map(|name| abi.call_number(name));
     (rule.list, rule.action, &rule.key) == (List::Exit, Action::Never, &None)
         && *last == Field::Number { attr: Attr::Arch, op: Op::Eq, value: abi.audit_arch() }
         && conditions.iter().all(|field| field.attr().is_some_and(|attr| Attr::USER_IDS.contains(&attr)))
         && rule.mask != Mask::ALL
-        && (rule.mask.len() >= FEWEST_COLD_CALLS || hot.any(|nr| rule.mask.contains(nr)))
+        && (rule.mask.len() >= FEWEST_COLD_CALLS || hot_call_numbers(abi).any(|nr| rule.mask.contains(nr)))
 }
 
 /// A rule that logs something in the first set, which a rule of the second drops.
@@ -34,7 +33,7 @@ pub struct Hidden {
 
 /// In the order of the first set, and then what the prover could not settle.
 pub fn hidden(sets: [RuleSet; 2], target: &Target) -> (Vec<Hidden>, Vec<String>) {
-    let proof = Judge { target, policy: &Policy::default(), horizon: Horizon::Today }.ask(Question::Covers, sets);
+    let proof = Prover { target, policy: &Policy::default(), scope: ProofScope::Today }.ask(Question::Covers, sets);
     let mut found: BTreeMap<usize, Hidden> = BTreeMap::new();
     for difference in &proof.differences {
         let [Some(rule), Some(by)] = difference.outcomes.each_ref().map(|outcome| outcome.decided_by) else { continue };
@@ -81,7 +80,7 @@ fn is_asked_for(Hidden { rule, by, .. }: &Hidden, set: &RuleSet, target: &Target
     };
     let logging = set.rules().filter(|rule| rule.action == Action::Always && rule.list.is_counted());
     let sets = [vec![hidden_part], logging.cloned().collect()];
-    let judge = Judge { target, policy: &Policy::default(), horizon: Horizon::Today };
-    judge.ask(Question::Covers, sets.map(|rules| RuleSet::of_entries(rules.into_iter().map(Entry::bare)))).verdict()
+    let prover = Prover { target, policy: &Policy::default(), scope: ProofScope::Today };
+    prover.ask(Question::Covers, sets.map(|rules| RuleSet::of_entries(rules.into_iter().map(Entry::bare)))).verdict()
         == Verdict::Same
 }

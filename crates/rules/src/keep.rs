@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashSet};
 
 use crate::load::load;
 use crate::rule::{Field, KEY_SEPARATOR, Rule};
-use crate::set::{Entry, Need, RuleSet};
+use crate::set::{Dependency, Entry, RuleSet};
 use crate::source::{MAX_LINES, Source};
 use crate::target::Target;
 
@@ -18,6 +18,7 @@ pub enum Listed {
     Like(Vec<Rule>),
 }
 
+/// The user's choice of rules that tuning must leave alone.
 #[derive(Clone, Debug, Default)]
 pub struct Keep {
     pub keys: Vec<String>,
@@ -71,16 +72,18 @@ impl Keep {
     }
 }
 
-/// The set with the foreign rules loaded after it. Each has a need of its own, so a proof covers every choice of them.
+/// The set with the foreign rules loaded after it. Each is its own dependency, so a proof covers every choice of them.
 pub fn beside(mut set: RuleSet, foreign: Option<&Source>, target: &Target) -> RuleSet {
     let Some(foreign) = foreign else { return set };
     let theirs = load(foreign, target, true).set;
     set.depends_on_auditctl |= theirs.depends_on_auditctl;
     let own: HashSet<Rule> = set.rules().map(Rule::resolved).collect();
     let entries = theirs.entries.into_iter().map(|mut entry| {
-        entry.needs.push(Need::Foreign(entry.lines[0].place()));
+        entry.deps.push(Dependency::Foreign(entry.lines[0].place()));
         Entry {
             order: MAX_LINES + entry.order,
+            // Its own count is of the foreign file, and means nothing in this set. Any foreign rule may be absent anyway.
+            hard_deps: 0,
             may_be_skipped: true,
             pinned: Some("it is a foreign rule".to_owned()),
             prepended: entry.lines[0].text.trim_start().starts_with("-A"),
@@ -96,5 +99,5 @@ pub fn beside(mut set: RuleSet, foreign: Option<&Source>, target: &Target) -> Ru
 }
 
 pub fn is_foreign(entry: &Entry) -> bool {
-    entry.needs.iter().any(|need| matches!(need, Need::Foreign(_)))
+    entry.deps.iter().any(|dep| matches!(dep, Dependency::Foreign(_)))
 }

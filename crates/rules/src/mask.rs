@@ -7,6 +7,7 @@ use std::ops::{BitAnd, BitOr, BitOrAssign, Sub};
 pub const CALL_LIMIT: u32 = 2032;
 const WORDS: usize = 32;
 
+/// The bitmap of syscall numbers in a rule.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
 pub struct Mask([u64; WORDS]);
 
@@ -37,7 +38,7 @@ impl Mask {
         self.0.iter().map(|word| word.count_ones() as usize).sum()
     }
 
-    pub fn intersects(&self, other: &Mask) -> bool {
+    pub(crate) fn intersects(&self, other: &Mask) -> bool {
         self.0.iter().zip(&other.0).any(|(a, b)| a & b != 0)
     }
 

@@ -11,6 +11,7 @@ const MAX_INTERPRETERS: usize = 5;
 /// Where `env` finds a program, with the usual `PATH`.
 const PROGRAM_FOLDERS: [&str; 6] = ["/usr/local/sbin", "/usr/local/bin", "/usr/sbin", "/usr/bin", "/sbin", "/bin"];
 
+/// The device and inode by which the kernel knows a file.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Identity {
     /// The major and the minor number.
@@ -70,7 +71,7 @@ fn parts(path: &str) -> Vec<&str> {
 }
 
 /// The rest of a path that leads into the `/proc` folder of whichever process looks it up.
-pub fn in_own_process(path: &str) -> Option<String> {
+pub(crate) fn in_own_process(path: &str) -> Option<String> {
     match &parts(path)[..] {
         ["proc", "self" | "thread-self", rest @ ..] => Some(rest.join("/")),
         ["dev", rest @ ..] if rest.first() == Some(&"fd") => Some(rest.join("/")),
@@ -104,7 +105,7 @@ pub fn follow(files: &dyn Files, path: &str, follow_last: bool, pid: Option<u32>
 }
 
 /// The files that an execve of this one also opens: each interpreter, and then the dynamic loader.
-pub fn runners(files: &dyn Files, real: &str) -> Vec<Runner> {
+pub(crate) fn runners(files: &dyn Files, real: &str) -> Vec<Runner> {
     let next = |runner: &Runner| match runner {
         Runner::Interpreter(_) => files.runner(&files.real_path(runner.path(), true)),
         Runner::Loader(_) => None,
@@ -123,7 +124,7 @@ impl Runner {
 
 /// The program of a script's process: right after the execve, and once `env` has started what it was told to.
 /// `None` if it is no script.
-pub fn programs_of_script(files: &dyn Files, real: &str) -> Option<(String, Option<String>)> {
+pub(crate) fn programs_of_script(files: &dyn Files, real: &str) -> Option<(String, Option<String>)> {
     let last = runners(files, real).into_iter().rfind(|runner| matches!(runner, Runner::Interpreter(_)))?;
     let first = files.real_path(last.path(), true);
     let (Runner::Interpreter(line), true) = (&last, last.path().ends_with("/env")) else {
@@ -137,35 +138,35 @@ pub fn programs_of_script(files: &dyn Files, real: &str) -> Option<(String, Opti
     Some((first, name.and_then(on_path)))
 }
 
-/// A field whose path is not what it seems.
+/// Why a field's path is not the file that it seems to name.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Futility {
+pub enum MisleadingPath {
     /// It was looked up by the process that loaded the rule.
     OwnProcess(String),
     /// With its interpreter.
     Script(String, String),
 }
 
-impl Futility {
-    pub fn of(field: &Field, files: &dyn Files) -> Option<Futility> {
-        let path = if let Field::Exe { path, .. } = field { path } else { field.watched_path()? };
+impl MisleadingPath {
+    pub fn of(field: &Field, files: &dyn Files) -> Option<MisleadingPath> {
+        let path = field.path()?;
         // Every process has the same files below these two.
         if in_own_process(path).is_some_and(|rest| !rest.starts_with("net/") && !rest.starts_with("root/")) {
-            return Some(Futility::OwnProcess(path.to_owned()));
+            return Some(MisleadingPath::OwnProcess(path.to_owned()));
         }
         let Field::Exe { .. } = field else { return None };
         let (first, later) = programs_of_script(files, &files.real_path(path, false))?;
-        Some(Futility::Script(path.to_owned(), later.unwrap_or(first)))
+        Some(MisleadingPath::Script(path.to_owned(), later.unwrap_or(first)))
     }
 }
 
-impl fmt::Display for Futility {
+impl fmt::Display for MisleadingPath {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Futility::OwnProcess(path) => {
+            MisleadingPath::OwnProcess(path) => {
                 write!(f, "{path} was looked up once, by the process that loaded the rule, and is no other's")
             }
-            Futility::Script(path, program) => {
+            MisleadingPath::Script(path, program) => {
                 write!(f, "{path} is a script, and a script's `exe` is its interpreter, {program}")
             }
         }

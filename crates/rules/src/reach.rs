@@ -44,7 +44,7 @@ impl Reach {
         self.0.iter().all(Mask::is_empty)
     }
 
-    pub fn intersects(&self, other: &Reach) -> bool {
+    pub(crate) fn intersects(&self, other: &Reach) -> bool {
         self.0[0].intersects(&other.0[0]) || self.0[1].intersects(&other.0[1])
     }
 }

@@ -3,6 +3,8 @@
 use std::fmt;
 use std::ops::BitOr;
 
+use systoll_text::worded;
+
 use crate::mask::Mask;
 use crate::target::without_trailing_slashes;
 
@@ -10,45 +12,23 @@ use crate::target::without_trailing_slashes;
 pub const UNSET: u32 = u32::MAX;
 
 /// The lowest result that the kernel takes for an error.
-pub const FIRST_ERROR: u32 = 4095u32.wrapping_neg();
+pub(crate) const FIRST_ERROR: u32 = 4095u32.wrapping_neg();
 
 /// Joins several keys into the one string that the kernel keeps.
 pub const KEY_SEPARATOR: char = '\u{1}';
 
-/// Declares an enum whose variants are spelled by fixed words in a rule.
-macro_rules! worded {
-    ($(#[$doc:meta])* $name:ident { $($variant:ident = $word:literal),* $(,)? }) => {
-        $(#[$doc])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-        pub enum $name { $($variant),* }
-
-        impl $name {
-            pub const ALL: &[$name] = &[$($name::$variant),*];
-
-            pub fn word(self) -> &'static str {
-                match self { $($name::$variant => $word),* }
-            }
-
-            pub fn from_word(word: &str) -> Option<$name> {
-                Self::ALL.iter().copied().find(|item| item.word() == word)
-            }
-        }
-
-        impl std::fmt::Display for $name {
-            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.pad(self.word())
-            }
-        }
-    };
-}
-pub(crate) use worded;
-
-worded!(List { Exit = "exit", Uring = "io_uring", Task = "task", User = "user", Exclude = "exclude", Filesystem = "filesystem" });
-
-worded!(Action { Always = "always", Never = "never" });
+worded!(
+    /// One of the kernel's filter lists.
+    List { Exit = "exit", Uring = "io_uring", Task = "task", User = "user", Exclude = "exclude", Filesystem = "filesystem" }
+);
 
 worded!(
-    /// In the order in which auditctl looks for them in a token.
+    /// Whether a match logs the event or drops it.
+    Action { Always = "always", Never = "never" }
+);
+
+worded!(
+    /// A field's operator. They are in the order in which auditctl looks for them in a token.
     Op { Ne = "!=", Ge = ">=", Le = "<=", AllBits = "&=", Eq = "=", Gt = ">", Lt = "<", AnyBit = "&" }
 );
 
@@ -75,7 +55,7 @@ worded!(
 
 /// The pairs that `-C` can compare, in the order of the kernel's `AUDIT_COMPARE_*` values from 1 on.
 #[rustfmt::skip]
-pub const COMPARISONS: [(Attr, Attr); 25] = {
+pub(crate) const COMPARISONS: [(Attr, Attr); 25] = {
     use Attr::*;
     [
         (Uid, ObjUid), (Gid, ObjGid), (Euid, ObjUid), (Egid, ObjGid), (Auid, ObjUid), (Suid, ObjUid), (Sgid, ObjGid),
@@ -112,15 +92,15 @@ impl Op {
         }
     }
 
-    pub fn is_equality(self) -> bool {
+    pub(crate) fn is_equality(self) -> bool {
         matches!(self, Op::Eq | Op::Ne)
     }
 
-    pub fn is_bitwise(self) -> bool {
+    pub(crate) fn is_bitwise(self) -> bool {
         matches!(self, Op::AnyBit | Op::AllBits)
     }
 
-    pub fn negated(self) -> Option<Op> {
+    pub(crate) fn negated(self) -> Option<Op> {
         match self {
             Op::Eq => Some(Op::Ne),
             Op::Ne => Some(Op::Eq),
@@ -142,31 +122,32 @@ impl Attr {
         Attr::USER_IDS.contains(&self) || self == Attr::ObjUid
     }
 
-    pub fn is_group_id(self) -> bool {
+    pub(crate) fn is_group_id(self) -> bool {
         Attr::GROUP_IDS.contains(&self) || self == Attr::ObjGid
     }
 
     /// Whether it is a property of a collected name, of which a call can have several.
-    pub fn is_of_name(self) -> bool {
+    pub(crate) fn is_of_name(self) -> bool {
         matches!(self, Attr::DevMajor | Attr::DevMinor | Attr::Inode | Attr::ObjUid | Attr::ObjGid | Attr::FileType)
     }
 
     /// Whether this test also looks at the supplementary groups.
-    pub fn consults_groups(self, op: Op) -> bool {
+    pub(crate) fn consults_groups(self, op: Op) -> bool {
         matches!(self, Attr::Gid | Attr::Egid) && op.is_equality()
     }
 }
 
 impl Label {
-    pub fn is_of_subject(self) -> bool {
+    pub(crate) fn is_of_subject(self) -> bool {
         self <= Label::SubjClr
     }
 
-    pub fn is_level(self) -> bool {
+    pub(crate) fn is_level(self) -> bool {
         matches!(self, Label::SubjSen | Label::SubjClr | Label::ObjLevLow | Label::ObjLevHigh)
     }
 }
 
+/// A set of the `perm` letters r, w, x and a.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Perm(u8);
 
@@ -174,14 +155,14 @@ impl Perm {
     pub const NONE: Perm = Perm(0);
     pub const READ: Perm = Perm(4);
     pub const WRITE: Perm = Perm(2);
-    pub const EXEC: Perm = Perm(1);
-    pub const ATTR: Perm = Perm(8);
+    pub(crate) const EXEC: Perm = Perm(1);
+    pub(crate) const ATTR: Perm = Perm(8);
     pub const ALL: Perm = Perm(15);
-    pub const LETTERS: [(Perm, char); 4] =
+    pub(crate) const LETTERS: [(Perm, char); 4] =
         [(Perm::READ, 'r'), (Perm::WRITE, 'w'), (Perm::EXEC, 'x'), (Perm::ATTR, 'a')];
 
     /// `ACC_MODE`: what an open with these flags counts as.
-    pub fn of_open_flags(flags: u32) -> Perm {
+    pub(crate) fn of_open_flags(flags: u32) -> Perm {
         [Perm::READ, Perm::WRITE, Perm::READ | Perm::WRITE, Perm::READ | Perm::WRITE][flags as usize & 3]
     }
 
@@ -190,11 +171,11 @@ impl Perm {
         self.0.into()
     }
 
-    pub fn from_bits(bits: u32) -> Perm {
+    pub(crate) fn from_bits(bits: u32) -> Perm {
         Perm(bits as u8 & Perm::ALL.0)
     }
 
-    pub fn intersects(self, other: Perm) -> bool {
+    pub(crate) fn intersects(self, other: Perm) -> bool {
         self.0 & other.0 != 0
     }
 
@@ -220,6 +201,7 @@ impl fmt::Display for Perm {
     }
 }
 
+/// A comparison with one part of a security label, which only the security module can judge.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct LabelTest {
     pub label: Label,
@@ -227,6 +209,7 @@ pub struct LabelTest {
     pub text: String,
 }
 
+/// One condition of a rule.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Field {
     Number {
@@ -310,6 +293,11 @@ impl Field {
         }
     }
 
+    /// The path that the kernel looks up for it: a watched one, or a program's.
+    pub fn path(&self) -> Option<&str> {
+        if let Field::Exe { path, .. } = self { Some(path) } else { self.watched_path() }
+    }
+
     /// The path that it watches.
     pub fn watched_path(&self) -> Option<&str> {
         match self {
@@ -319,6 +307,7 @@ impl Field {
     }
 }
 
+/// The kernel's `audit_krule`: it matches a call of its mask for which all its fields hold.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rule {
     pub list: List,
@@ -348,7 +337,7 @@ impl Rule {
         })
     }
 
-    pub fn admits_arch(&self, arch: u32) -> bool {
+    pub(crate) fn admits_arch(&self, arch: u32) -> bool {
         self.arch_tests().all(|(op, value)| op.holds(arch, value))
     }
 
@@ -368,7 +357,7 @@ impl Rule {
     }
 
     /// The last part of the watched path.
-    pub fn watched_name(&self) -> Option<&str> {
+    pub(crate) fn watched_name(&self) -> Option<&str> {
         self.watched_path()?.rsplit('/').next()
     }
 

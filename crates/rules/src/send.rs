@@ -8,6 +8,7 @@ use crate::set::Entry;
 use crate::source::Line;
 use crate::wire;
 
+/// A rule with the bytes that add it over netlink.
 pub struct Sendable {
     /// With ids for names, and a `-w` as the kind of watch that it is today.
     pub entry: Entry,

@@ -4,14 +4,16 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+use systoll_text::worded;
+
 use crate::mask::Mask;
-use crate::rule::{Field, Rule};
+use crate::rule::{Attr, Field, Rule};
 use crate::source::Line;
 use crate::target::{Facts, PathFact, Target};
 
 /// Something that a line needs in order to load, and that the target lacks or may lack.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Need {
+pub enum Dependency {
     Path(String),
     /// A directory or anything else at this path, which is all that `dir=` asks for.
     AnyFile(String),
@@ -23,17 +25,25 @@ pub enum Need {
     Other(String),
 }
 
-impl fmt::Display for Need {
+impl Dependency {
+    /// The account that a field names.
+    pub(crate) fn account(attr: Attr, name: &str) -> Dependency {
+        if attr.is_user_id() { Dependency::User(name.to_owned()) } else { Dependency::Group(name.to_owned()) }
+    }
+}
+
+impl fmt::Display for Dependency {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Need::Path(text) | Need::AnyFile(text) | Need::Other(text) => f.write_str(text),
-            Need::User(name) => write!(f, "the user {name}"),
-            Need::Group(name) => write!(f, "the group {name}"),
-            Need::Foreign(place) => write!(f, "the foreign rule at {place}"),
+            Dependency::Path(text) | Dependency::AnyFile(text) | Dependency::Other(text) => f.write_str(text),
+            Dependency::User(name) => write!(f, "the user {name}"),
+            Dependency::Group(name) => write!(f, "the group {name}"),
+            Dependency::Foreign(place) => write!(f, "the foreign rule at {place}"),
         }
     }
 }
 
+/// A rule in a set, with its lines and with what limits its loading and its rewriting.
 #[derive(Clone, Debug)]
 pub struct Entry {
     pub rule: Rule,
@@ -42,12 +52,12 @@ pub struct Entry {
     /// Its place in the order of loading, which `-A` makes different from its priority.
     pub order: usize,
     /// It loads only where all of these exist.
-    pub needs: Vec<Need>,
-    /// It loads only where the first `hurdles` of the set's hurdles exist.
-    pub hurdles: usize,
-    /// Whether it is the first line to need one of the hurdles, so that the load may stop at it.
+    pub deps: Vec<Dependency>,
+    /// It loads only where so many of the set's hard dependencies exist, counting from the first.
+    pub hard_deps: usize,
+    /// Whether it is the first line to need one of the hard dependencies, so that the load may stop at it.
     pub stops_load: bool,
-    /// Whether it has a need for which the load would not stop, but go on without it.
+    /// Whether it has a dependency for which the load would not stop, but go on without it.
     pub may_be_skipped: bool,
     /// Whether an upgrade of auditctl may give its line other calls, as it does where it expands `perm`.
     pub calls_may_change: bool,
@@ -70,8 +80,8 @@ impl Entry {
             rule,
             lines: Vec::new(),
             order: 0,
-            needs: Vec::new(),
-            hurdles: 0,
+            deps: Vec::new(),
+            hard_deps: 0,
             stops_load: false,
             may_be_skipped: false,
             calls_may_change: false,
@@ -83,13 +93,13 @@ impl Entry {
         }
     }
 
-    pub fn can_be_rewritten(&self) -> bool {
+    pub(crate) fn can_be_rewritten(&self) -> bool {
         self.can_be_moved() && !self.verbatim
     }
 
     /// A watch on a file is in the inode hash, where it costs next to nothing. Two `perm` fields have no spelling that
     /// all releases of auditctl read alike.
-    pub fn can_be_moved(&self) -> bool {
+    pub(crate) fn can_be_moved(&self) -> bool {
         self.pinned.is_none()
             && !self.calls_may_change
             && self.rule.is_on_exit_list()
@@ -97,13 +107,13 @@ impl Entry {
             && !self.rule.mask.is_empty()
     }
 
-    /// Whether the kernel's counters have it whenever the load gets past so many hurdles.
-    pub fn is_counted_past(&self, hurdles: usize) -> bool {
-        !self.may_be_skipped && self.hurdles <= hurdles && self.rule.exe().is_none()
+    /// Whether the kernel's counters have it whenever the load gets past so many hard dependencies.
+    pub(crate) fn is_counted_past(&self, hard_deps: usize) -> bool {
+        !self.may_be_skipped && self.hard_deps <= hard_deps && self.rule.exe().is_none()
     }
 
     /// Every call that its mask may hold.
-    pub fn widest_mask(&self) -> &Mask {
+    pub(crate) fn widest_mask(&self) -> &Mask {
         if self.calls_may_change { &Mask::ALL } else { &self.rule.mask }
     }
 }
@@ -115,6 +125,14 @@ pub struct Control {
     pub order: usize,
 }
 
+worded!(
+    /// A value of the kernel's audit status that a control line sets, by auditctl's option for it.
+    Setting {
+        Enabled = "-e", Failure = "-f", BacklogLimit = "-b", RateLimit = "-r",
+        BacklogWaitTime = "--backlog_wait_time", LoginuidImmutable = "--loginuid-immutable",
+    }
+);
+
 /// What the control lines leave set. `None` means that the file does not say.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Settings {
@@ -125,17 +143,31 @@ pub struct Settings {
     pub backlog_wait_time: Option<u32>,
     pub loginuid_immutable: bool,
     pub clears_first: bool,
+    /// The lines that set those values, up to a limit. The status of a live kernel comes without any.
     pub steps: Vec<Step>,
     pub equivalences: Vec<Equivalence>,
+}
+
+impl Settings {
+    pub(crate) fn set(&mut self, option: Setting, value: u32) {
+        match option {
+            Setting::Enabled => self.enabled = Some(value),
+            Setting::Failure => self.failure = Some(value),
+            Setting::BacklogLimit => self.backlog_limit = Some(value),
+            Setting::RateLimit => self.rate_limit = Some(value),
+            Setting::BacklogWaitTime => self.backlog_wait_time = Some(value),
+            Setting::LoginuidImmutable => self.loginuid_immutable = true,
+        }
+    }
 }
 
 /// A line that sets one of the values.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
-    pub option: &'static str,
+    pub option: Setting,
     pub value: u32,
     /// What must exist for the load to get to it.
-    pub hurdles: BTreeSet<Need>,
+    pub hard_deps: BTreeSet<Dependency>,
 }
 
 /// A `-q` line, which puts a mount under the watched directories that are loaded by then.
@@ -143,7 +175,7 @@ pub struct Step {
 pub struct Equivalence {
     pub mounts: String,
     pub trees: BTreeSet<String>,
-    pub hurdles: BTreeSet<Need>,
+    pub hard_deps: BTreeSet<Dependency>,
 }
 
 /// Where a set was read, which decides what it tells of the settings.
@@ -157,6 +189,7 @@ pub enum Origin {
     Listing,
 }
 
+/// The rules and settings that one load leaves in the kernel.
 #[derive(Clone, Debug, Default)]
 pub struct RuleSet {
     pub origin: Origin,
@@ -164,8 +197,8 @@ pub struct RuleSet {
     pub entries: Vec<Entry>,
     pub controls: Vec<Control>,
     pub settings: Settings,
-    /// Needs of lines that no `-i` covers, in the order of loading: the load stops at the first that is missing.
-    pub hurdles: Vec<Need>,
+    /// Dependencies of lines that no `-i` covers, in the order of loading: the load stops at the first that is missing.
+    pub hard_deps: Vec<Dependency>,
     /// Why the entries may not be all that the kernel holds, so that nothing can be proved.
     pub doubt: Option<String>,
     /// Whether releases of auditctl read some line differently, and the target's is unknown.
@@ -185,7 +218,7 @@ impl RuleSet {
 
     /// The watches that may be on one directory entry, highest priority first. When the file is replaced, the kernel
     /// rebuilds them in the order of loading, and only for the spelling of the path that was loaded last.
-    pub fn watches_by_file_name(&self) -> BTreeMap<&str, Vec<&Entry>> {
+    pub(crate) fn watches_by_file_name(&self) -> BTreeMap<&str, Vec<&Entry>> {
         let mut watches: BTreeMap<&str, Vec<&Entry>> = BTreeMap::new();
         for entry in self.entries.iter().filter(|entry| entry.rule.is_hashed()) {
             entry.rule.watched_name().into_iter().for_each(|name| watches.entry(name).or_default().push(entry));
@@ -200,21 +233,21 @@ impl RuleSet {
                 *path = facts.real_path(path).to_owned();
             }
         }
-        let resolve = |need: &mut Need| {
-            if let Need::Path(path) | Need::AnyFile(path) = need {
+        let resolve = |dep: &mut Dependency| {
+            if let Dependency::Path(path) | Dependency::AnyFile(path) = dep {
                 *path = facts.real_path(path).to_owned();
             }
         };
-        self.entries.iter_mut().flat_map(|entry| &mut entry.needs).chain(&mut self.hurdles).for_each(resolve);
+        self.entries.iter_mut().flat_map(|entry| &mut entry.deps).chain(&mut self.hard_deps).for_each(resolve);
         for step in &mut self.settings.steps {
-            let mut hurdles = Vec::from_iter(std::mem::take(&mut step.hurdles));
-            hurdles.iter_mut().for_each(resolve);
-            step.hurdles.extend(hurdles);
+            let mut hard_deps = Vec::from_iter(std::mem::take(&mut step.hard_deps));
+            hard_deps.iter_mut().for_each(resolve);
+            step.hard_deps.extend(hard_deps);
         }
     }
 
     /// The watches that go stale when their file is replaced, each with the later one that names it by another path.
-    pub fn stale_spellings(&self, facts: &Facts) -> Vec<(&Entry, &Entry)> {
+    pub(crate) fn stale_spellings(&self, facts: &Facts) -> Vec<(&Entry, &Entry)> {
         let watches = || {
             self.entries
                 .iter()
@@ -237,17 +270,17 @@ impl RuleSet {
     }
 
     /// What its rules need that the target is known to lack today.
-    pub fn missing_today(&self, target: &Target) -> BTreeSet<Need> {
-        let is_missing = |need: &&Need| match need {
-            Need::Path(path) => matches!(target.facts.path(path), PathFact::Absent | PathFact::File),
-            Need::AnyFile(path) => target.facts.path(path) == PathFact::Absent,
+    pub fn missing_today(&self, target: &Target) -> BTreeSet<Dependency> {
+        let is_missing = |dep: &&Dependency| match dep {
+            Dependency::Path(path) => matches!(target.facts.path(path), PathFact::Absent | PathFact::File),
+            Dependency::AnyFile(path) => target.facts.path(path) == PathFact::Absent,
             _ => false,
         };
-        self.entries.iter().flat_map(|entry| &entry.needs).filter(is_missing).cloned().collect()
+        self.entries.iter().flat_map(|entry| &entry.deps).filter(is_missing).cloned().collect()
     }
 
     /// Everything that must exist for an entry to load.
-    pub fn all_needs<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Need> {
-        entry.needs.iter().chain(&self.hurdles[..entry.hurdles])
+    pub(crate) fn all_deps<'a>(&'a self, entry: &'a Entry) -> impl Iterator<Item = &'a Dependency> {
+        entry.deps.iter().chain(&self.hard_deps[..entry.hard_deps])
     }
 }

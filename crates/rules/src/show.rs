@@ -6,10 +6,11 @@ use crate::emit::{comment, rule_text};
 use crate::load::rule_of;
 use crate::mask::Mask;
 use crate::rule::Rule;
-use crate::set::Settings;
+use crate::set::{Setting, Settings};
 use crate::source::Source;
 use crate::target::Target;
 
+/// A kernel's rules and settings, written as a rule file.
 pub struct Shown {
     pub text: String,
     /// The line of each rule, unless no line can say it.
@@ -20,12 +21,12 @@ impl Shown {
     /// `None` stands for a rule that is newer than this program. Each line is read back before it is trusted.
     pub fn of(rules: &[Option<Rule>], settings: &Settings, target: &Target) -> Shown {
         let setting =
-            |option: &str, value: Option<u32>| value.map_or_else(String::new, |value| format!("{option} {value}\n"));
+            |option: Setting, value: Option<u32>| value.map_or_else(String::new, |value| format!("{option} {value}\n"));
         let mut text = "-D\n".to_owned()
-            + &setting("-b", settings.backlog_limit)
-            + &setting("-f", settings.failure)
-            + &setting("-r", settings.rate_limit)
-            + &setting("--backlog_wait_time", settings.backlog_wait_time)
+            + &setting(Setting::BacklogLimit, settings.backlog_limit)
+            + &setting(Setting::Failure, settings.failure)
+            + &setting(Setting::RateLimit, settings.rate_limit)
+            + &setting(Setting::BacklogWaitTime, settings.backlog_wait_time)
             + if settings.loginuid_immutable { "--loginuid-immutable\n\n" } else { "\n" };
         let lines: Vec<Option<String>> = rules.iter().map(|rule| faithful_line(rule.as_ref()?, target)).collect();
         let mut written = HashSet::new();
@@ -43,7 +44,7 @@ impl Shown {
         if !rules.is_empty() {
             text.push('\n');
         }
-        Shown { text: text + &setting("-e", settings.enabled), lines }
+        Shown { text: text + &setting(Setting::Enabled, settings.enabled), lines }
     }
 
     pub fn left_out(&self) -> usize {

@@ -17,6 +17,7 @@ use std::ops::Range;
 
 use crate::wire::{self, Tree};
 
+/// What one netlink request does with its rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Op {
     Append,
@@ -24,6 +25,7 @@ pub enum Op {
     Delete,
 }
 
+/// One request on the way from the old rules to the new.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Step {
     pub op: Op,
@@ -32,6 +34,7 @@ pub struct Step {
     pub wanted: Option<usize>,
 }
 
+/// Whether rules that are already in place are loaded again.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Start {
     /// Our rules are loaded anew, and find their files and mounts as they are today.
@@ -41,7 +44,7 @@ pub enum Start {
 }
 
 /// Of one chain, the rules that are neither deleted nor added.
-pub struct Staying {
+pub struct Unchanged {
     /// Among the wanted rules. Those ahead of it are prepended, and those behind it appended.
     pub wanted: Range<usize>,
     /// Their places among the loaded ones.
@@ -54,7 +57,7 @@ pub fn staying(
     wanted: &[&[u8]],
     is_foreign: &impl Fn(&[u8]) -> bool,
     start: Start,
-) -> Option<Staying> {
+) -> Option<Unchanged> {
     let first = wanted.iter().position(|raw| is_foreign(raw)).unwrap_or(0);
     let end = wanted.iter().rposition(|raw| is_foreign(raw)).map_or(0, |last| last + 1);
     let mut later = loaded.iter().enumerate();
@@ -71,7 +74,7 @@ pub fn staying(
     }
     let places: HashSet<usize> = places.into_iter().collect();
     let spares_foreign = loaded.iter().enumerate().all(|(place, raw)| places.contains(&place) || !is_foreign(raw));
-    spares_foreign.then_some(Staying { wanted: range, places })
+    spares_foreign.then_some(Unchanged { wanted: range, places })
 }
 
 /// The rules of each chain: those of the first set, and the indexes of those of the second.
@@ -94,7 +97,7 @@ pub fn steps(
     let (mut old, mut kept, mut runs) = (Vec::new(), Vec::new(), Vec::<(Op, Vec<usize>)>::new());
     for (have, want) in chains(loaded, wanted) {
         let rules: Vec<&[u8]> = want.iter().map(|index| &wanted[*index][..]).collect();
-        let Staying { wanted: range, places } = staying(&have, &rules, &is_foreign, start)?;
+        let Unchanged { wanted: range, places } = staying(&have, &rules, &is_foreign, start)?;
         for (place, raw) in have.into_iter().enumerate() {
             if places.contains(&place) { kept.push(raw) } else { old.push(raw) }
         }

@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use systoll_text::worded;
 
 use crate::abi::Machine;
-use crate::calls::{CallTable, Kernels};
-use crate::rule::worded;
 use crate::version::Version;
 
 /// The matcher was read, and the model is tested, at both ends of this range.
@@ -23,17 +23,18 @@ worded!(
     Form { File = "file", Bundle = "bundle" }
 );
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum PathFact {
-    Directory,
-    /// A symbolic link that leads to a directory.
-    DirectoryLink,
-    /// Anything else that exists.
-    File,
-    Absent,
-    Unknown,
-}
+worded!(
+    /// What a path of the target is.
+    PathFact {
+        Directory = "directory",
+        /// A symbolic link that leads to a directory.
+        DirectoryLink = "directory-link",
+        /// Anything else that exists.
+        File = "file",
+        Absent = "absent",
+        Unknown = "unknown",
+    }
+);
 
 impl PathFact {
     pub fn is_directory(self) -> bool {
@@ -41,7 +42,7 @@ impl PathFact {
     }
 }
 
-/// Whatever is not listed is unknown: a user may come from a directory service.
+/// The target's paths and accounts. Whatever is not listed is unknown: a user may come from a directory service.
 #[derive(Clone, Debug, Default)]
 pub struct Facts {
     pub paths: BTreeMap<String, PathFact>,
@@ -87,7 +88,8 @@ impl Facts {
     }
 }
 
-#[derive(Clone, Debug)]
+/// The machine that a set is loaded on: its architecture, its releases and its files.
+#[derive(Clone, Debug, Default)]
 pub struct Target {
     pub machine: Machine,
     pub kernel: Option<Version>,
@@ -99,36 +101,19 @@ pub struct Target {
     pub later: Option<Form>,
 }
 
-impl Default for Target {
-    fn default() -> Target {
-        Target {
-            machine: Machine::X86_64,
-            kernel: None,
-            auditctl: None,
-            has_gawk: false,
-            facts: Facts::default(),
-            later: None,
-        }
-    }
-}
-
 impl Target {
     pub fn kernel_is_checked(&self) -> bool {
         self.machine == Machine::X86_64 && self.kernel.is_some_and(|kernel| CHECKED_KERNELS.contains(&kernel))
     }
 
-    pub fn at_later_load(&self, form: Form) -> Target {
+    pub(crate) fn at_later_load(&self, form: Form) -> Target {
         Target { later: Some(form), ..self.clone() }
     }
 
     /// Whether a path will be at the load what the facts say that it is today.
-    pub fn is_settled(&self, path: &str) -> bool {
+    pub(crate) fn is_settled(&self, path: &str) -> bool {
         without_trailing_slashes(path) == "/"
             || self.later.is_none_or(|form| form == Form::Bundle && self.facts.lasts(path))
-    }
-
-    pub fn call_tables(&self, kernels: Kernels) -> [CallTable; 2] {
-        self.machine.abis().map(|abi| CallTable::new(abi, self, kernels))
     }
 
     /// The releases of auditctl that a proof must cover, likeliest first: the target's and, for a later load, its
@@ -149,11 +134,40 @@ impl Target {
     }
 }
 
+/// The machine that a result is for. A version that is not known is null.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct Platform {
+    pub arch: String,
+    pub kernel: Option<String>,
+    /// Whether the model has been checked against this kernel.
+    pub kernel_checked: bool,
+    pub auditctl: Option<String>,
+}
+
+impl From<&Target> for Platform {
+    fn from(target: &Target) -> Platform {
+        let [kernel, auditctl] = [target.kernel, target.auditctl].map(|version| version.map(|it| it.to_string()));
+        Platform { arch: target.machine.to_string(), kernel, kernel_checked: target.kernel_is_checked(), auditctl }
+    }
+}
+
+impl Platform {
+    /// Of the kernel and of auditctl, each to follow its name.
+    pub fn versions(&self) -> [&str; 2] {
+        [&self.kernel, &self.auditctl].map(|version| version.as_deref().unwrap_or("of unknown version"))
+    }
+}
+
+impl std::fmt::Display for Platform {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        let [kernel, auditctl] = self.versions();
+        write!(f, "{}, Linux {kernel}, auditctl {auditctl}", self.arch)
+    }
+}
+
 impl std::fmt::Display for Target {
     fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-        let shown =
-            |version: Option<Version>| version.map_or_else(|| "of unknown version".to_owned(), |v| v.to_string());
-        write!(f, "{}, Linux {}, auditctl {}", self.machine, shown(self.kernel), shown(self.auditctl))
+        Platform::from(self).fmt(f)
     }
 }
 

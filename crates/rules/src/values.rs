@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use crate::rule::{Attr, Field, Op};
 
-/// Sorted ranges, inclusive, that neither touch nor overlap.
+/// A set of numbers, as sorted inclusive ranges that neither touch nor overlap.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct Values(Vec<(u32, u32)>);
 

@@ -3,9 +3,11 @@
 use std::fmt;
 use std::str::FromStr;
 
+/// A release's major, minor and patch numbers.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Version(pub u16, pub u16, pub u16);
 
+/// The error for text that does not start with a release's numbers.
 #[derive(Debug, thiserror::Error)]
 #[error("`{0}` is not a version; write it like 6.12 or 3.0.9")]
 pub struct BadVersion(String);

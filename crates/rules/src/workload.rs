@@ -3,8 +3,10 @@
 use std::collections::BTreeMap;
 
 use crate::cost::Model;
-use crate::event::Process;
+use crate::event::{Event, Process};
 use crate::set::RuleSet;
+
+const MOST_USAGES: usize = 32;
 
 /// One call, as one kind of process makes it.
 #[derive(Clone, Debug)]
@@ -15,7 +17,22 @@ pub struct Usage {
     pub per_second: f64,
 }
 
-/// In modelled nanoseconds for each second of the workload. Writing records is left out.
+impl Usage {
+    fn event(&self, model: &Model<'_>) -> Event {
+        model.event_of(self.is_32_bit, self.nr, self.process.clone())
+    }
+}
+
+/// The usages that the passes look at: commonest first, each with its share of the calls.
+pub(crate) fn commonest(workload: &[Usage], model: &Model<'_>) -> Vec<(Event, f64)> {
+    let mut usages: Vec<&Usage> = workload.iter().filter(|usage| usage.per_second > 0.0).collect();
+    usages.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
+    usages.truncate(MOST_USAGES);
+    let all: f64 = usages.iter().map(|usage| usage.per_second).sum();
+    usages.iter().map(|usage| (usage.event(model), usage.per_second / all)).collect()
+}
+
+/// What audit adds to a workload, in modelled nanoseconds for each second. Writing records is left out.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Charge {
     /// What any rule at all brings on: the context's upkeep, and collecting names.
@@ -71,6 +88,7 @@ fn share(part: f64, whole: f64) -> f64 {
     if whole > 0.0 { part / whole } else { 0.0 }
 }
 
+/// A workload's charges under one set, by call and by rule.
 pub struct Price {
     /// One for each usage.
     pub charges: Vec<Charge>,
@@ -82,7 +100,7 @@ impl Price {
     pub fn of(workload: &[Usage], set: &RuleSet, model: &Model<'_>) -> Price {
         let mut by_entry_ns = BTreeMap::new();
         let charge = |usage: &Usage| {
-            let event = model.event_of(usage);
+            let event = usage.event(model);
             let Some(fixed_ns) = model.fixed_ns(set, &event) else { return Charge::default() };
             let mut visits = Vec::new();
             let cost = model.of_event(set, &event, |visit| visits.push(visit));

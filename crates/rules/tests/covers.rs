@@ -6,18 +6,18 @@ use common::{random, source, target};
 use fastrand::Rng;
 use systoll_rules::abi::Abi;
 use systoll_rules::calls::Kernels;
-use systoll_rules::event::{Act, record};
+use systoll_rules::event::{Trigger, record};
 use systoll_rules::guard::Policy;
 use systoll_rules::interpret::Interpreter;
-use systoll_rules::prove::{Horizon, Judge, Proof, Question, Verdict};
+use systoll_rules::prove::{Proof, ProofScope, Prover, Question, Verdict};
 use systoll_rules::rule::Action;
 use systoll_rules::source::Source;
 use systoll_rules::target::Target;
 use systoll_rules::version::Version;
 
 fn covers(baseline: &Source, rules: &Source) -> Proof {
-    let judge = Judge { target: &target(), policy: &Policy::default(), horizon: Horizon::Today };
-    judge.ask_of_sources(Question::Covers, [baseline, rules], [true, false], None)
+    let prover = Prover { target: &target(), policy: &Policy::default(), scope: ProofScope::Today };
+    prover.ask_of_sources(Question::Covers, [baseline, rules], [true, false], None)
 }
 
 #[test]
@@ -91,9 +91,9 @@ fn a_watch_that_goes_stale_is_named_where_nothing_takes_its_place() {
         ("-w /bin/x -p x", "-w /bin/x -p x; -w /usr/bin/x -p w"),
         ("-w /bin/x -p w; -w /usr/bin/x -p x", "-w /usr/bin/x -p x; -w /bin/x -p w"),
     ] {
-        let judge = Judge { target: &target(), policy: &Policy::default(), horizon: Horizon::Today };
+        let prover = Prover { target: &target(), policy: &Policy::default(), scope: ProofScope::Today };
         let (baseline, rules) = (source(baseline), source(rules));
-        for proof in [covers(&baseline, &rules), judge.compare_sources([&baseline, &rules], [false; 2])] {
+        for proof in [covers(&baseline, &rules), prover.compare_sources([&baseline, &rules], [false; 2])] {
             assert_eq!(proof.verdict(), Verdict::Different);
         }
         let blamed = covers(&baseline, &rules).mismatches;
@@ -109,8 +109,8 @@ fn a_call_is_covered_by_perm_only_on_a_kernel_that_classes_it() {
     let verdict = |call: &str, major, minor| {
         let target = Target { kernel: Some(Version(major, minor, 0)), ..target() };
         let sources = [source(&format!("A64 -S {call} -F path=/etc/f")), source("-w /etc/f -p rwxa")];
-        let judge = Judge { target: &target, policy: &Policy::default(), horizon: Horizon::Today };
-        judge.ask_of_sources(Question::Covers, sources.each_ref(), [true, false], None).verdict()
+        let prover = Prover { target: &target, policy: &Policy::default(), scope: ProofScope::Today };
+        prover.ask_of_sources(Question::Covers, sources.each_ref(), [true, false], None).verdict()
     };
     let [no, yes] = [Verdict::Different, Verdict::Same];
     assert_eq!([(5, 10), (5, 15), (5, 16), (6, 12)].map(|it| verdict("openat2", it.0, it.1)), [no, no, yes, yes]);
@@ -143,7 +143,7 @@ fn a_set_that_covers_loses_no_random_event() {
         for _ in (0..500).filter(|_| proof.verdict() == Verdict::Same && !has_never_watch) {
             let mut event = random::event(&mut random, &tables, false);
             event.work_mut().into_iter().for_each(|work| work.side_record = None);
-            if let Act::Call(call) = &mut event.act {
+            if let Trigger::Call(call) = &mut event.trigger {
                 call.inline_ops.clear();
             }
             let logged = proof.sets.each_ref().map(|set| {

@@ -6,7 +6,7 @@ use common::{loaded, random, target};
 use fastrand::Rng;
 use systoll_rules::calls::Kernels;
 use systoll_rules::emit::field_text;
-use systoll_rules::explain::{Case, Deed, Explainer, Sketch};
+use systoll_rules::explain::{Case, EventType, Explainer, PartialEvent};
 use systoll_rules::load::load;
 use systoll_rules::objects::NamesOnly;
 use systoll_rules::rule::{Field, Rule};
@@ -20,18 +20,20 @@ use systoll_rules::wire;
 fn cases(set: &RuleSet, event: &str) -> Vec<Case> {
     let (target, mut words) = (target(), event.split(' '));
     let tables = target.call_tables(Kernels::Target);
-    let deed = words.next().unwrap();
-    let mut sketch = Sketch::new(Deed::call(tables[0].abi, deed).or_else(|_| Deed::record(deed)).unwrap());
+    let event_type = words.next().unwrap();
+    let mut partial = PartialEvent::new(
+        EventType::call(tables[0].abi, event_type).or_else(|_| EventType::record(event_type)).unwrap(),
+    );
     for (name, value) in words.map(|word| word.split_once('=').unwrap()) {
         match name {
-            "path" => sketch.set_paths(&value.split(',').map(str::to_owned).collect::<Vec<_>>()),
-            "exe" => sketch.exe = Some(value.to_owned()),
-            "groups" => sketch.groups = Some(value.parse().into_iter().collect()),
-            _ => sketch.set(name, value, &target).unwrap(),
+            "path" => partial.set_paths(&value.split(',').map(str::to_owned).collect::<Vec<_>>()).unwrap(),
+            "exe" => partial.set_exe(value).unwrap(),
+            "groups" => partial.groups = Some(value.parse().into_iter().collect()),
+            _ => partial.set(name, value, &target).unwrap(),
         }
     }
-    sketch.complete(&tables).unwrap();
-    Explainer::new(set, &target, &tables, &NamesOnly).explain(&sketch).cases
+    partial.complete(&tables).unwrap();
+    Explainer::new(set, &target, &tables, &NamesOnly).explain(&partial).cases
 }
 
 #[test]
@@ -110,12 +112,12 @@ fn whatever_the_missing_fields_turn_out_to_be_the_outcome_is_among_the_cases() {
                 choices.iter().map(|values| random.choice(values.split(' ').collect::<Vec<_>>()).unwrap()).collect();
             let some: Vec<&str> =
                 all.iter().copied().filter(|field| field.starts_with("path") || random.bool()).collect();
-            let [whole, partial] = [all, some].map(|fields| cases(&set, &format!("{call} {}", fields.join(" "))));
+            let [whole, of_some] = [all, some].map(|fields| cases(&set, &format!("{call} {}", fields.join(" "))));
             let [whole] = &whole[..] else { panic!("seed {seed}: {whole:#?}") };
             let is_among =
-                partial.iter().any(|case| (case.is_logged, case.decided_by) == (whole.is_logged, whole.decided_by));
-            assert!(is_among, "seed {seed}, {call}\n{}{whole:#?}\n{partial:#?}", source.text());
-            with_cases += usize::from(partial.len() > 1);
+                of_some.iter().any(|case| (case.is_logged, case.decided_by) == (whole.is_logged, whole.decided_by));
+            assert!(is_among, "seed {seed}, {call}\n{}{whole:#?}\n{of_some:#?}", source.text());
+            with_cases += usize::from(of_some.len() > 1);
         }
     }
     assert!(with_cases > 100, "{with_cases}");

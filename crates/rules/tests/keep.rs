@@ -7,12 +7,12 @@ use std::collections::HashSet;
 use common::{random, rules_of, seeds, source, target, with_job};
 use fastrand::Rng;
 use systoll_rules::calls::Kernels;
-use systoll_rules::event::Act;
+use systoll_rules::event::Trigger;
 use systoll_rules::guard::{Level, Policy};
 use systoll_rules::interpret::{Interpreter, Outcome};
 use systoll_rules::keep::{Keep, Listed, has_key};
 use systoll_rules::load::load;
-use systoll_rules::map::{Fate, Row, rows};
+use systoll_rules::map::{Disposition, Row, rows};
 use systoll_rules::passes::Pass;
 use systoll_rules::rule::Action;
 use systoll_rules::set::{Entry, RuleSet};
@@ -38,7 +38,7 @@ fn outcomes<'a>(random: &'a mut Rng, sets: &'a [RuleSet], events: usize) -> impl
     let tables = target().call_tables(Kernels::Target);
     (0..events).map(move |_| {
         let mut event = random::event(random, &tables, true);
-        if let Act::Call(call) = &mut event.act {
+        if let Trigger::Call(call) = &mut event.trigger {
             call.work.side_record = None;
         }
         sets.iter().map(|set| Interpreter { set, tables: &tables }.run(&event)).collect()
@@ -115,7 +115,7 @@ fn the_map_names_tuned_rules_that_match_a_source_rules_events() {
         let (own, all) = (set_of(&original.text()), set_of(&tuned.text));
         let covers = |entry: &Entry| {
             let is_its = |row: &&Row| {
-                row.fate != Fate::Refused
+                row.fate != Disposition::Refused
                     && row.source.as_ref().is_some_and(|line| line.number == entry.lines[0].number)
             };
             let named = &map.iter().find(is_its).unwrap().tuned;

@@ -6,14 +6,15 @@ use common::{random, rules_of, seeds, source, target, tune_as, with_job};
 use fastrand::Rng;
 use systoll_rules::calls::{CallTable, Kernels};
 use systoll_rules::cost::{Caller, Model};
-use systoll_rules::event::World;
+use systoll_rules::event::SystemState;
 use systoll_rules::guard::{Level, Policy};
 use systoll_rules::hide::add_hidden_rules;
 use systoll_rules::interpret::Interpreter;
 use systoll_rules::keep::{Keep, Listed};
 use systoll_rules::load::load;
+use systoll_rules::meaning::StateDifference;
 use systoll_rules::passes::Pass;
-use systoll_rules::prove::{Horizon, Judge, Verdict};
+use systoll_rules::prove::{ProofScope, Prover, Verdict};
 use systoll_rules::set::RuleSet;
 use systoll_rules::source::{LOADED_NAME, Source};
 use systoll_rules::target::{Form, PathFact, Target, parent_of};
@@ -44,13 +45,13 @@ fn changed_target(random: &mut Rng) -> Target {
 fn in_kernel(rules: &str, late: &str, target: &Target) -> (RuleSet, bool) {
     let loaded_of = |rules: &str| {
         let load = load(&text(rules), target, false);
-        let world = World { missing: load.set.missing_today(target), ..World::default() };
+        let system = SystemState { missing: load.set.missing_today(target), ..SystemState::default() };
         let tables = target.call_tables(Kernels::Target);
         let interpreter = Interpreter { set: &load.set, tables: &tables };
-        let mut entries: Vec<_> = interpreter.loaded(&world).map(|(at, _)| load.set.entries[at].clone()).collect();
+        let mut entries: Vec<_> = interpreter.loaded(&system).map(|(at, _)| load.set.entries[at].clone()).collect();
         // With every fact known, all else that a line can need is not to repeat another.
-        entries.retain(|entry| entry.needs.is_empty());
-        entries.iter_mut().for_each(|entry| entry.hurdles = 0);
+        entries.retain(|entry| entry.deps.is_empty());
+        entries.iter_mut().for_each(|entry| entry.hard_deps = 0);
         (entries, load.stop().is_none())
     };
     let ((own, is_whole), (late, _)) = (loaded_of(rules), loaded_of(late));
@@ -95,7 +96,7 @@ fn a_plain_file_loads_and_logs_as_its_source_whatever_has_changed() {
             let tables = CallTable::for_rules(changed.call_tables(Kernels::AllKnown), source.rules());
             for _ in 0..150 {
                 let mut event = random::event(random, &tables, false);
-                event.world.directories.clear();
+                event.system.directories.clear();
                 let [a, b] = [&source, &output].map(|set| Interpreter { set, tables: &tables }.run(&event).written);
                 assert_eq!(a, b, "{event:#?}\n{context}");
             }
@@ -181,8 +182,8 @@ fn a_line_with_a_call_that_auditctl_may_learn_keeps_its_place() {
 #[test]
 fn settings_count_where_a_load_stops() {
     let verdict = |a: &str, b: &str| {
-        let judge = Judge { target: &target(), policy: &Policy::default(), horizon: Horizon::Today };
-        judge.compare_sources([&source(a), &source(b)], [false; 2]).verdict()
+        let prover = Prover { target: &target(), policy: &Policy::default(), scope: ProofScope::Today };
+        prover.compare_sources([&source(a), &source(b)], [false; 2]).verdict()
     };
     for setting in ["-e 2", "-f 2", "-b 8192", "--backlog_wait_time 5", "--loginuid-immutable"] {
         let [stopped, unsure] =
@@ -253,10 +254,13 @@ fn a_loaded_rule_that_a_guard_hides_is_a_difference_at_any_level() {
     let verdict = |files: &str, loaded: &str| {
         let target = target();
         let loaded = Source::from_text(LOADED_NAME, &source(loaded).text()).unwrap();
-        let judge = Judge { target: &target, policy: &Policy::at(Level::Safe), horizon: Horizon::Today };
-        let mut proof = judge.compare_sources([&source(files), &loaded], [false; 2]);
+        let prover = Prover { target: &target, policy: &Policy::at(Level::Safe), scope: ProofScope::Today };
+        let mut proof = prover.compare_sources([&source(files), &loaded], [false; 2]);
         add_hidden_rules(&mut proof, &target);
-        (proof.verdict(), proof.mismatches.iter().map(|found| found.kind()).collect::<Vec<_>>())
+        (
+            proof.verdict(),
+            proof.mismatches.iter().map(|found| StateDifference::from(found).kind.word()).collect::<Vec<_>>(),
+        )
     };
     let (same, hidden) = ((Verdict::Same, vec![]), (Verdict::Different, vec!["hidden-rule"]));
     let (tuned, late) = (format!("{guard} ; A64 -S mount"), "A64 -S getuid -k late");

@@ -11,7 +11,7 @@ use systoll_rules::interpret::Interpreter;
 use systoll_rules::lint::{Allowances, Finding, Host, Job, Service};
 use systoll_rules::load::load;
 use systoll_rules::rule::{KEY_SEPARATOR, List};
-use systoll_rules::set::Need;
+use systoll_rules::set::Dependency;
 use systoll_rules::source::{File, Source};
 use systoll_rules::target::Target;
 
@@ -282,8 +282,8 @@ fn no_rule_or_key_that_is_called_dead_shows_in_any_event() {
         for _ in 0..400 {
             let mut event = random::event(&mut random, &tables, false);
             // The findings are about the target as it is today.
-            event.world.directories.clear();
-            event.world.missing.retain(|need| !matches!(need, Need::Path(_)) || random.bool());
+            event.system.directories.clear();
+            event.system.missing.retain(|dep| !matches!(dep, Dependency::Path(_)) || random.bool());
             let outcome = Interpreter { set: &set, tables: &tables }.run(&event);
             let decider =
                 outcome.decided_by.map(|index| &set.entries[index]).filter(|entry| entry.rule.list != List::Exclude);

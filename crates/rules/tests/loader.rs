@@ -77,7 +77,7 @@ fn a_refusal_stops_the_load_unless_an_earlier_line_says_to_go_on() {
         refusals,
         [(2, When::Today, false), (3, When::Perhaps, false), (4, When::Always, false), (6, When::Always, true)]
     );
-    assert_eq!((load.stop().unwrap().order, load.set.entries.len(), load.set.hurdles.len()), (1, 3, 2));
+    assert_eq!((load.stop().unwrap().order, load.set.entries.len(), load.set.hard_deps.len()), (1, 3, 2));
 }
 
 #[test]

@@ -5,7 +5,7 @@ mod common;
 use common::{random, seeds, target};
 use fastrand::Rng;
 use systoll_rules::calls::Kernels;
-use systoll_rules::event::Act;
+use systoll_rules::event::Trigger;
 use systoll_rules::interpret::Interpreter;
 use systoll_rules::load::load;
 use systoll_rules::rule::{Action, Field, List};
@@ -87,8 +87,8 @@ fn a_swap_never_loses_what_both_sets_log_and_can_be_undone_from_any_step() {
         for _ in 0..100 {
             let mut event = random::event(random, &tables, true);
             // That takes the replacing of a file after its watches were loaded.
-            event.world.watches_reversed = false;
-            if let Act::Call(call) = &mut event.act {
+            event.system.watches_reversed = false;
+            if let Trigger::Call(call) = &mut event.trigger {
                 call.work.side_record = None;
                 // Among file watches the first name that matches decides, and not the best rule.
                 call.work.names.truncate(if has_never_watch { 1 } else { usize::MAX });

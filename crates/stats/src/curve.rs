@@ -5,6 +5,7 @@ use crate::median;
 const POINTS_PER_BIN: usize = 60;
 const MOST_BINS: usize = 24;
 
+/// A piecewise linear fit through the medians of binned points.
 pub struct Curve(Vec<(f64, f64)>);
 
 impl Curve {

@@ -1,10 +1,13 @@
 //! A mean with its uncertainty, and intervals for the difference and the ratio of two.
 
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use statrs::distribution::{ContinuousCDF, StudentsT};
 
 use crate::mean;
 
-#[derive(Clone, Copy, Debug, PartialEq)]
+/// A confidence interval. Both ends belong to it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Interval {
     pub low: f64,
     pub high: f64,
@@ -25,6 +28,7 @@ impl Interval {
     }
 }
 
+/// A mean with its standard error and degrees of freedom, from which Student's t gives intervals.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Estimate {
     pub mean: f64,

@@ -1,11 +1,13 @@
 //! Any number of times, in bounded memory.
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// Quantiles are exact to so many digits.
 const DIGITS: u8 = 3;
 const BINS: i32 = 10;
 
+/// Times that are collected in an HDR histogram.
 #[derive(Clone, Debug)]
 pub struct Latencies {
     counts: hdrhistogram::Histogram<u64>,
@@ -14,7 +16,8 @@ pub struct Latencies {
     most_ns: u64,
 }
 
-#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+/// The distribution of some times. Quantiles are exact to three digits, and all is zero if there were none.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Summary {
     pub count: u64,
     pub min_ns: u64,
@@ -27,8 +30,8 @@ pub struct Summary {
     pub histogram: Vec<Bin>,
 }
 
-/// Both ends belong to it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize)]
+/// A range of times, and how many fell into it. Both ends belong to it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Bin {
     pub from_ns: u64,
     pub to_ns: u64,

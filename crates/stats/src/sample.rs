@@ -1,5 +1,6 @@
 //! Describing one sample. A figure of an empty sample is NaN.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The quietest few still have a median that one stray value cannot move.
@@ -33,6 +34,7 @@ pub fn quietest_median(pairs: impl IntoIterator<Item = (f64, f64)>, share: f64) 
     (median(&disturbances), median(&values))
 }
 
+/// The ends and the centre of a sample.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Spread {
     pub min: f64,
@@ -48,7 +50,7 @@ impl Spread {
 }
 
 /// Bins of equal width from the least value to the 99th percentile. The last also takes the values above that.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 pub struct Histogram {
     pub from_ns: f64,
     pub to_ns: f64,

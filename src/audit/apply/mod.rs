@@ -1,14 +1,17 @@
 //! `audit apply`.
 
-mod boot;
-mod candidate;
-mod now;
-mod report;
+mod text;
 
 use std::path::PathBuf;
 
 use anyhow::ensure;
+use systoll_deploy::apply::{self, Planned, Rollback};
+use systoll_deploy::candidate::Options;
+use systoll_deploy::plan::Allowed;
+use systoll_deploy::status::Status;
+use systoll_deploy::{at_boot, next_boot};
 
+use super::consent;
 use super::flags::{ExpectFlag, GuardFlags, ReadingFlags};
 use super::target::TargetFlags;
 use crate::output::{Exit, Output};
@@ -80,17 +83,60 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         args.target.facts.is_none(),
         "apply works on the host itself; to check a bundle against --facts, use `audit attest`"
     );
+    let host = &args.target.host()?;
     ensure!(
-        args.target.is_this_machine() || args.next_boot || args.unstage || args.restage || args.status,
+        host.is_this_machine() || args.next_boot || args.unstage || args.restage || args.status,
         "apply changes the running kernel, so it takes no --root; --next-boot does"
     );
+    let options = &Options {
+        host,
+        dry_run: args.dry_run,
+        // A restart of the unit is how watches are made to find new mounts.
+        reload: args.reload || args.at_boot,
+        allowed: Allowed { lock: args.allow_lock, panic: args.allow_panic },
+        replace: &args.replace,
+        expect: args.expect.expect.as_deref(),
+        keep_going: args.reading.keep_going,
+        policy: args.guard.unchecked(),
+        messages: output,
+    };
     match &args.rules {
-        Some(bundle) if args.next_boot => boot::stage(bundle, args, output),
-        Some(rules) => now::apply(rules, args, output),
-        None if args.rollback => now::rollback(args, output),
-        None if args.unstage => boot::unstage(args, output),
-        None if args.restage => boot::restage(args, output),
-        None if args.status => boot::status(args, output),
-        None => boot::load(args, output),
+        Some(bundle) if args.next_boot => {
+            output.show(&next_boot::stage(bundle, args.program.as_deref(), args.boot_timeout, options)?, text::staging)
+        }
+        Some(rules) => load(apply::plan(rules, options)?, args.yes, output),
+        None if args.rollback => match apply::plan_rollback(options)? {
+            Rollback::Recovered(recovery) => output.show(&recovery, text::recovery),
+            Rollback::Planned(planned) => load(*planned, args.yes, output),
+        },
+        None if args.unstage => output.show(&next_boot::unstage(options)?, text::staging),
+        None if args.restage => output.show(&next_boot::restage(options)?, text::staging),
+        None if args.status => {
+            let status = Status::of(host)?;
+            output.show(&status, text::status)?;
+            return Ok(if status.is_fine() { Exit::Fine } else { Exit::Different });
+        }
+        // A journal that cannot be written to is no reason to fall back.
+        None => at_boot::load(options, |line| drop(output.print(line))),
+    }?;
+    Ok(Exit::Fine)
+}
+
+fn load(planned: Planned, is_agreed: bool, output: &Output) -> anyhow::Result<()> {
+    if !planned.is_due() {
+        return output.show(&planned.result, |result| text::plan(result) + &text::outcome(result));
     }
+    // The difference comes before the change, and stays on the screen if that fails.
+    let question = planned.result.loss.as_ref().filter(|_| !is_agreed);
+    match output.json {
+        false => output.print(&text::plan(&planned.result))?,
+        true if question.is_some() => output.note(&text::plan(&planned.result)),
+        true => {}
+    }
+    question.map(|loss| consent::confirm(&format!("this, although {loss}"), output)).transpose()?;
+    // The change is made, so a result that cannot be printed must not pass for a failed load.
+    if let Err(error) = output.show(&planned.make(output)?, text::outcome) {
+        output.warn(&format!("the rules are loaded; {error:#}"));
+    }
+    Ok(())
 }

@@ -1,22 +1,15 @@
 //! `audit explain`.
 
 mod event;
-mod report;
+mod text;
 
 use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
-use serde_json::{Value, json};
-use systoll_rules::calls::Kernels;
-use systoll_rules::explain::Explainer;
-use systoll_rules::load::load;
+use systoll_audit::explain::Job;
 
-use self::event::{EventFlags, Subject};
-use self::report::Report;
+use self::event::EventFlags;
 use super::flags::ReadingFlags;
-use super::input;
-use super::objects::TargetFiles;
-use super::target::{self, TargetFlags};
+use super::target::TargetFlags;
 use crate::output::{Exit, Output};
 
 /// Say whether an event is logged, under which key and by which line, and why the earlier rules pass it over.
@@ -39,42 +32,25 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    let paths = input::or_default(&args.rules, &args.target);
-    let stdin = Path::new("-");
-    ensure!(
-        args.event.records() != Some(stdin) || paths.iter().all(|path| path != stdin),
-        "standard input holds the rules, so give the event with --records FILE or --syscall"
-    );
-    let (sources, target) = input::read_sets(&paths, &args.target)?;
-    let load = load(&input::join(sources)?, &target, args.reading.keep_going);
-    let tables = target.call_tables(Kernels::Target);
-    let subjects = args.event.subjects(&target, &tables, output)?;
-    input::warn_of_refusals(&load, output);
-
-    let mut notes = Vec::new();
-    notes.extend(load.stop().map(|stop| {
-        format!("The load stops at {}, so no later line counts; --keep-going reads on.", stop.diagnostic.line.place())
-    }));
-    notes.extend(
-        (load.set.settings.enabled == Some(0)).then(|| "`-e 0` turns auditing off, so nothing is logged.".to_owned()),
-    );
-    let files = TargetFiles::of(&args.target)?;
-    let explainer = Explainer::new(&load.set, &target, &tables, &files);
-    let reports = subjects.iter().map(|subject| {
-        let explanation = match subject {
-            Subject::InFlags(sketch) => explainer.explain(sketch),
-            Subject::Logged(_, logged) => explainer.explain_logged(logged),
-        };
-        Report::new(subject, explanation, &load.set, target.machine, args.all)
-    });
-    let (mut events, mut texts, mut all_agree) = (Vec::new(), Vec::new(), true);
-    for report in reports {
-        all_agree &= report.agrees() != Some(false);
-        if output.json { events.push(report.json()) } else { texts.push(report.text()) }
-    }
-    let json = || json!({ "target": target::to_json(&target), "events": Value::Array(events), "refused": input::refusals_json(&load), "notes": notes });
-    output.result(json, || {
-        texts.into_iter().chain(notes.iter().map(|note| format!("{note}\n"))).collect::<Vec<_>>().join("\n")
-    })?;
-    Ok(if all_agree { Exit::Fine } else { Exit::Different })
+    let job = Job {
+        rules: &args.rules,
+        keep_going: args.reading.keep_going,
+        lists_all: args.all,
+        host: &args.target.host()?,
+    };
+    let result = match args.event.records() {
+        None => job.of_event(|target| args.event.event(target), output)?,
+        Some(path) => {
+            let prompt = || {
+                if path == Path::new("-") && output.reads_terminal() {
+                    output.note(
+                        "Paste the event's records, then press Ctrl-D. Or give it in flags, starting with --syscall.\n",
+                    );
+                }
+            };
+            job.of_records(path, prompt, output)?
+        }
+    };
+    output.show(&result, text::of)?;
+    Ok(if result.events.iter().any(|answer| answer.agrees == Some(false)) { Exit::Different } else { Exit::Fine })
 }

@@ -1,5 +1,6 @@
 //! GRUB's `test`, with a third answer for what only the boot will tell.
 
+/// True, false, or `None` where only the boot will tell.
 pub type Truth = Option<bool>;
 
 /// `strongest` is the value that settles it: true for "or", false for "and".

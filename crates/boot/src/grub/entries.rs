@@ -5,16 +5,17 @@ use std::rc::Rc;
 use anyhow::ensure;
 
 use super::menu::{Node, Target};
-use super::walk::{Found, Item, State, Walker, is_module, locate};
-use crate::line::{Dialect, Line, Strand};
+use super::walk::{Effect, Item, State, Walker, is_module, locate};
 use crate::setup::{Entry, Kind, check_entry_count};
 use crate::syntax::bls::Conf;
-use crate::syntax::script::Script;
-use crate::syntax::{script, versions};
+use crate::syntax::line::{Dialect, Line, MappedText};
+use crate::syntax::script::{self, Script};
+use crate::syntax::versions;
 use crate::tree::Tree;
 
 const DEEPEST_MENU: usize = 16;
 
+/// Gathers the entries of a menu and its submenus.
 pub struct Builder<'a> {
     pub tree: &'a Tree,
     pub walker: Walker<'a>,
@@ -32,14 +33,19 @@ fn generator(script: &Script, at: usize) -> Option<&str> {
 }
 
 impl Builder<'_> {
-    pub fn menu(&mut self, found: Vec<(Found, bool)>, is_conditional: bool, depth: usize) -> anyhow::Result<Vec<Node>> {
+    pub fn menu(
+        &mut self,
+        found: Vec<(Effect, bool)>,
+        is_conditional: bool,
+        depth: usize,
+    ) -> anyhow::Result<Vec<Node>> {
         let (state, mut nodes) = (self.walker.state.clone(), Vec::new());
         for (found, is_unsure) in found {
             self.walker.state = state.clone();
             let (conditional, first) = (is_conditional || is_unsure, self.entries.len());
-            let is_restricted = matches!(&found, Found::Item(item) if item.is_restricted);
+            let is_restricted = matches!(&found, Effect::Item(item) if item.is_restricted);
             match found {
-                Found::Item(item) if item.is_submenu => {
+                Effect::Item(item) if item.is_submenu => {
                     ensure!(
                         depth < DEEPEST_MENU,
                         "{}: menus are nested more than {DEEPEST_MENU} deep, which is systoll's limit",
@@ -52,12 +58,12 @@ impl Builder<'_> {
                     let Item { id, title, .. } = item;
                     nodes.push(Node { id, title, is_conditional: is_unsure, has_borrowed_id: false, leads_to });
                 }
-                Found::Item(item) => {
+                Effect::Item(item) => {
                     let (entry, command) = self.menuentry(&item)?;
                     let has_borrowed_id = depth == 0 && ["linux16", "linuxefi"].contains(&command.as_str());
                     nodes.push(Node { has_borrowed_id, ..self.add(Entry { conditional, ..entry }, is_unsure)? });
                 }
-                Found::Blscfg(then) => {
+                Effect::Blscfg(then) => {
                     for entry in self.blscfg(&then)? {
                         nodes.push(self.add(Entry { conditional, ..entry }, is_unsure)?);
                     }
@@ -90,19 +96,19 @@ impl Builder<'_> {
         let (mut kernel, mut initrd, mut lines) = (None, Vec::new(), std::collections::BTreeMap::new());
         for (found, _) in found {
             match found {
-                Found::Load { path, command, .. } if is_module(&command) && kernel.is_some() => initrd.push(path),
-                Found::Load { at, command, path, line } => {
+                Effect::Load { path, command, .. } if is_module(&command) && kernel.is_some() => initrd.push(path),
+                Effect::Load { at, command, path, line } => {
                     kernel = Some((command, path, line.args()));
                     lines.insert(at, line);
                 }
-                Found::Initrd(paths) => initrd = paths,
+                Effect::Initrd(paths) => initrd = paths,
                 _ => {}
             }
         }
         // A branch that is not taken today may be tomorrow.
         for unused in script::commands(body).into_iter().filter_map(|command| self.walker.load(script, command)) {
             match unused {
-                Found::Load { at, command, line, .. } if !is_module(&command) => drop(lines.entry(at).or_insert(line)),
+                Effect::Load { at, command, line, .. } if !is_module(&command) => drop(lines.entry(at).or_insert(line)),
                 _ => {}
             }
         }
@@ -161,7 +167,8 @@ impl Builder<'_> {
 
     fn bls_entry(&self, id: &str, conf: &Conf, state: &State) -> Option<Entry> {
         let (kernel, variables) = (conf.first("linux")?, |name: &str| state.get(name));
-        let read = |text: &str| Line::new(Strand::of(&Rc::from(""), text, 0..text.len()), Dialect::Blscfg, &variables);
+        let read =
+            |text: &str| Line::new(MappedText::of(&Rc::from(""), text, 0..text.len()), Dialect::Blscfg, &variables);
         let own = conf.options().map(|options| Line::new(options, Dialect::Blscfg, &variables));
         let line = own.clone().filter(|own| !own.args().is_empty()).unwrap_or_else(|| read("$default_kernelopts"));
         let several =

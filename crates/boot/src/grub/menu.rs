@@ -1,5 +1,6 @@
 //! GRUB's menus, and how the value of `default` leads through them to an entry.
 
+/// One line of a menu.
 pub struct Node {
     pub id: String,
     pub title: String,
@@ -9,6 +10,7 @@ pub struct Node {
     pub leads_to: Target,
 }
 
+/// What a line of a menu opens: an entry, by its index, or a submenu.
 pub enum Target {
     Entry(usize),
     Menu(Vec<Node>),

@@ -7,43 +7,18 @@ mod walk;
 
 use std::rc::Rc;
 
-use crate::setup::{Choice, Loader, Setup};
+use walk::{Value, Walker};
+
+use crate::setup::{Choice, GrubState, Loader, Setup};
 use crate::syntax::env::{self, Env};
 use crate::syntax::script::Script;
 use crate::tree::Tree;
-pub use walk::Assignment;
-use walk::{Value, Walker};
 
 /// For a copy of a machine that has `grubenv` and BLS entries, but lacks the script.
 const USUAL_BLS_SCRIPT: &str = r#"load_env
 if [ "$next_entry" ]; then set default="$next_entry"; set next_entry=; save_env next_entry
 else set default="$saved_entry"; fi
 blscfg"#;
-
-/// What an edit needs to know.
-#[derive(Clone, Debug, Default)]
-pub struct Facts {
-    pub env_path: String,
-    /// None if it is missing or damaged.
-    pub env: Option<Env>,
-    pub script: Option<Rc<Script>>,
-    pub uses_bls: bool,
-    pub default_set_by: Option<Assignment>,
-    /// The boot will take `next_entry` out again.
-    pub forgets_next_entry: bool,
-    /// Where the script reads an environment block that cannot be seen from here.
-    pub unread_env: Option<String>,
-}
-
-impl Facts {
-    pub fn is_generated(&self) -> bool {
-        self.script.as_ref().is_none_or(|script| script.text.contains("### BEGIN /"))
-    }
-
-    pub fn default_is_saved(&self) -> bool {
-        self.default_set_by.as_ref().is_some_and(|set| set.word.variables().eq(["saved_entry"]))
-    }
-}
 
 /// Why `default` has its value, and where that leads.
 fn choice(menu: &[menu::Node], value: Option<&Value>, env_path: &str, is_bls: bool) -> Choice {
@@ -125,7 +100,7 @@ pub fn read(tree: &Tree, config: &str, bls_folder: String, platform: Option<&str
     setup.notes.extend(unread_env.iter().map(|place| {
         format!("{place} reads an environment block that cannot be seen from here; it may choose another next boot.")
     }));
-    setup.grub = Facts {
+    setup.grub = GrubState {
         forgets_next_entry: is_cleared("next_entry"),
         env_path: env_path.clone(),
         env: env.clone(),

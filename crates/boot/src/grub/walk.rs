@@ -10,9 +10,9 @@ use std::rc::Rc;
 use anyhow::bail;
 
 use super::condition::{self, Truth};
-use crate::line::{Dialect, Line, Strand};
 use crate::syntax::env::Env;
-use crate::syntax::script::{Block, Command, Script, Statement, Word};
+use crate::syntax::line::{Dialect, Line, MappedText};
+use crate::syntax::script::{Assignment, Block, Command, Script, Statement, Word};
 use crate::tree::Tree;
 
 /// GRUB's name for the disk in `$prefix`. Only paths on it can be looked up.
@@ -28,18 +28,14 @@ const LOADS_LINUX: [&str; 3] = ["linux", "linux16", "linuxefi"];
 /// Under Xen or tboot, Linux is the first module.
 const LOADS_MODULE: [&str; 3] = ["module", "module2", "xen_module"];
 
-#[derive(Clone, Debug)]
-pub struct Assignment {
-    pub script: Rc<Script>,
-    pub word: Rc<Word>,
-}
-
+/// A variable's value, which is `None` where only the boot will tell.
 #[derive(Clone, Debug, Default)]
 pub struct Value {
     pub text: Option<Rc<str>>,
     pub set_by: Option<Assignment>,
 }
 
+/// GRUB's variables at one point of the script.
 #[derive(Clone, Default)]
 pub struct State {
     pub variables: BTreeMap<Rc<str>, Value>,
@@ -110,6 +106,7 @@ impl State {
     }
 }
 
+/// A `menuentry` or a `submenu`, whose body has not run yet.
 #[derive(Clone)]
 pub struct Item {
     pub title: String,
@@ -124,7 +121,8 @@ pub struct Item {
     pub body: Block,
 }
 
-pub enum Found {
+/// What a script does that bears on the menu or on what boots.
+pub enum Effect {
     Item(Item),
     /// With the variables at that moment.
     Blscfg(State),
@@ -138,11 +136,12 @@ pub enum Found {
     Initrd(Vec<String>),
 }
 
+/// Runs GRUB's script without its side effects.
 pub struct Walker<'a> {
     tree: &'a Tree,
     env: Option<(&'a str, &'a Env)>,
     /// Each with whether it may not happen.
-    found: Vec<(Found, bool)>,
+    found: Vec<(Effect, bool)>,
     pub state: State,
     /// Environment blocks and scripts that are on some other disk.
     pub unread_envs: BTreeSet<String>,
@@ -180,7 +179,7 @@ impl<'a> Walker<'a> {
     }
 
     /// What a menu's or an entry's script holds, from the present state on.
-    pub fn follow(&mut self, script: &Rc<Script>, body: &Block) -> anyhow::Result<Vec<(Found, bool)>> {
+    pub fn follow(&mut self, script: &Rc<Script>, body: &Block) -> anyhow::Result<Vec<(Effect, bool)>> {
         self.block(script, body)?;
         Ok(std::mem::take(&mut self.found))
     }
@@ -349,15 +348,16 @@ impl<'a> Walker<'a> {
     }
 
     /// If the command loads a kernel or a module.
-    pub fn load(&self, script: &Script, command: &Command) -> Option<Found> {
+    pub fn load(&self, script: &Script, command: &Command) -> Option<Effect> {
         let name = command.words[0].start();
         let path_at = 1 + command.words[1..].iter().position(|word| !word.start().starts_with("--"))?;
         (LOADS_LINUX.contains(&name) || LOADS_MODULE.contains(&name)).then(|| {
             let span = command.words[path_at].span.start..command.words[command.words.len() - 1].span.end;
-            let line =
-                Line::new(Strand::of(&script.path, &script.text, span), Dialect::Grub, &|name| self.state.get(name));
+            let line = Line::new(MappedText::of(&script.path, &script.text, span), Dialect::Grub, &|name| {
+                self.state.get(name)
+            });
             let path = self.texts(script, &command.words[path_at..=path_at]).join(" ");
-            Found::Load { at: command.span.start, command: name.to_owned(), path, line: line.without_first_word() }
+            Effect::Load { at: command.span.start, command: name.to_owned(), path, line: line.without_first_word() }
         })
     }
 
@@ -372,9 +372,9 @@ impl<'a> Walker<'a> {
         let names = || args.iter().flatten().filter(|name| !name.starts_with('-'));
         let place = || script.place(command.span.start);
         let found = match (first.start(), &command.block) {
-            ("menuentry" | "submenu", Some(body)) => Some(Found::Item(self.item(script, command, body))),
-            ("blscfg" | "bls_import", _) => Some(Found::Blscfg(self.state.clone())),
-            ("initrd" | "initrd16" | "initrdefi", _) => Some(Found::Initrd(self.texts(script, rest))),
+            ("menuentry" | "submenu", Some(body)) => Some(Effect::Item(self.item(script, command, body))),
+            ("blscfg" | "bls_import", _) => Some(Effect::Blscfg(self.state.clone())),
+            ("initrd" | "initrd16" | "initrdefi", _) => Some(Effect::Initrd(self.texts(script, rest))),
             _ => self.load(script, command),
         };
         if let Some(found) = found {

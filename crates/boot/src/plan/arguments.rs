@@ -2,13 +2,14 @@
 
 use anyhow::{Context, bail, ensure};
 
-use super::Draft;
+use super::draft::Draft;
 use crate::args::{Edit, joined};
-use crate::future;
-use crate::line::{Dialect, Line};
+use crate::new_kernels;
 use crate::setup::{Entry, Kind, Setup};
+use crate::syntax::line::{Dialect, Line};
 use crate::syntax::newline_of;
 
+/// The entries whose arguments are edited.
 pub enum Scope<'a> {
     /// These entries and nothing else.
     Entries(Vec<&'a Entry>),
@@ -60,15 +61,15 @@ impl<'a> Draft<'a> {
         let (now, mut splices) = (self.now()?, Vec::new());
         for entry in chosen.iter().filter_map(|entry| now.entries.get(entry.index)) {
             for line in &entry.lines {
-                let fates = edit.fates(&line.args()).with_context(|| entry.describe())?;
+                let replacements = edit.replacements(&line.args()).with_context(|| entry.describe())?;
                 let is_emptied =
-                    line.dialect == Dialect::Blscfg && fates.iter().all(Vec::is_empty) && !entry.args.is_empty();
+                    line.dialect == Dialect::Blscfg && replacements.iter().all(Vec::is_empty) && !entry.args.is_empty();
                 ensure!(
                     !is_emptied,
                     "{} would have no arguments left, and GRUB would give it others",
                     entry.describe()
                 );
-                splices.extend(line.splices(&fates));
+                splices.extend(line.splices(&replacements));
             }
             let wanted = edit.apply(&entry.args)?;
             if entry.lines.is_empty() && wanted != entry.args {
@@ -117,7 +118,7 @@ impl<'a> Draft<'a> {
             match self
                 .machine
                 .tree
-                .glance(path)
+                .try_read(path)
                 .filter(|text| text.contains("\nexec tail ") && text.matches(old).count() == 1)
             {
                 Some(text) => self.machine.tree.write(path, Some(&text.replace(old, new)))?,
@@ -141,7 +142,7 @@ impl<'a> Draft<'a> {
         if is_for_later && dialect != Dialect::Grub {
             self.edit_kernel_install(edit)?;
         }
-        if dialect == Dialect::Blscfg && (is_for_all || (is_for_later && future::uses_kernelopts(self.before))) {
+        if dialect == Dialect::Blscfg && (is_for_all || (is_for_later && new_kernels::uses_kernelopts(self.before))) {
             self.edit_shared(edit, &chosen)?;
         }
         self.edit_entries(edit, &chosen)?;

@@ -2,12 +2,13 @@
 
 use anyhow::{Context, ensure};
 
-use super::Draft;
-use crate::line::{Quoting, Splice};
+use super::draft::Draft;
 use crate::setup::{Entry, Loader};
 use crate::syntax::bls::Conf;
+use crate::syntax::efivar::{DEFAULT, ONE_SHOT, VARIABLES, variable_contents, variable_path};
+use crate::syntax::line::{Quoting, Splice};
 use crate::syntax::{newline_of, start_of, with_line_added};
-use crate::systemd_boot::{self, DEFAULT, ONE_SHOT, VARIABLES, variable_contents, variable_path};
+use crate::systemd_boot;
 use crate::tree::Tree;
 
 /// For GRUB's double quotes, in which a backtick means nothing.
@@ -18,7 +19,8 @@ fn in_quotes(text: &str) -> String {
 /// GRUB writes only to plain blocks of one disk. The kind of place that this file is on, if it is another.
 fn unwritable_place(tree: &Tree, path: &str) -> Option<&'static str> {
     let path = std::path::PathBuf::from(tree.resolve(path).ok()?);
-    let table = ["/proc/self/mounts", "/proc/mounts", "/etc/fstab"].into_iter().find_map(|table| tree.glance(table))?;
+    let table =
+        ["/proc/self/mounts", "/proc/mounts", "/etc/fstab"].into_iter().find_map(|table| tree.try_read(table))?;
     let rows = table.lines().map(|line| line.split_whitespace().collect::<Vec<_>>());
     let above = rows.filter(|row| row.len() > 2 && !row[0].starts_with('#') && path.starts_with(row[1]));
     let row = above.max_by_key(|row| row[1].len())?;
@@ -35,15 +37,15 @@ fn unwritable_place(tree: &Tree, path: &str) -> Option<&'static str> {
 
 impl Draft<'_> {
     fn default_of_grub(&mut self, entry: &Entry) -> anyhow::Result<()> {
-        let (facts, value) = (&self.before.grub, in_quotes(&entry.name));
-        if facts.default_is_saved() {
+        let (grub, value) = (&self.before.grub, in_quotes(&entry.name));
+        if grub.default_is_saved() {
             // While an old grub-reboot's choice is pending, the default waits in this one.
             let is_aside =
-                facts.env.as_ref().and_then(|env| env.get("prev_saved_entry")).is_some_and(|it| !it.is_empty());
+                grub.env.as_ref().and_then(|env| env.get("prev_saved_entry")).is_some_and(|it| !it.is_empty());
             self.set_env(if is_aside { "prev_saved_entry" } else { "saved_entry" }, Some(&entry.name))?;
-        } else if let Some(script) = &facts.script {
+        } else if let Some(script) = &grub.script {
             let (start, newline) = (start_of(&script.text), newline_of(&script.text));
-            let (file, span, text) = match &facts.default_set_by {
+            let (file, span, text) = match &grub.default_set_by {
                 Some(set) => (set.script.path.clone(), set.word.span.clone(), format!("default=\"{value}\"")),
                 None => (script.path.clone(), start..start, format!("set default=\"{value}\"{newline}")),
             };
@@ -97,7 +99,7 @@ impl Draft<'_> {
     }
 
     fn once_of_grub(&mut self, entry: Option<&Entry>) -> anyhow::Result<()> {
-        let facts = &self.before.grub;
+        let grub = &self.before.grub;
         self.set_env("next_entry", entry.map(|entry| entry.name.as_str()))?;
         let Some(entry) = entry else { return Ok(()) };
         let now = self.now()?;
@@ -106,9 +108,9 @@ impl Draft<'_> {
         ensure!(is_heeded, "{config} would not boot next_entry: {}", now.next.why);
         ensure!(now.grub.forgets_next_entry, "{config} never clears next_entry, so the choice would hold for good");
         let elsewhere =
-            facts.unread_env.as_ref().map(|place| format!("{place} keeps it in a block that systoll cannot write"));
-        let unwritable = unwritable_place(&self.machine.tree, &facts.env_path)
-            .map(|place| format!("{} is on {place}, where GRUB cannot write", facts.env_path));
+            grub.unread_env.as_ref().map(|place| format!("{place} keeps it in a block that systoll cannot write"));
+        let unwritable = unwritable_place(&self.machine.tree, &grub.env_path)
+            .map(|place| format!("{} is on {place}, where GRUB cannot write", grub.env_path));
         elsewhere.or(unwritable).map_or(Ok(()), |cause| {
             self.unless_forced(format!("GRUB could not clear the choice, and would boot it every time: {cause}"))
         })

@@ -1,6 +1,6 @@
 //! Edits that are well formed, and may still leave a machine that does not come up. Each needs `--force`.
 
-use super::Draft;
+use super::draft::Draft;
 use crate::args::{Arg, Edit, joined};
 use crate::setup::Entry;
 
@@ -66,7 +66,7 @@ fn of_args(edit: &Edit, old: &Entry, new: &Entry, memory_bytes: Option<u128>) ->
 
 impl Draft<'_> {
     pub(super) fn check_args(&mut self, edit: &Edit, old: &Entry, new: &Entry) -> anyhow::Result<()> {
-        let meminfo = self.machine.tree.glance("/proc/meminfo").unwrap_or_default();
+        let meminfo = self.machine.tree.try_read("/proc/meminfo").unwrap_or_default();
         let total = meminfo.lines().find_map(|line| size_of(&line.strip_prefix("MemTotal:")?.replace(' ', "")));
         let dangers = of_args(edit, old, new, total);
         dangers.iter().try_for_each(|danger| self.unless_forced(format!("{} {danger}", old.describe())))

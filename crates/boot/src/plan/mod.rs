@@ -3,19 +3,22 @@
 mod arguments;
 mod choose;
 mod dangers;
+mod draft;
 mod replay;
 mod sealed;
 mod settings;
 
-use anyhow::{Context, bail, ensure};
+use anyhow::{bail, ensure};
 
+use self::draft::Draft;
 use crate::args::Edit;
 use crate::setup::{Entry, Setup};
-use crate::syntax::env::Env;
 use crate::tree::HAS_MARK;
 use crate::{Change, Machine};
+
 pub use arguments::Scope;
 
+/// The changes to files that an edit takes, and what the machine will then boot.
 pub struct Plan {
     /// In the order in which to make them. The machine can boot after each.
     pub changes: Vec<Change>,
@@ -24,15 +27,7 @@ pub struct Plan {
     pub warnings: Vec<String>,
 }
 
-/// A machine with an edit under way.
-struct Draft<'a> {
-    before: &'a Setup,
-    machine: Machine,
-    warnings: Vec<String>,
-    /// The user has accepted what might not boot.
-    is_forced: bool,
-}
-
+/// An edit that a user asks for.
 pub enum Request<'a> {
     Default(&'a Entry),
     /// None takes a choice back.
@@ -66,28 +61,5 @@ impl Machine {
         };
         ensure!(shape(&after) == shape(&self.setup), "the edit would change which entries there are");
         Ok(Plan { changes: draft.machine.tree.changes, after, warnings: draft.warnings })
-    }
-}
-
-impl Draft<'_> {
-    fn now(&self) -> anyhow::Result<Setup> {
-        self.machine.read_again().context("the edited files would not be read back")
-    }
-
-    fn unless_forced(&mut self, danger: String) -> anyhow::Result<()> {
-        ensure!(self.is_forced, "{danger}; --force does it all the same");
-        self.warnings.push(danger);
-        Ok(())
-    }
-
-    fn set_env(&mut self, name: &str, value: Option<&str>) -> anyhow::Result<()> {
-        let (tree, path) = (&mut self.machine.tree, &self.before.grub.env_path);
-        let afresh = || format!("{path} is damaged, and `grub-editenv {path} create` makes a new one");
-        let mut env = tree.read(path)?.map_or(Ok(Env::default()), |text| Env::parse(&text)).with_context(afresh)?;
-        if env.get(name).unwrap_or_default() == value.unwrap_or_default() {
-            return Ok(());
-        }
-        env.set(name, value);
-        tree.write(path, Some(&env.text().with_context(|| format!("{path} is full"))?))
     }
 }

@@ -3,10 +3,10 @@
 //! grub-mkconfig has no setting for a single kernel. On Debian and Ubuntu, a hook that runs after it makes the edit
 //! again.
 
-use super::Draft;
+use super::draft::Draft;
 use crate::args::{Edit, joined};
-use crate::line::Quoting;
 use crate::setup::Entry;
+use crate::syntax::line::Quoting;
 
 /// Installing a kernel and removing one both make `grub.cfg` afresh.
 const HOOK_FOLDERS: [&str; 2] = ["/etc/kernel/postinst.d", "/etc/kernel/postrm.d"];

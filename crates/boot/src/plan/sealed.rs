@@ -1,6 +1,6 @@
 //! The boot loader measures what it reads into the TPM. A disk key that is sealed to that is lost by any edit.
 
-use super::Draft;
+use super::draft::Draft;
 use crate::setup::Loader;
 
 /// The registers that an edit changes, with systemd's names for them.
@@ -24,7 +24,7 @@ impl Draft<'_> {
         if self.before.is_detached || tree.changes.is_empty() {
             return Ok(());
         }
-        let crypttab = tree.glance("/etc/crypttab").unwrap_or_default();
+        let crypttab = tree.try_read("/etc/crypttab").unwrap_or_default();
         let disks = crypttab.lines().map(str::trim).filter(|line| !line.is_empty() && !line.starts_with('#'));
         let args = self.before.entries.iter().flat_map(|entry| &entry.args).map(|arg| arg.text.as_str());
         let unlocking =

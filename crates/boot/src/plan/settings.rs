@@ -2,13 +2,13 @@
 
 use anyhow::{Context, bail, ensure};
 
-use super::Draft;
 use super::dangers::root_of;
-use crate::args::{Arg, Edit};
-use crate::future::{self, DEFAULTS, KERNEL_INSTALL, KERNEL_INSTALL_FALLBACK, VARIABLES, kernel_install_line};
-use crate::line::{Dialect, Line, Quoting, Splice, UNKNOWN};
-use crate::running::{Running, without_loader_args};
+use super::draft::Draft;
+use crate::args::{Arg, Edit, without_loader_args};
+use crate::new_kernels::{self, DEFAULTS, KERNEL_INSTALL, KERNEL_INSTALL_FALLBACK, VARIABLES, kernel_install_line};
+use crate::running::Running;
 use crate::setup::Entry;
+use crate::syntax::line::{Dialect, Line, Quoting, Splice, UNKNOWN};
 use crate::syntax::shell::Shell;
 use crate::syntax::{script, with_line_added};
 
@@ -17,7 +17,7 @@ const WAY_OUT: &str = "edit that by hand, or give --temporary to leave it alone"
 impl Draft<'_> {
     /// Refuses if one of these variables may have another value than it seems to.
     fn defaults(&self, names: &[&str]) -> anyhow::Result<Option<Shell>> {
-        let shell = future::defaults(&self.machine.tree, self.before)?;
+        let shell = new_kernels::defaults(&self.machine.tree, self.before)?;
         if let Some(doubt) =
             shell.iter().flat_map(|shell| names.iter().filter_map(|name| shell.doubt_about(name))).next()
         {
@@ -60,7 +60,7 @@ impl Draft<'_> {
         let dialect = self.before.dialect();
         let read = |draft: &Draft| {
             let shell = draft.defaults(&VARIABLES).map_err(|error| anyhow::anyhow!("{error}; {WAY_OUT}"))?;
-            anyhow::Ok(shell.map(|shell| VARIABLES.map(|name| future::line_of(&shell, name, dialect))))
+            anyhow::Ok(shell.map(|shell| VARIABLES.map(|name| new_kernels::line_of(&shell, name, dialect))))
         };
         let args =
             |lines: &[Option<Line>; 2]| lines.each_ref().map(|line| line.as_ref().map(Line::args).unwrap_or_default());
@@ -81,7 +81,7 @@ impl Draft<'_> {
             );
         }
         let old = args(&lines);
-        let mut first = edit.fates(&old.concat())?;
+        let mut first = edit.replacements(&old.concat())?;
         let appended = first.pop().unwrap_or_default();
         let mut second = first.split_off(old[0].len());
         // Of two values of a key, the one that is added must stay the last.
@@ -91,7 +91,7 @@ impl Draft<'_> {
         let splices = lines
             .iter()
             .zip([&first, &second])
-            .flat_map(|(line, fates)| line.iter().flat_map(|line| line.splices(fates)));
+            .flat_map(|(line, replacements)| line.iter().flat_map(|line| line.splices(replacements)));
         self.machine.tree.splice(splices.collect())?;
         if lines[0].is_none() && !goes_last && !appended.is_empty() {
             self.add_setting(VARIABLES[0], &dialect.write_all(&appended))?;
@@ -110,7 +110,7 @@ impl Draft<'_> {
         let read = |text: &str| kernel_install_line("", text, self.before.dialect());
         let line = read(text);
         line.flaw.as_ref().map_or(Ok(()), |flaw| Err(anyhow::anyhow!("{what}: {flaw}")))?;
-        let mut splices = line.splices(&edit.fates(&line.args())?);
+        let mut splices = line.splices(&edit.replacements(&line.args())?);
         splices.sort_by_key(|splice| (splice.span.start, splice.span.end));
         let new = Splice::apply(&splices, text).filter(|new| edit.is_done(&line.args(), &read(new).args()));
         new.with_context(|| format!("{what} would not be read back as it should"))
@@ -132,7 +132,7 @@ impl Draft<'_> {
     /// Without this file, a new kernel would get the arguments of the running one.
     pub(super) fn edit_kernel_install(&mut self, edit: &Edit) -> anyhow::Result<()> {
         let text = match self.machine.tree.read_small(KERNEL_INSTALL)? {
-            None if future::uses_kernelopts(self.before) => return Ok(()),
+            None if new_kernels::uses_kernelopts(self.before) => return Ok(()),
             None => self.machine.tree.read_small(KERNEL_INSTALL_FALLBACK)?.map(|text| text.to_string()),
             Some(text) => Some(text.to_string()),
         };
@@ -146,11 +146,11 @@ impl Draft<'_> {
 
     /// In `grubenv`, and where `grub.cfg` has a copy for when that is lost.
     pub(super) fn edit_kernelopts(&mut self, edit: &Edit) -> anyhow::Result<()> {
-        let facts = &self.before.grub;
-        if let Some(text) = facts.env.as_ref().and_then(|env| env.get("kernelopts")).filter(|text| !text.is_empty()) {
+        let grub = &self.before.grub;
+        if let Some(text) = grub.env.as_ref().and_then(|env| env.get("kernelopts")).filter(|text| !text.is_empty()) {
             self.set_env("kernelopts", Some(&self.edited(edit, "kernelopts", &text)?))?;
         }
-        let Some(script) = &facts.script else { return Ok(()) };
+        let Some(script) = &grub.script else { return Ok(()) };
         let mut splices = Vec::new();
         for word in script::commands(&script.body).into_iter().flat_map(|command| command.words.iter().take(2)) {
             let Some((name @ ("kernelopts" | "default_kernelopts"), _)) = word.start().split_once('=') else {
@@ -160,9 +160,9 @@ impl Draft<'_> {
             let mut shell = Shell::default();
             shell.read(&script.path, &script.text, word.span.clone())?;
             if let Some(line) =
-                future::line_of(&shell, name, Dialect::Blscfg).filter(|line| !line.text().trim().is_empty())
+                new_kernels::line_of(&shell, name, Dialect::Blscfg).filter(|line| !line.text().trim().is_empty())
             {
-                splices.extend(line.splices(&edit.fates(&line.args())?));
+                splices.extend(line.splices(&edit.replacements(&line.args())?));
             }
         }
         self.machine.tree.splice(splices)

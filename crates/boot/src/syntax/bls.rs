@@ -4,8 +4,9 @@ use std::ops::Range;
 use std::rc::Rc;
 
 use super::start_of;
-use crate::line::Strand;
+use crate::syntax::line::MappedText;
 
+/// A BLS entry or a `loader.conf`: lines of a key and its value.
 pub struct Conf {
     pub path: Rc<str>,
     pub text: Rc<str>,
@@ -52,7 +53,10 @@ impl Conf {
     }
 
     /// All its `options` lines as one.
-    pub fn options(&self) -> Option<Strand> {
-        self.spans("options").into_iter().map(|span| Strand::of(&self.path, &self.text, span)).reduce(Strand::join)
+    pub fn options(&self) -> Option<MappedText> {
+        self.spans("options")
+            .into_iter()
+            .map(|span| MappedText::of(&self.path, &self.text, span))
+            .reduce(MappedText::join)
     }
 }

@@ -2,11 +2,12 @@
 
 use anyhow::{Context, ensure};
 
-use crate::tree::encode;
+use crate::syntax::bytes::encode;
 
 pub const SIGNATURE: &str = "# GRUB Environment Block\n";
 pub const BYTES: usize = 1024;
 
+/// GRUB's environment block.
 #[derive(Clone, Debug)]
 pub struct Env {
     /// As written, comments included.

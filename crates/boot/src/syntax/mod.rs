@@ -1,7 +1,10 @@
 //! The boot loaders' languages. Nothing here opens a file or runs one.
 
 pub mod bls;
+pub(crate) mod bytes;
+pub(crate) mod efivar;
 pub mod env;
+pub(crate) mod line;
 pub mod script;
 pub mod shell;
 pub mod uki;

@@ -18,12 +18,14 @@ pub fn is_plain(letter: char) -> bool {
     letter.is_ascii_alphanumeric() || "_-+=.,:/@%^".contains(letter)
 }
 
+/// A piece of a word, as it is written.
 #[derive(Clone, Debug)]
 pub enum Part {
     Text(String),
     Variable { name: String, is_quoted: bool },
 }
 
+/// A word of GRUB's script, before its variables are expanded.
 #[derive(Clone, Debug)]
 pub struct Word {
     pub parts: Vec<Part>,
@@ -62,8 +64,10 @@ impl Word {
     }
 }
 
+/// Statements that run in turn.
 pub type Block = Rc<[Statement]>;
 
+/// A command of GRUB's script, with the block in braces that follows it.
 #[derive(Debug)]
 pub struct Command {
     /// There is at least one.
@@ -72,6 +76,7 @@ pub struct Command {
     pub span: Range<usize>,
 }
 
+/// A command or a control structure of GRUB's script.
 #[derive(Debug)]
 pub enum Statement {
     Command(Command),
@@ -112,6 +117,14 @@ pub fn commands(block: &Block) -> Vec<&Command> {
     found
 }
 
+/// The word of a script that gave a variable its value.
+#[derive(Clone, Debug)]
+pub struct Assignment {
+    pub script: Rc<Script>,
+    pub word: Rc<Word>,
+}
+
+/// A parsed file in GRUB's language.
 #[derive(Debug)]
 pub struct Script {
     pub path: Rc<str>,

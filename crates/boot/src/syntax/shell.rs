@@ -7,16 +7,17 @@ use std::rc::Rc;
 use anyhow::{anyhow, bail, ensure};
 
 use super::{leading_name, line_at, start_of};
-use crate::line::{Quoting, Spot, Strand, UNKNOWN};
+use crate::syntax::line::{Location, MappedText, Quoting, UNKNOWN};
 
 const DEEPEST: usize = 20;
 const LONGEST_VALUE: usize = 1 << 16;
 /// Of all the values that are used in others. Each byte is held with its place, which takes forty times as much.
 const MOST_COPIED: usize = 4 << 20;
 
+/// A shell variable, with where its value is written.
 #[derive(Clone, Debug, Default)]
 pub struct Variable {
-    pub value: Strand,
+    pub value: MappedText,
     /// Of its last assignment.
     pub file: Rc<str>,
     pub line: usize,
@@ -25,6 +26,7 @@ pub struct Variable {
     pub doubt: Option<String>,
 }
 
+/// The variables that `sh` would have after reading some files.
 #[derive(Default)]
 pub struct Shell {
     variables: BTreeMap<String, Variable>,
@@ -40,7 +42,7 @@ impl Shell {
         self.variables.get(name).filter(|variable| variable.value.end.is_some())
     }
 
-    fn copy(&mut self, name: &str) -> anyhow::Result<Option<Strand>> {
+    fn copy(&mut self, name: &str) -> anyhow::Result<Option<MappedText>> {
         let value = self.get(name).map(|variable| variable.value.clone());
         self.copied_bytes += value.as_ref().map_or(0, |value| value.text.len());
         ensure!(
@@ -104,8 +106,8 @@ impl<'a> Reader<'a> {
         self.rest().chars().next().inspect(|letter| self.at += letter.len_utf8())
     }
 
-    fn spot(&self, from: usize, quoting: Quoting) -> Spot {
-        Spot { file: self.file.clone(), span: from..self.at, quoting }
+    fn location(&self, from: usize, quoting: Quoting) -> Location {
+        Location { file: self.file.clone(), span: from..self.at, quoting }
     }
 
     /// Past a command in `$(…)` or backticks, whose opening has been read.
@@ -117,8 +119,8 @@ impl<'a> Reader<'a> {
                 Some('\\') => drop(self.next()),
                 Some(letter) if letter == closing => open -= 1,
                 Some('(') if closing == ')' => open += 1,
-                Some('\'') if closing == ')' => self.until(Some('\''), Quoting::Single, &mut Strand::default())?,
-                Some('"') if closing == ')' => self.until(Some('"'), Quoting::Double, &mut Strand::default())?,
+                Some('\'') if closing == ')' => self.until(Some('\''), Quoting::Single, &mut MappedText::default())?,
+                Some('"') if closing == ')' => self.until(Some('"'), Quoting::Double, &mut MappedText::default())?,
                 _ => {}
             }
         }
@@ -126,7 +128,7 @@ impl<'a> Reader<'a> {
     }
 
     /// After the `$`. None for a value that cannot be known.
-    fn expansion(&mut self, quoting: Quoting) -> anyhow::Result<Option<Strand>> {
+    fn expansion(&mut self, quoting: Quoting) -> anyhow::Result<Option<MappedText>> {
         if self.eat("(") {
             return self.skip_command(')').map(|()| None);
         }
@@ -135,19 +137,19 @@ impl<'a> Reader<'a> {
         self.at += name.len();
         self.doubt = self.doubt.take().or_else(|| self.shell.doubt_about(name).cloned());
         // grub-mkconfig sets some variables before it reads the file, but none of these.
-        let unset = || name.starts_with("GRUB_CMDLINE_").then(Strand::default);
+        let unset = || name.starts_with("GRUB_CMDLINE_").then(MappedText::default);
         let value = self.shell.copy(name)?.or_else(unset);
         if !is_braced || self.eat("}") {
             return Ok(value);
         }
-        let (if_set, if_empty, mut other) = (self.eat(":+"), self.eat(":-"), Strand::default());
+        let (if_set, if_empty, mut other) = (self.eat(":+"), self.eat(":-"), MappedText::default());
         self.until(Some('}'), quoting, &mut other)?;
         let value = value.filter(|value| (if_set || if_empty) && !value.text.contains(UNKNOWN));
         Ok(value.map(|value| if value.text.is_empty() == if_empty { other } else { value }))
     }
 
     /// Up to and with the closing sign, or to the end of the word if there is none.
-    fn until(&mut self, closing: Option<char>, quoting: Quoting, into: &mut Strand) -> anyhow::Result<()> {
+    fn until(&mut self, closing: Option<char>, quoting: Quoting, into: &mut MappedText) -> anyhow::Result<()> {
         self.depth += 1;
         ensure!(self.depth <= DEEPEST, "it is nested more than {DEEPEST} deep, which is systoll's limit");
         let opening = self.at;
@@ -166,37 +168,37 @@ impl<'a> Reader<'a> {
                     bail!("a quote or brace is never closed");
                 }
                 letter if letter == closing => {
-                    into.end = Some(Spot { span: from..from, ..self.spot(from, quoting) });
+                    into.end = Some(Location { span: from..from, ..self.location(from, quoting) });
                     break;
                 }
-                Some(letter) if quoting == Quoting::Single => into.push(letter, self.spot(from, quoting)),
+                Some(letter) if quoting == Quoting::Single => into.push(letter, self.location(from, quoting)),
                 Some('"') => self.until(Some('"'), Quoting::Double, into)?,
                 Some('\'') if quoting == Quoting::Bare => self.until(Some('\''), Quoting::Single, into)?,
                 Some('\\') if self.eat("\n") => {}
                 Some('\\') if quoting == Quoting::Bare || self.rest().starts_with(['$', '`', '"', '\\']) => {
-                    into.push(self.next().unwrap_or('\\'), self.spot(from, quoting));
+                    into.push(self.next().unwrap_or('\\'), self.location(from, quoting));
                 }
                 Some('`') => {
                     self.skip_command('`')?;
-                    into.push(UNKNOWN, self.spot(from, quoting));
+                    into.push(UNKNOWN, self.location(from, quoting));
                 }
                 Some('$') if !self.rest().starts_with([' ', '"']) => match self.expansion(quoting)? {
                     Some(value) => into.append(&value),
-                    None => into.push(UNKNOWN, self.spot(from, quoting)),
+                    None => into.push(UNKNOWN, self.location(from, quoting)),
                 },
-                Some(letter) => into.push(letter, self.spot(from, quoting)),
+                Some(letter) => into.push(letter, self.location(from, quoting)),
             }
         }
         self.depth -= 1;
         Ok(())
     }
 
-    fn word(&mut self, mut value: Strand) -> anyhow::Result<Variable> {
+    fn word(&mut self, mut value: MappedText) -> anyhow::Result<Variable> {
         let start = self.at;
         self.until(None, Quoting::Bare, &mut value)?;
         // More goes inside the last quotes, if the word ends with them.
-        let is_last = |end: &Spot| end.file == *self.file && end.span.end + 1 == self.at;
-        value.end = value.end.filter(is_last).or_else(|| Some(self.spot(self.at, Quoting::Bare)));
+        let is_last = |end: &Location| end.file == *self.file && end.span.end + 1 == self.at;
+        value.end = value.end.filter(is_last).or_else(|| Some(self.location(self.at, Quoting::Bare)));
         value.uses_variables |= self.text[start..self.at].contains('$');
         Ok(Variable { value, file: self.file.clone(), line: 0, written_at: start..self.at, doubt: self.doubt.take() })
     }
@@ -246,7 +248,7 @@ impl<'a> Reader<'a> {
                 }
                 assigned.push(name);
             } else {
-                let word = self.word(Strand::default())?.value.text;
+                let word = self.word(MappedText::default())?.value.text;
                 match (command.as_deref(), word.as_str()) {
                     (Some("unset" | "read"), name) => self.suspect(name, "by a command"),
                     (None | Some("function"), "if" | "case" | "for" | "while" | "until" | "{") => compounds += 1,

@@ -12,11 +12,11 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, anyhow, ensure};
 use systoll_linux::bounded::{self, Bounded, MAX_BYTES};
 use systoll_linux::files::{STAGED_PREFIX, Staged};
-use systoll_linux::ledger::{self, Inode};
+use systoll_linux::noclobber::{self, Inode};
 use systoll_linux::outputs::{self, NEW_FOLDER_MODE};
-use systoll_linux::place::{lock, make_folders};
+use systoll_linux::resolve::{lock, make_folders};
 use systoll_linux::swap::replace_folder;
-use systoll_measure::fingerprint::sha256;
+use systoll_store::sha256;
 
 use super::{Bundle, FILES, MANIFEST, Packed, parse_manifest};
 
@@ -85,7 +85,7 @@ impl Bundle {
                 let path = folder.join(name);
                 match self.packed.files.get(name) {
                     Some(text) => pending.files.extend(outputs::stage(&path, text.as_bytes())?),
-                    None => ledger::check_output(&path).map(|()| pending.unwanted.push(path))?,
+                    None => noclobber::check_output(&path).map(|()| pending.unwanted.push(path))?,
                 }
             }
             io::Result::Ok(pending)

@@ -4,33 +4,14 @@
 
 use std::collections::VecDeque;
 
+use super::event::{Event, Tally};
 use super::line::Line;
-use super::{Event, RECORD_OVERHEAD, Tally};
+use super::record::{CWD, PATH, RECORD_OVERHEAD, rank_of};
 
-/// In the order of `audit_log_exit`, each with its number.
-const COMPANIONS: [&str; 5] = [
-    "BPRM_FCAPS 1321 SOCKETCALL 1304 IPC 1303 IPC_SET_PERM 1311 MQ_OPEN 1312 MQ_SENDRECV 1313 MQ_NOTIFY 1314 \
-     MQ_GETSETATTR 1315 CAPSET 1322 MMAP 1323 OPENAT2 1337 EXECVE 1309 KERN_MODULE 1330 TIME_INJOFFSET 1332 \
-     TIME_ADJNTPVAL 1333 FD_PAIR 1317 SOCKADDR 1306 OBJ_PID 1318",
-    "CWD 1307",
-    "PATH 1302",
-    "PROCTITLE 1327",
-    "EOE 1320",
-];
-const CWD: usize = 1;
-const PATH: usize = 2;
 /// The kernel writes these outside of any call.
 const LONERS: [&str; 5] = ["SECCOMP", "ANOM_ABEND", "USER_TTY", "KERNEL", "EVENT_LISTENER"];
 /// How many events back a record looks for its own.
 const REACH: usize = 16;
-
-fn rank_of(kind: &str) -> Option<usize> {
-    COMPANIONS.iter().position(|kinds| kinds.split_whitespace().any(|known| known == kind))
-}
-
-pub fn is_companion(kind: &str) -> bool {
-    rank_of(kind).is_some()
-}
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Role {
@@ -42,7 +23,7 @@ enum Role {
     Companion(usize, Option<u32>),
 }
 
-struct Held {
+struct PendingLine {
     line: Line,
     role: Role,
     pid: Option<u32>,
@@ -56,16 +37,17 @@ struct Group {
     companions: Vec<usize>,
 }
 
+/// The latest records without a stamp, until they can be grouped into events.
 pub struct Journal {
-    held: Vec<Held>,
-    held_bytes: usize,
+    pending: Vec<PendingLine>,
+    pending_bytes: usize,
     most_bytes: usize,
     ready: VecDeque<Event>,
 }
 
 impl Journal {
     pub fn new(most_bytes: usize) -> Journal {
-        Journal { held: Vec::new(), held_bytes: 0, most_bytes, ready: VecDeque::new() }
+        Journal { pending: Vec::new(), pending_bytes: 0, most_bytes, ready: VecDeque::new() }
     }
 
     pub fn add(&mut self, line: Line) {
@@ -76,12 +58,12 @@ impl Journal {
             None if LONERS.contains(&kind) || fields.get("msg").is_some() => Role::Alone,
             None => Role::Side,
         };
-        self.held_bytes += line.bytes + RECORD_OVERHEAD;
-        self.held.push(Held { pid: fields.number("pid", 10), line, role });
+        self.pending_bytes += line.bytes + RECORD_OVERHEAD;
+        self.pending.push(PendingLine { pid: fields.number("pid", 10), line, role });
     }
 
     pub fn take(&mut self, has_ended: bool, unplaced: &mut Tally) -> Option<Event> {
-        if self.ready.is_empty() && (has_ended || self.held_bytes > self.most_bytes) {
+        if self.ready.is_empty() && (has_ended || self.pending_bytes > self.most_bytes) {
             self.make_events(has_ended, unplaced);
         }
         self.ready.pop_front()
@@ -89,7 +71,7 @@ impl Journal {
 
     /// Of the two orders, the one in which the records make more sense is the log's.
     fn make_events(&mut self, has_ended: bool, unplaced: &mut Tally) {
-        let readings = [self.groups(0..self.held.len()), self.groups((0..self.held.len()).rev())];
+        let readings = [self.groups(0..self.pending.len()), self.groups((0..self.pending.len()).rev())];
         let oddness = |groups: &Vec<Group>| (groups.iter().map(|it| self.oddness(it)).sum::<usize>(), groups.len());
         let mut groups = readings.into_iter().min_by_key(oddness).unwrap_or_default();
         let last_line = |group: &Group| group.own.iter().chain(&group.companions).max().copied();
@@ -98,10 +80,10 @@ impl Journal {
         let whole =
             if has_ended || groups.len() < 2 { groups.len() } else { groups.len() - REACH.min(groups.len() / 2) };
         let are_mixed: Vec<bool> = groups[..whole].iter().map(|group| self.is_mixed(group)).collect();
-        let mut held: Vec<Option<Held>> = self.held.drain(..).map(Some).collect();
+        let mut pending: Vec<Option<PendingLine>> = self.pending.drain(..).map(Some).collect();
         let mut events = Vec::new();
         for (Group { own, mut companions }, is_mixed) in groups.into_iter().zip(are_mixed) {
-            let mut take = |position: usize| held[position].take().map(|held| held.line);
+            let mut take = |position: usize| pending[position].take().map(|pending| pending.line);
             if is_mixed {
                 companions.drain(..).filter_map(&mut take).for_each(|line| unplaced.add(line.number));
             }
@@ -114,16 +96,16 @@ impl Journal {
         }
         events.sort_by_key(|event| event.line_number);
         self.ready.extend(events);
-        self.held = held.into_iter().flatten().collect();
-        self.held_bytes = self.held.iter().map(|held| held.line.bytes + RECORD_OVERHEAD).sum();
+        self.pending = pending.into_iter().flatten().collect();
+        self.pending_bytes = self.pending.iter().map(|pending| pending.line.bytes + RECORD_OVERHEAD).sum();
     }
 
     /// The events, if the lines are taken in this order.
     fn groups(&self, order: impl Iterator<Item = usize>) -> Vec<Group> {
         let mut groups: Vec<Group> = Vec::new();
         for position in order {
-            let Held { line, role, pid } = &self.held[position];
-            let last_of = |group: &Group| &self.held[*group.own.last().unwrap_or_else(|| &group.companions[0])];
+            let PendingLine { line, role, pid } = &self.pending[position];
+            let last_of = |group: &Group| &self.pending[*group.own.last().unwrap_or_else(|| &group.companions[0])];
             let near = (0..groups.len()).rev().take(REACH).map(|at| (at, last_of(&groups[at])));
             let mut near = near.filter(|(_, last)| last.line.node == line.node && last.role != Role::Alone);
             let found = match role {
@@ -149,21 +131,22 @@ impl Journal {
     }
 
     fn places(&self, group: &Group) -> Vec<(usize, Option<u32>)> {
-        let place =
-            |at: &usize| if let Role::Companion(rank, item) = self.held[*at].role { Some((rank, item)) } else { None };
+        let place = |at: &usize| {
+            if let Role::Companion(rank, item) = self.pending[*at].role { Some((rank, item)) } else { None }
+        };
         group.companions.iter().filter_map(place).collect()
     }
 
     /// How many PATH records its head announces, and how many it has.
     fn paths(&self, group: &Group) -> Option<(usize, usize)> {
-        let Role::Head(Some(items)) = self.held[*group.own.last()?].role else { return None };
+        let Role::Head(Some(items)) = self.pending[*group.own.last()?].role else { return None };
         Some((items as usize, self.places(group).iter().filter(|place| place.0 == PATH).count()))
     }
 
     /// How many things about it the kernel would not have written so.
     fn oddness(&self, group: &Group) -> usize {
-        let Some(head) = group.own.last().map(|at| &self.held[*at]) else { return 1 + group.companions.len() };
-        let other_times = group.companions.iter().filter(|at| self.held[**at].line.clock != head.line.clock).count();
+        let Some(head) = group.own.last().map(|at| &self.pending[*at]) else { return 1 + group.companions.len() };
+        let other_times = group.companions.iter().filter(|at| self.pending[**at].line.clock != head.line.clock).count();
         let out_of_order = self.places(group).windows(2).filter(|pair| pair[0] > pair[1]).count();
         other_times + out_of_order + usize::from(self.paths(group).is_some_and(|(told, found)| told != found))
     }

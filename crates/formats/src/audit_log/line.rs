@@ -2,15 +2,16 @@
 
 use std::borrow::Cow;
 
-use super::journal::is_companion;
+use super::fields::Fields;
 use super::lines::Text;
-use super::{Fields, Record};
+use super::record::{Record, is_companion};
 
 /// The fields with which auditd's own reading of a record can start, each before those that it ends in.
 const ENRICHED: [&str; 9] = ["OLD-AUID", "OAUID", "SAUID", "AUID", "OUID", "UID", "ARCH", "SADDR", "SYSCALL"];
 /// That reading follows a group separator, which rsyslog, terminals, pagers and JSON each show in their own way.
 const SEPARATORS: [&str; 10] = ["#035", "^]", "\\035", "\\x1d", "\\u001d", "<1D>", "<U+001D>", "␝", "↔", "\u{fffd}"];
 
+/// A record with where and how it stood in the log.
 pub struct Line {
     pub number: usize,
     pub bytes: usize,

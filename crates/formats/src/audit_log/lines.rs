@@ -1,16 +1,15 @@
-//! From bytes to numbered lines, whatever their encoding and their line ends.
+//! From bytes to numbered lines, whatever their line ends.
 
 use std::borrow::Cow;
-use std::io::{self, BufRead, BufReader, Chain, Cursor, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
 
-use encoding_rs_io::{DecodeReaderBytes, DecodeReaderBytesBuilder};
-
-use crate::encoding::utf16_kind;
+use systoll_text::decoding;
 
 /// The kernel's longest record has 9 KB. The rest of a longer line is passed over.
 const LONGEST_LINE: usize = 256 << 10;
 const BUFFER_BYTES: usize = 128 << 10;
 
+/// One line of the input, without its line end.
 pub struct Text<'a> {
     pub number: usize,
     /// With its line end, and with what was passed over.
@@ -18,23 +17,16 @@ pub struct Text<'a> {
     pub text: Cow<'a, str>,
 }
 
-/// The first bytes, which have told the encoding, and the rest.
-type Whole<Input> = Chain<Cursor<Vec<u8>>, Input>;
-
-pub struct Lines<Input: Read> {
-    input: BufReader<DecodeReaderBytes<Whole<Input>, Vec<u8>>>,
+/// Splits a stream into lines of bounded length.
+pub struct Lines<'a> {
+    input: BufReader<Box<dyn Read + 'a>>,
     line: Vec<u8>,
     number: usize,
 }
 
-impl<Input: Read> Lines<Input> {
-    pub fn new(mut input: Input) -> io::Result<Lines<Input>> {
-        let mut start = Vec::new();
-        input.by_ref().take(4).read_to_end(&mut start)?;
-        let mut decoder = DecodeReaderBytesBuilder::new();
-        decoder.encoding(utf16_kind(&start)).utf8_passthru(true).strip_bom(true);
-        let input = BufReader::with_capacity(BUFFER_BYTES, decoder.build(Cursor::new(start).chain(input)));
-        Ok(Lines { input, line: Vec::new(), number: 0 })
+impl<'a> Lines<'a> {
+    pub fn new(input: impl Read + 'a) -> Lines<'a> {
+        Lines { input: BufReader::with_capacity(BUFFER_BYTES, Box::new(decoding(input))), line: Vec::new(), number: 0 }
     }
 
     pub fn next_line(&mut self) -> io::Result<Option<Text<'_>>> {

@@ -3,92 +3,29 @@
 //!
 //! [`Reader`] makes events of a stream of any length, in bounded memory. [`Fields`] reads one record's text.
 
+mod event;
 mod fields;
 mod journal;
 mod line;
 mod lines;
+mod record;
 mod window;
 
 use std::io::{self, Read};
 
+pub use event::{Event, Tally};
 pub use fields::Fields;
 pub use line::split_stamp;
+pub use record::Record;
 
 use journal::Journal;
-use line::Line;
 use lines::Lines;
 use window::Window;
 
 /// How far apart the records of one event may lie, in bytes of memory.
 const WINDOW_BYTES: usize = 32 << 20;
-/// About what a record takes beside its text.
-const RECORD_OVERHEAD: usize = 200;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
-    /// A name such as `SYSCALL`, or a number.
-    pub kind: String,
-    /// Without the stamp, and without what auditd has added.
-    body: String,
-    is_interpreted: bool,
-}
-
-impl Record {
-    pub fn fields(&self) -> Fields<'_> {
-        if self.is_interpreted { Fields::interpreted(&self.body) } else { Fields::raw(&self.body) }
-    }
-
-    pub fn get(&self, name: &str) -> Option<&str> {
-        self.fields().get(name)
-    }
-}
-
-/// The records that share a node and a stamp.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Event {
-    /// Empty if the log does not name the host.
-    pub node: String,
-    /// What stands in `audit(…)`; empty in the journal, which does not show it.
-    pub stamp: String,
-    /// Of its first line.
-    pub line_number: usize,
-    /// Of its lines, as UTF-8 with their line ends.
-    pub bytes: usize,
-    pub records: Vec<Record>,
-}
-
-impl Event {
-    /// When the call began, in seconds since 1970. `ausearch -i` gives a local time in its place.
-    pub fn seconds(&self) -> Option<i64> {
-        self.stamp.split_once('.')?.0.parse().ok()
-    }
-
-    fn add(&mut self, line: Line) {
-        self.line_number = if self.records.is_empty() { line.number } else { self.line_number.min(line.number) };
-        self.bytes += line.bytes;
-        // Without a stamp, only the SYSCALL record shows that the rest is interpreted.
-        let is_interpreted = self.records.first().is_some_and(|first| first.is_interpreted);
-        if line.record.is_interpreted && !is_interpreted {
-            self.records.iter_mut().for_each(|record| record.is_interpreted = true);
-        }
-        self.records.push(Record { is_interpreted: is_interpreted || line.record.is_interpreted, ..line.record });
-    }
-}
-
-/// Lines of one kind that were not read, or not whole.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Tally {
-    pub count: usize,
-    /// The number of the first.
-    pub first: Option<usize>,
-}
-
-impl Tally {
-    fn add(&mut self, number: usize) {
-        *self = Tally { count: self.count + 1, first: Some(self.first.map_or(number, |first| first.min(number))) };
-    }
-}
-
+/// The lines of a log that could not be used, or not whole.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Flaws {
     /// Neither a record, nor what ausearch, grep and the journal put between records.
@@ -97,26 +34,28 @@ pub struct Flaws {
     pub cut: Tally,
     /// Records without a stamp that could belong to more than one event.
     pub unplaced: Tally,
+    /// Whether a foreign line has a NUL byte, as UTF-16 without a byte order mark does.
+    pub has_nul: bool,
 }
 
 /// The events of a log. Those with a stamp come in the order of their first lines, and so do those without.
-pub struct Reader<Input: Read> {
-    lines: Lines<Input>,
+pub struct Reader<'a> {
+    lines: Lines<'a>,
     stamped: Window,
     unstamped: Journal,
     has_ended: bool,
     flaws: Flaws,
 }
 
-impl<Input: Read> Reader<Input> {
-    pub fn new(input: Input) -> io::Result<Reader<Input>> {
+impl<'a> Reader<'a> {
+    pub fn new(input: impl Read + 'a) -> Reader<'a> {
         Reader::with_window(input, WINDOW_BYTES)
     }
 
     /// An event is taken to be whole once so many bytes of later records are held.
-    pub fn with_window(input: Input, bytes: usize) -> io::Result<Reader<Input>> {
+    pub fn with_window(input: impl Read + 'a, bytes: usize) -> Reader<'a> {
         let (stamped, unstamped) = (Window::new(bytes), Journal::new(bytes / 8));
-        Ok(Reader { lines: Lines::new(input)?, stamped, unstamped, has_ended: false, flaws: Flaws::default() })
+        Reader { lines: Lines::new(input), stamped, unstamped, has_ended: false, flaws: Flaws::default() }
     }
 
     /// Of the lines so far.
@@ -132,6 +71,7 @@ impl<Input: Read> Reader<Input> {
         let records = line::read(&text);
         if records.is_empty() && !line::is_divider(&text.text) {
             self.flaws.foreign.add(text.number);
+            self.flaws.has_nul |= text.text.contains('\0');
         }
         for line in records {
             if line.is_cut {
@@ -143,7 +83,7 @@ impl<Input: Read> Reader<Input> {
     }
 }
 
-impl<Input: Read> Iterator for Reader<Input> {
+impl Iterator for Reader<'_> {
     type Item = io::Result<Event>;
 
     fn next(&mut self) -> Option<io::Result<Event>> {

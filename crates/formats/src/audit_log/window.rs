@@ -2,8 +2,9 @@
 
 use std::collections::{HashMap, VecDeque};
 
+use super::event::Event;
 use super::line::Line;
-use super::{Event, RECORD_OVERHEAD};
+use super::record::RECORD_OVERHEAD;
 
 /// The latest events, to which more records may come.
 pub struct Window {

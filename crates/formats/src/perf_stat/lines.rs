@@ -1,48 +1,21 @@
 //! One line of any of the three layouts.
 
-use super::{Event, Run, number, text};
+use super::counts::{Line, Run, event};
+use super::{number, text};
 
 pub const HEADING: &str = "Performance counter stats for ";
 const UNCOUNTED: [&str; 2] = ["<not supported>", "<not counted>"];
-/// Nanoseconds in each unit of time.
-const TIME_UNITS: [(&str, f64); 2] = [("msec", 1e6), ("ns", 1.0)];
 const MOST_MARKS_IN_NAME: usize = 32;
 /// How a field that splits the counts is called in `-j`.
 const SPLITTING_KEYS: [&str; 8] = ["interval", "cpu", "core", "socket", "die", "node", "thread", "cache"];
 
-pub enum Line {
-    Heading(Run),
-    Event(Event),
-    Elapsed(Event),
-    Uncounted,
-    Split,
-    /// It starts like a count and does not go on like one.
-    Garbled,
-    /// It ends like a count and does not start like one.
-    Damaged,
-    /// Its count could be 1.234 or 1234. With the event's name.
-    Ambiguous(String),
-    Other,
-}
-
+/// Whether a report is perf's text for people or its fields for programs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Layout {
     /// With its decimal point, if that is known.
     Text(Option<char>),
     /// `-x` or `-j`.
     Fields,
-}
-
-pub fn event(name: &str, value: f64, unit: &str, error_percent: Option<f64>, running_percent: Option<f64>) -> Event {
-    let scale = TIME_UNITS.iter().find(|known| known.0 == unit).map(|known| known.1);
-    Event {
-        name: name.to_owned(),
-        value: value * scale.unwrap_or(1.0),
-        is_time: scale.is_some(),
-        is_divided: false,
-        relative_error: error_percent.map(|percent| percent / 100.0),
-        running_share: running_percent.unwrap_or(100.0) / 100.0,
-    }
 }
 
 impl Line {

@@ -1,49 +1,22 @@
 //! What `perf stat` prints: its text in any locale, `-x` with any separator, and `-j`. Also excerpts of the text,
 //! as articles and mails have them: cut down, and perhaps divided by the number of calls.
 
+mod counts;
 mod lines;
 mod number;
 mod text;
 
-use lines::{HEADING, Layout, Line};
+use counts::Line;
+use lines::{HEADING, Layout};
 
-/// The name under which a run's wall-clock time stands among its events.
-pub const ELAPSED: &str = "duration_time";
+pub use counts::{ELAPSED, Event, Run};
+
 /// Events are matched each with each, and so are the reports' commands.
 const MOST_EVENTS: usize = 2000;
 const MOST_REPORTS: usize = 100_000;
 const CLOCKS: [&str; 2] = ["task-clock", "cpu-clock"];
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Event {
-    pub name: String,
-    /// A time is in nanoseconds. perf has scaled it up already if the event shared its counter.
-    pub value: f64,
-    pub is_time: bool,
-    /// It has a fraction, which perf gives no count.
-    pub is_divided: bool,
-    /// Of the mean, as a share of it; perf gives it with `-r`.
-    pub relative_error: Option<f64>,
-    pub running_share: f64,
-}
-
-#[derive(Clone, Debug, Default, PartialEq)]
-pub struct Run {
-    /// These two are in the text only.
-    pub command: Option<String>,
-    pub repeats: Option<usize>,
-    /// Those that were counted.
-    pub events: Vec<Event>,
-    /// A text that lacks its heading or its end.
-    pub is_excerpt: bool,
-}
-
-impl Run {
-    pub fn is_divided(&self) -> bool {
-        self.events.iter().any(|event| event.is_divided)
-    }
-}
-
+/// Why a text gives no counts.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum Error {
     #[error("it is not the output of perf stat")]

@@ -53,6 +53,7 @@ pub fn point_of(text: &str, is_plain: bool) -> Option<char> {
     }
 }
 
+/// The number that a line starts with, and the rest of the line.
 pub struct Count<'a> {
     /// `None` for the likes of 1.234, where the decimal point is not known.
     pub value: Option<f64>,

@@ -2,8 +2,8 @@
 
 use std::borrow::Cow;
 
-use super::lines::{Line, event};
-use super::{ELAPSED, number};
+use super::counts::{ELAPSED, Event, Line, event};
+use super::number;
 
 /// How the names of the usual events start. They tell a block without a heading from any other text.
 const USUAL_EVENTS: &str = "cycles cpu-cycles ref-cycles stalled-cycles instructions branches branch- cache- L1- LLC- \
@@ -65,5 +65,5 @@ pub fn count(line: &str, point: Option<char>) -> Option<Line> {
     };
     let Some(value) = count.value else { return Some(Line::Ambiguous(name.to_owned())) };
     let is_divided = count.has_fraction && unit.is_empty() && is_usual(name);
-    Some(Line::Event(super::Event { is_divided, ..event(name, value, unit, error, running) }))
+    Some(Line::Event(Event { is_divided, ..event(name, value, unit, error, running) }))
 }

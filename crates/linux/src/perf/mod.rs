@@ -21,6 +21,7 @@ const MOST_BYTES: usize = 256 << 20;
 const MOST_BYTES_BY_THREAD: usize = 32 << 20;
 const SMALLEST_RING: usize = 64 << 10;
 
+/// Whose events are recorded.
 pub enum Subject {
     /// With whatever they start from now on, unless the source cannot be inherited.
     Threads(Vec<i32>),
@@ -31,6 +32,7 @@ pub enum Subject {
     Children,
 }
 
+/// Open perf events, with one ring buffer for each CPU.
 pub struct Recorder {
     layout: Layout,
     rings: Vec<Sampler>,
@@ -38,12 +40,14 @@ pub struct Recorder {
     others: Vec<Counter>,
 }
 
+/// Whether records were still waiting when a drain returned.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Left {
-    Nothing,
+pub enum Backlog {
+    Empty,
     More,
 }
 
+/// What the counters of a recording add up to.
 pub struct Totals {
     /// Of a tracepoint, its hits, whether or not their records fitted.
     pub count: u64,
@@ -81,22 +85,23 @@ fn build(builder: &Builder<'_>) -> io::Result<Option<Counter>> {
     }
 }
 
+/// Dummy events that keep the kernel from cloning these threads' perf contexts.
 /// To switch faster, the kernel lets threads with inherited events swap them. A thread that ends with another's
 /// uprobe then takes that one's breakpoints away. While this lives, the threads swap nothing with what they start.
-pub struct KeptApart {
+pub struct UnclonedContexts {
     _events: Vec<Counter>,
     /// Whether that holds for later generations too, which takes Linux 6.12.
     pub is_inherited: bool,
 }
 
-impl KeptApart {
-    pub fn open(threads: &[i32]) -> io::Result<KeptApart> {
+impl UnclonedContexts {
+    pub fn open(threads: &[i32]) -> io::Result<UnclonedContexts> {
         allow_descriptors(usize::MAX / 2)?;
         let with = |is_inherited: bool| {
             let mut event = Builder::new(Software::DUMMY);
             event.sample(SampleFlag::READ | SampleFlag::TID).inherit(is_inherited);
             let events = threads.iter().filter_map(|thread| build(event.observe_pid(*thread)).transpose());
-            Ok(KeptApart { _events: events.collect::<io::Result<_>>()?, is_inherited })
+            Ok(UnclonedContexts { _events: events.collect::<io::Result<_>>()?, is_inherited })
         };
         with(true).or_else(|_: io::Error| with(false))
     }
@@ -198,22 +203,22 @@ impl Recorder {
     }
 
     /// Hands over what has arrived, CPU by CPU, and returns even if more keeps coming.
-    pub fn drain(&mut self, mut take: impl FnMut(Record<'_>)) -> Left {
+    pub fn drain(&mut self, mut take: impl FnMut(Record<'_>)) -> Backlog {
         const MOST_AT_ONCE: usize = 20_000;
-        let mut left = Left::Nothing;
+        let mut backlog = Backlog::Empty;
         'rings: for ring in &mut self.rings {
             for _ in 0..MOST_AT_ONCE {
                 let Some(record) = ring.next_record() else { continue 'rings };
                 self.layout.parse(record.ty(), record.misc(), &record.to_contiguous()).into_iter().for_each(&mut take);
             }
-            left = Left::More;
+            backlog = Backlog::More;
         }
-        left
+        backlog
     }
 
     /// For when nothing much is coming.
     pub fn drain_all(&mut self, mut take: impl FnMut(Record<'_>)) {
-        while self.drain(&mut take) == Left::More {}
+        while self.drain(&mut take) == Backlog::More {}
     }
 
     pub fn totals(&mut self) -> io::Result<Totals> {

@@ -18,6 +18,7 @@ static SYSCALL_COPIES_RIP: LazyLock<bool> = LazyLock::new(|| {
     cfg!(target_arch = "x86_64") && !std::fs::read_to_string("/proc/cpuinfo").is_ok_and(has_fred)
 });
 
+/// One record of a perf ring buffer, decoded.
 pub enum Record<'a> {
     Sample(Sample<'a>),
     /// So many records did not fit. The time means something only if the source has times.
@@ -34,7 +35,7 @@ pub enum Record<'a> {
         time_ns: u64,
     },
     /// A thread has ended, or the kernel has taken its events away.
-    Left {
+    Exited {
         pid: u32,
         thread: u32,
         time_ns: u64,
@@ -62,6 +63,7 @@ pub enum Record<'a> {
     },
 }
 
+/// Whether a thread came onto a CPU, or why it left.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Switch {
     In,
@@ -69,6 +71,7 @@ pub enum Switch {
     Preempted,
 }
 
+/// The user-mode registers that a sample holds.
 #[derive(Clone, Copy, Debug, Default)]
 pub struct Registers {
     pub argument: u64,
@@ -77,6 +80,7 @@ pub struct Registers {
     pub instruction: u64,
 }
 
+/// A `PERF_RECORD_SAMPLE`. What its source did not ask for has its default.
 #[derive(Default)]
 pub struct Sample<'a> {
     /// Its place among the recorder's sources.
@@ -204,7 +208,7 @@ impl Layout {
             4 | 7 => {
                 let (pid, parent, thread) = (reader.u32()?, reader.u32()?, reader.u32()?);
                 match reader.u32().and_then(|_parent_thread| reader.u64())? {
-                    time_ns if kind == 4 => Record::Left { pid, thread, time_ns },
+                    time_ns if kind == 4 => Record::Exited { pid, thread, time_ns },
                     time_ns => Record::Forked { parent, child: pid, time_ns },
                 }
             }

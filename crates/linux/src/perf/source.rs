@@ -18,6 +18,7 @@ pub const CALL_REGISTERS: Option<u64> = match () {
     () => None,
 };
 
+/// A perf event to record, with what its samples hold.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Source {
     /// Every hit, with its data and its time.
@@ -43,6 +44,7 @@ pub enum Source {
     Timer { hertz: u64, stacks: Stacks },
 }
 
+/// How much of the call stack a sample holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Stacks {
     Kernel,

@@ -9,7 +9,8 @@ pub use timing::{Loop, control_ns};
 /// Declares each probe's name, the syscalls that its loop may make, and what it does.
 macro_rules! probes {
     ($($variant:ident $name:literal $calls:literal $about:literal;)*) => {
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        /// A loop of one call, or of a few that belong together, for a benchmark to time.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
         pub enum Probe { $(#[serde(rename = $name)] $variant),* }
 
         impl Probe {

@@ -3,12 +3,13 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, ensure};
-use serde_json::Value;
+use systoll_host::fingerprint::Fingerprint;
 use systoll_stats::{Correlation, Estimate, mean};
+use systoll_text::worded;
 
+use crate::CONFIDENCE;
 use crate::campaign::Campaign;
 use crate::results::{Method, ProcessResult, Run};
-use crate::{CONFIDENCE, fingerprint};
 
 /// The measure that is a probe's time, or under emulation its count. All others are counters.
 pub const TIME: &str = "time";
@@ -20,11 +21,9 @@ pub fn letter(side: usize) -> String {
     ('A'..='Z').nth(side).map_or_else(|| (side + 1).to_string(), String::from)
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Level {
-    Process,
-    Run,
-    Boot,
+worded! {
+    /// The unit that gives a side its independent values.
+    Level { Process = "process", Run = "run", Boot = "boot" }
 }
 
 impl Level {
@@ -34,6 +33,7 @@ impl Level {
     }
 }
 
+/// One time or counter of one probe, in one side.
 #[derive(Clone, Debug)]
 pub struct Quantity {
     pub probe: String,
@@ -42,17 +42,17 @@ pub struct Quantity {
     /// One for each unit of the side's level.
     pub values: Vec<f64>,
     /// The control loop's time beside each value, where there was one.
-    pub(super) controls_ns: Vec<f64>,
-    pub(super) level: Level,
+    pub controls_ns: Vec<f64>,
+    pub level: Level,
 }
 
 impl Quantity {
-    pub(super) fn control_ns(&self) -> Option<f64> {
+    pub fn control_ns(&self) -> Option<f64> {
         (!self.controls_ns.is_empty() && self.controls_ns.iter().all(|ns| *ns > 0.0)).then(|| mean(&self.controls_ns))
     }
 
     /// What it would have been with the control loop at this time, if it follows that by this power.
-    pub(super) fn at_speed(&self, reference_ns: f64, power: i32) -> Option<Estimate> {
+    pub fn at_speed(&self, reference_ns: f64, power: i32) -> Option<Estimate> {
         let scaled = self
             .values
             .iter()
@@ -62,16 +62,17 @@ impl Quantity {
     }
 }
 
+/// A run, an arm of a campaign or a command under `perf stat`, ready to be compared.
 #[derive(Clone, Debug)]
 pub struct Side {
     pub name: String,
-    pub method: Method,
-    pub level: Level,
+    pub(super) method: Method,
+    pub(super) level: Level,
     /// How many of that level there are; perf stat does not always say.
-    pub units: Option<usize>,
-    pub quantities: Vec<Quantity>,
+    pub(super) units: Option<usize>,
+    pub(super) quantities: Vec<Quantity>,
     /// On how its file was read.
-    pub notes: Vec<String>,
+    pub(super) notes: Vec<String>,
     /// None for perf stat.
     pub(super) runs: Vec<Run>,
     /// For each run, its boot's place in time.
@@ -91,7 +92,7 @@ fn measure_of(process: &ProcessResult, measure: &str) -> Option<f64> {
 }
 
 /// The items by key, with the keys in the order in which they first come.
-pub(super) fn grouped<K: PartialEq, T>(items: impl IntoIterator<Item = (K, T)>) -> Vec<(K, Vec<T>)> {
+pub fn grouped<K: PartialEq, T>(items: impl IntoIterator<Item = (K, T)>) -> Vec<(K, Vec<T>)> {
     let mut groups: Vec<(K, Vec<T>)> = Vec::new();
     for (key, item) in items {
         match groups.iter_mut().find(|group| group.0 == key) {
@@ -105,8 +106,8 @@ pub(super) fn grouped<K: PartialEq, T>(items: impl IntoIterator<Item = (K, T)>) 
 impl Side {
     /// There must be a run.
     pub fn of_runs(name: String, runs: Vec<Run>) -> Side {
-        let boots = grouped(runs.iter().map(|run| (&run.fingerprint["boot_id"], ())));
-        let boot_of = |run: &Run| boots.iter().position(|boot| *boot.0 == run.fingerprint["boot_id"]).unwrap_or(0);
+        let boots = grouped(runs.iter().map(|run| (&run.fingerprint.boot_id, ())));
+        let boot_of = |run: &Run| boots.iter().position(|boot| *boot.0 == run.fingerprint.boot_id).unwrap_or(0);
         let boot_of_run = runs.iter().map(boot_of).collect();
         let (level, units) = match (boots.len(), runs.len()) {
             (2.., _) => (Level::Boot, boots.len()),
@@ -144,7 +145,7 @@ impl Side {
     pub fn of_campaign(campaign: Campaign) -> anyhow::Result<Vec<Side>> {
         ensure!(!campaign.runs.is_empty(), "the campaign has no finished boot yet");
         let key = |run: &Run| {
-            let facts = fingerprint::facts(&run.fingerprint);
+            let facts = run.fingerprint.facts();
             let unlabelled =
                 ARM_FACTS.map(|name| facts.get(name).filter(|_| run.label.is_none()).cloned().unwrap_or_default());
             (run.label.clone(), run.method, unlabelled)
@@ -160,11 +161,21 @@ impl Side {
         Ok(sides.collect())
     }
 
-    pub fn find(&self, probe: &str, measure: &str) -> Option<&Quantity> {
+    pub(super) fn find(&self, probe: &str, measure: &str) -> Option<&Quantity> {
         self.quantities.iter().find(|quantity| quantity.probe == probe && quantity.measure == measure)
     }
 
-    pub fn is_of_perf_stat(&self) -> bool {
+    /// The time goes by its unit, which also says whether it was timed or counted.
+    pub(super) fn name_of(&self, quantity: &Quantity) -> String {
+        if quantity.measure == TIME { self.method.unit() } else { &quantity.measure }.to_owned()
+    }
+
+    /// If so, it is worth summing up even with nothing to compare it with.
+    pub fn has_many_runs(&self) -> bool {
+        self.runs.len() > 1
+    }
+
+    pub(super) fn is_of_perf_stat(&self) -> bool {
         self.runs.is_empty()
     }
 
@@ -172,14 +183,14 @@ impl Side {
         self.quantities.iter().map(|quantity| quantity.probe.as_str()).collect()
     }
 
-    pub(super) fn fingerprints(&self) -> Vec<&Value> {
+    pub(super) fn fingerprints(&self) -> Vec<&Fingerprint> {
         self.runs.iter().map(|run| &run.fingerprint).collect()
     }
 
     /// On another CPU the control loop differs for good reason, and says nothing of drift.
     pub(super) fn shares_control_with(&self, other: &Side) -> bool {
         let cpus: BTreeSet<String> =
-            self.runs.iter().chain(&other.runs).map(|run| fingerprint::cpu_name(&run.fingerprint)).collect();
+            self.runs.iter().chain(&other.runs).map(|run| run.fingerprint.cpu_name()).collect();
         cpus.len() == 1 && self.method == Method::Timed
     }
 

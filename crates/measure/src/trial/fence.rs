@@ -4,12 +4,11 @@ use std::io;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
+use systoll_host::loaded::Loaded;
 use systoll_linux::audit::{Client, Setting};
 use systoll_rules::mask::Mask;
 use systoll_rules::rule::{Action, Attr, Field, List, Op, Rule};
 use systoll_rules::wire;
-
-use crate::loaded::Loaded;
 
 /// Only what a process of this group forks gets an audit context. No account has a number this high.
 pub const PROBE_GROUP: u32 = 0x7379_7374;
@@ -61,7 +60,7 @@ pub fn other_use(loaded: &Loaded) -> Option<String> {
     Some(match loaded.status {
         status if status.enabled == 2 => "it is locked until reboot".to_owned(),
         status if status.daemon_pid != 0 => format!("its daemon is process {}", status.daemon_pid),
-        _ if foreign > 0 => format!("it has {}", systoll_rules::describe::counted(foreign, "rule")),
+        _ if foreign > 0 => format!("it has {}", systoll_text::counted(foreign, "rule")),
         status if status.failure == 2 => "it is set to panic on a lost record".to_owned(),
         status if status.enabled == 1 && !is_standing(loaded) => "it is enabled".to_owned(),
         _ => return None,

@@ -15,6 +15,7 @@ const PAIRS: std::ops::RangeInclusive<usize> = 30..=400;
 /// Of the time that the deleting takes.
 const TIMING_SHARE: f64 = 0.3;
 
+/// The size and order of a trial, chosen so that it takes about half a minute.
 #[derive(Clone, Debug)]
 pub struct Schedule {
     /// How often each set is loaded.

@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
+use systoll_host::loaded::Loaded;
 use systoll_linux::audit::Client;
+use systoll_linux::helper::{Channel, Helper};
 
 use super::fence;
 use super::schedule::shared_start;
-use crate::helper::{Channel, Helper};
-use crate::loaded::Loaded;
 
 /// Without "systoll" in it, so that `pkill systoll` spares it.
 pub const NAME: &str = "audit-watchdog";
@@ -28,6 +28,7 @@ enum Request {
     StillHere,
 }
 
+/// The parent's handle on the watchdog process.
 pub struct Watchdog(Helper);
 
 impl Watchdog {
@@ -64,13 +65,13 @@ pub fn serve() -> anyhow::Result<()> {
     let Some(parent) = Channel::to_parent()? else { return Ok(()) };
     systoll_linux::process::become_helper(NAME)?;
     let _ = fs::write("/proc/self/oom_score_adj", "-1000");
-    let mut keeper =
-        Keeper { audit: Client::open()?, parent, has_enabled: false, rules: Vec::new(), last_look: Instant::now() };
-    let ending = keeper.obey();
+    let mut server =
+        Server { audit: Client::open()?, parent, has_enabled: false, rules: Vec::new(), last_look: Instant::now() };
+    let ending = server.obey();
     // After a failure, the old socket may still hold replies.
-    let withdrawn = fence::withdraw(Client::open().as_ref().unwrap_or(&keeper.audit), keeper.has_enabled);
+    let withdrawn = fence::withdraw(Client::open().as_ref().unwrap_or(&server.audit), server.has_enabled);
     if let Err(reason) = ending {
-        keeper.parent.reply(Err::<(), _>(anyhow!(
+        server.parent.reply(Err::<(), _>(anyhow!(
             "the trial was called off: {reason:#}\nIf rules were being loaded just now, that may have failed: check \
              `auditctl -l`, and load them again."
         )));
@@ -78,7 +79,8 @@ pub fn serve() -> anyhow::Result<()> {
     withdrawn
 }
 
-struct Keeper {
+/// The watchdog's own side.
+struct Server {
     audit: Client,
     parent: Channel,
     has_enabled: bool,
@@ -86,7 +88,7 @@ struct Keeper {
     last_look: Instant,
 }
 
-impl Keeper {
+impl Server {
     fn obey(&mut self) -> anyhow::Result<()> {
         loop {
             let silent_since = Instant::now();

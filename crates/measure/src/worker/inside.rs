@@ -6,13 +6,13 @@ use std::io;
 
 use anyhow::Context;
 use systoll_linux::counters::{Counters, Group};
+use systoll_linux::helper::Channel;
 use systoll_linux::probes::{Loop, control_ns};
 use systoll_linux::process;
 use systoll_stats::{median, quantile};
 
-use super::{Batch, Counted, NAME, Request, Sample, Start};
+use super::protocol::{Batch, CounterValues, NAME, Request, Sample, Start};
 use crate::Probe;
-use crate::helper::Channel;
 
 /// A figure that only sizes or corrects others is the least, or the median, of so many.
 const TRIES: usize = 5;
@@ -96,9 +96,9 @@ fn slowest_around(controls_ns: &[f64], batch: usize) -> f64 {
 }
 
 /// The empty loop is counted too and taken off, and with it the calls that start and stop the counters.
-fn count(calls: &mut Loop, count: u64, batches: usize, cpu: usize) -> io::Result<Counted> {
+fn count(calls: &mut Loop, count: u64, batches: usize, cpu: usize) -> io::Result<CounterValues> {
     let Counters { groups, missing } = Counters::open(cpu);
-    let mut counted = Counted { per_call: BTreeMap::new(), running_share: 1.0, missing };
+    let mut counted = CounterValues { per_call: BTreeMap::new(), running_share: 1.0, missing };
     let readings = |group: &mut Group, calls: &mut Loop, batches: usize| {
         group.count(|group| (0..batches).try_for_each(|_| calls.run_within(count, |run| group.around(run))))
     };

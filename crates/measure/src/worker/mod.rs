@@ -1,56 +1,19 @@
 //! A process that runs probes on request. Each has a memory layout of its own, which is part of what varies.
 
 mod inside;
+mod protocol;
 
-use std::collections::BTreeMap;
 use std::path::Path;
 
-pub(crate) use inside::serve;
-use serde::{Deserialize, Serialize};
+use systoll_linux::helper::Helper;
 
 use crate::Probe;
-use crate::helper::Helper;
 
-pub const NAME: &str = "systoll-probe";
+pub(crate) use inside::serve;
+pub use protocol::{Batch, CounterValues, NAME, Sample};
+use protocol::{Request, Start};
 
-#[derive(Serialize, Deserialize)]
-struct Start {
-    cpu: usize,
-    /// A user and group id to run under.
-    account: Option<u32>,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Batch {
-    pub probe: Probe,
-    pub calls: u64,
-}
-
-#[derive(Serialize, Deserialize)]
-enum Request {
-    Size { probe: Probe, batch_ns: f64 },
-    Time { batch: Batch, batches: usize },
-    Count { batch: Batch, batches: usize },
-    Tails { probe: Probe, calls: usize },
-}
-
-/// One batch.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Sample {
-    /// Of one call, without the empty loop.
-    pub call_ns: f64,
-    /// The slowest of the control loops around it.
-    pub control_ns: f64,
-}
-
-#[derive(Debug, Default, Serialize, Deserialize)]
-pub struct Counted {
-    pub per_call: BTreeMap<String, f64>,
-    /// The least of all the events'.
-    pub running_share: f64,
-    pub missing: Option<String>,
-}
-
+/// A helper process, pinned to one CPU, that runs the loops of probes.
 pub struct Worker(Helper);
 
 impl Worker {
@@ -75,7 +38,7 @@ impl Worker {
         self.0.ask(&Request::Time { batch, batches })
     }
 
-    pub fn count(&mut self, batch: Batch, batches: usize) -> anyhow::Result<Counted> {
+    pub fn count(&mut self, batch: Batch, batches: usize) -> anyhow::Result<CounterValues> {
         self.0.ask(&Request::Count { batch, batches })
     }
 

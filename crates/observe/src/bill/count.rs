@@ -4,24 +4,24 @@ use std::time::Duration;
 
 use anyhow::Context;
 use systoll_formats::tracepoint;
+use systoll_host::loaded;
 use systoll_linux::perf::{Recorder, Source, Subject};
-use systoll_measure::loaded;
-use systoll_measure::lookout::Lookout;
+use systoll_measure::flood_guard::FloodGuard;
 use systoll_measure::worker::Worker;
 use systoll_measure::{Probe, addresses, bench, trial};
 use systoll_stats::median;
+use systoll_trace::scope::Scope;
+use systoll_trace::session::Session;
 
 use super::Bill;
 use super::tally::{Sums, Tally};
 use crate::identity::Identity;
-use crate::scope::Scope;
-use crate::watch::Watch;
 
 /// Being counted slows a workload, which lowers its rates.
 fn own_cost_ns(source: Source) -> anyhow::Result<f64> {
     const BATCHES: usize = 50;
     let mut worker = Worker::start(bench::choose_cpu(None)?, "/".as_ref(), None)?;
-    Lookout::new(false).risk_of(Probe::Getpid, &mut worker, "/".as_ref())?.map_or(Ok(()), Err)?;
+    FloodGuard::new(false).risk_of(Probe::Getpid, &mut worker, "/".as_ref())?.map_or(Ok(()), Err)?;
     let (batch, subject) = (worker.size(Probe::Getpid, trial::BATCH_NS)?.0, Subject::Threads(vec![worker.pid()]));
     let mut time =
         || anyhow::Ok(median(&worker.time(batch, BATCHES)?.iter().map(|sample| sample.call_ns).collect::<Vec<_>>()));
@@ -44,14 +44,14 @@ impl Bill {
         };
         let (subject, mut tally) =
             (scope.to_string(), Tally::new(number, machine.abis(), fallback.unwrap_or_else(Identity::unknown)));
-        let mut watch = Watch::of(scope).with_remedy("--cgroup misses none");
-        let recorder = watch.attach(&[Source::SyscallTracepoint { id }])?;
-        let spell = watch.record(recorder, duration, &mut tally)?;
+        let mut session = Session::of(scope).with_remedy("--cgroup misses none");
+        let recorder = session.attach(&[Source::SyscallTracepoint { id }])?;
+        let stats = session.record(recorder, duration, &mut tally)?;
 
-        let Sums { callers, syscalls, unread_calls: unread } = tally.sum_up(spell.seconds);
+        let Sums { callers, syscalls, unread_calls: unread } = tally.sum_up(stats.seconds);
         let counted: u64 = syscalls.iter().map(|syscall| syscall.count).sum();
-        let lost = spell.totals.count.saturating_sub(counted);
-        let mut notes = spell.notes;
+        let lost = stats.totals.count.saturating_sub(counted);
+        let mut notes = stats.notes;
         notes.extend((lost > 0).then(|| {
             format!("{lost} calls came faster than they could be taken. They are in the total, but have no name and no price.")
         }));
@@ -61,7 +61,7 @@ impl Bill {
         Ok(Bill {
             subject,
             arch: machine.to_string(),
-            duration_s: spell.seconds,
+            duration_s: stats.seconds,
             total_calls: counted + lost,
             lost_calls: lost,
             counting_ns_per_call: own_cost_ns(Source::SyscallTracepoint { id }).ok(),

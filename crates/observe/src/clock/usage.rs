@@ -4,26 +4,28 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Context;
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use systoll_formats::tracepoint::{self, Field};
 use systoll_linux::clocks::Clock;
 use systoll_linux::perf::{Record, Recorder, Source, Subject};
 use systoll_measure::addresses;
+use systoll_trace::ordered_events::Round;
+use systoll_trace::scope::{Scope, refusal};
+use systoll_trace::session::{Consumer, Session};
+use systoll_trace::symbols::maps::{Mapping, own_vdso};
+use systoll_trace::{overhead, procfs};
 
-use super::{Clocks, NAMES};
-use crate::scope::{Scope, refusal};
-use crate::sequence::Round;
-use crate::symbols::maps::{Mapping, own_vdso};
-use crate::watch::{Listener, Watch};
-use crate::{distortion, procfs};
+use super::costs::{ClockCost, NAMES};
 
 /// A CPU has four debug registers, and one is left to others.
 const CALLS: [&str; 3] = ["clock_gettime", "gettimeofday", "time"];
 /// Each has rings of its own.
 const MOST_PROGRAMS: usize = 32;
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Reading {
+/// How often a program read one clock. A count is null if that way of reading could not be watched.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ClockReads {
     pub name: String,
     /// One that enters the vDSO and then the kernel counts once.
     pub reads: u64,
@@ -34,11 +36,12 @@ pub struct Reading {
     pub modelled_ns_per_second: Option<f64>,
 }
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Usage {
+/// Which clocks a program read, and what being watched added to each reading.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct ClockUsage {
     pub subject: String,
     pub duration_s: f64,
-    pub readings: Vec<Reading>,
+    pub readings: Vec<ClockReads>,
     pub watching_ns_per_vdso_call: Option<f64>,
     pub watching_ns_per_syscall: Option<f64>,
     pub notes: Vec<String>,
@@ -83,7 +86,7 @@ impl Counter {
         Ok(())
     }
 
-    fn readings(&self, clocks: &Clocks, seconds: f64, [has_vdso, has_syscalls]: [bool; 2]) -> Vec<Reading> {
+    fn readings(&self, clocks: &[ClockCost], seconds: f64, [has_vdso, has_syscalls]: [bool; 2]) -> Vec<ClockReads> {
         let reading = |(&(call, id), &[vdso, syscalls]): (&(&str, i32), &[u64; 2])| {
             let name = match NAMES.iter().find(|one| one.0 == Clock::Id(id)) {
                 _ if call != CALLS[0] => call.to_owned(),
@@ -91,22 +94,16 @@ impl Counter {
                 None if id < 0 => "a CPU-time or device clock".to_owned(),
                 None => format!("clock {id}"),
             };
-            let measured = clocks.clocks.iter().find(|clock| clock.name == name);
+            let measured = clocks.iter().find(|clock| clock.name == name);
             let stays = call == "time" || measured.is_some_and(|clock| clock.in_vdso == Some(true));
             let reads = if stays { vdso + syscalls } else { vdso.max(syscalls) };
             let per_second = reads as f64 / seconds;
             let modelled_ns_per_second =
                 measured.filter(|_| !stays || syscalls == 0).map(|clock| (clock.read_ns * per_second).round());
-            Reading {
-                name,
-                reads,
-                vdso_calls: has_vdso.then_some(vdso),
-                syscalls: has_syscalls.then_some(syscalls),
-                per_second,
-                modelled_ns_per_second,
-            }
+            let (vdso_calls, syscalls) = (has_vdso.then_some(vdso), has_syscalls.then_some(syscalls));
+            ClockReads { name, reads, vdso_calls, syscalls, per_second, modelled_ns_per_second }
         };
-        let mut readings: Vec<Reading> = self.counts.iter().map(reading).collect();
+        let mut readings: Vec<ClockReads> = self.counts.iter().map(reading).collect();
         readings.sort_by_key(|reading| std::cmp::Reverse(reading.reads));
         readings
     }
@@ -117,11 +114,11 @@ fn key(call: &'static str, argument: Option<u64>) -> (&'static str, i32) {
     (call, argument.filter(|_| call == CALLS[0]).map_or(0, |id| (id as i32).clamp(-1, 64)))
 }
 
-impl Listener for Counter {
-    fn hear(&mut self, record: Record<'_>) {
+impl Consumer for Counter {
+    fn consume(&mut self, record: Record<'_>) {
         match record {
             Record::Sample(sample) => {
-                let Some((call, field)) = sample.source.checked_sub(1).map(|place| self.syscalls[place]) else {
+                let Some((call, field)) = sample.source.checked_sub(1).map(|index| self.syscalls[index]) else {
                     return;
                 };
                 self.counts.entry(key(call, field.and_then(|field| field.read(sample.data)))).or_default()[1] += 1;
@@ -159,9 +156,9 @@ impl Listener for Counter {
     }
 }
 
-impl Usage {
-    pub fn record(scope: &Scope, duration: Option<Duration>, clocks: &Clocks) -> anyhow::Result<Usage> {
-        let (subject, mut watch, mut counter) = (scope.to_string(), Watch::holding(scope)?, Counter::default());
+impl ClockUsage {
+    pub fn record(scope: &Scope, duration: Option<Duration>, clocks: &[ClockCost]) -> anyhow::Result<ClockUsage> {
+        let (subject, mut session, mut counter) = (scope.to_string(), Session::holding(scope)?, Counter::default());
         let (vdso, mut sources) = (own_vdso().unwrap_or_default(), vec![Source::Programs]);
         let mut no_syscalls = None;
         for call in CALLS {
@@ -178,48 +175,45 @@ impl Usage {
                 Err(_) => {}
             }
         }
-        let recorder = watch.attach(&sources).or_else(|error| {
+        let recorder = session.attach(&sources).or_else(|error| {
             no_syscalls = Some(error);
-            watch.attach(&sources[..1])
+            session.attach(&sources[..1])
         })?;
-        watch.notes.extend(no_syscalls.iter().map(|error| format!("Syscalls are not counted: {error:#}.")));
+        session.notes.extend(no_syscalls.iter().map(|error| format!("Syscalls are not counted: {error:#}.")));
 
         let mut by_address: BTreeMap<u64, (Mapping, Vec<i32>)> = BTreeMap::new();
-        for (pid, vdso) in watch.processes().into_iter().filter_map(|pid| Some((pid, Mapping::vdso_of(pid)?))) {
+        for (pid, vdso) in session.processes().into_iter().filter_map(|pid| Some((pid, Mapping::vdso_of(pid)?))) {
             by_address.entry(vdso.addresses.start).or_insert((vdso, Vec::new())).1.push(pid);
         }
         for (vdso, processes) in by_address.values() {
-            let failure = counter.watch_vdso(vdso, processes).err();
-            watch.notes.extend(
-                failure.map(|error| format!("The vDSO calls of process {} are not counted: {error:#}.", processes[0])),
-            );
+            if let Err(error) = counter.watch_vdso(vdso, processes) {
+                session.notes.push(format!("The vDSO calls of process {} are not counted: {error:#}.", processes[0]));
+            }
         }
-        let mut spell = watch.record(recorder, duration, &mut counter)?;
+        let mut stats = session.record(recorder, duration, &mut counter)?;
         let seen = [!std::mem::take(&mut counter.breakpoints).is_empty(), no_syscalls.is_none()];
-        spell.notes.extend((counter.programs_started > 0).then(|| {
-            format!("{} more programs were started. Their syscalls are all counted, but their vDSO calls only from about 10 ms on.", counter.programs_started)
-        }));
-        spell
-            .notes
-            .extend((counter.lost > 0).then(|| format!("{} readings were lost, and are not counted.", counter.lost)));
+        if let started @ 1.. = counter.programs_started {
+            stats.notes.push(format!("{started} more programs were started. Their syscalls are all counted, but their vDSO calls only from about 10 ms on."));
+        }
+        if let lost @ 1.. = counter.lost {
+            stats.notes.push(format!("{lost} readings were lost, and are not counted."));
+        }
 
         let cost = |sources: &[Source], clock: Clock| {
             // One that audit may log has been left out of the clocks.
             let name = NAMES.iter().find(|one| one.0 == clock)?.1;
-            clocks.clocks.iter().find(|measured| measured.name == name)?;
-            distortion::ns_per_sample(sources, || (0..20).for_each(|_| _ = clock.read_ns())).ok()
+            clocks.iter().find(|measured| measured.name == name)?;
+            overhead::ns_per_sample(sources, || (0..20).for_each(|_| _ = clock.read_ns())).ok()
         };
         let own = Mapping::vdso_of(std::process::id() as i32).filter(|_| seen[0]);
-        Ok(Usage {
+        let tracepoint = sources.get(1..2).filter(|_| seen[1]);
+        Ok(ClockUsage {
             subject,
-            duration_s: spell.seconds,
-            readings: counter.readings(clocks, spell.seconds, seen),
+            duration_s: stats.seconds,
+            readings: counter.readings(clocks, stats.seconds, seen),
             watching_ns_per_vdso_call: own.and_then(|vdso| cost(&counter.sources(&vdso, false), Clock::MONOTONIC)),
-            watching_ns_per_syscall: sources
-                .get(1..2)
-                .filter(|_| seen[1])
-                .and_then(|sources| cost(sources, Clock::Id(3))),
-            notes: spell.notes,
+            watching_ns_per_syscall: tracepoint.and_then(|sources| cost(sources, Clock::Id(3))),
+            notes: stats.notes,
         })
     }
 }

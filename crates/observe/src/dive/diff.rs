@@ -2,11 +2,15 @@
 
 use std::collections::BTreeMap;
 
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use systoll_rules::prove::Verdict;
 use systoll_stats::Estimate;
+use systoll_store::Printed;
+use systoll_text::worded;
 
 use super::names::common_spelling;
-use super::{Call, Times, Trace};
+use super::{Call, Inflation, Times, Trace};
 
 /// A tree has many calls, and each is a chance to be wrong.
 const CONFIDENCE: f64 = 0.999;
@@ -15,56 +19,78 @@ const RARE: f64 = 0.05;
 /// A change in time must be this share of the invocation.
 const LEAST_SHARE: f64 = 0.01;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Kind {
-    Appeared,
-    Vanished,
-    Slower,
-    Faster,
-    MoreCalls,
-    FewerCalls,
-    /// One side lacks the function, but calls what it calls: a compiler's choice.
-    Inlined,
+worded! {
+    /// How a call differs in the second trace.
+    ChangeKind {
+        Appeared = "appeared",
+        Vanished = "vanished",
+        Slower = "slower",
+        Faster = "faster",
+        MoreCalls = "more-calls",
+        FewerCalls = "fewer-calls",
+        /// One side lacks the function, but calls what it calls: a compiler's choice.
+        Inlined = "inlined",
+    }
 }
 
-/// For each invocation.
-#[derive(Clone, Copy, Debug, Serialize)]
-pub struct Side {
+/// A path's calls and times, divided by the invocations of its trace.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+pub struct PerInvocation {
     pub calls: f64,
     pub total_ns: f64,
     /// In no traced callee, on and off the CPU.
     pub own_ns: f64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// One path that differs between the traces.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Change {
-    pub change: Kind,
+    pub change: ChangeKind,
     pub name: String,
     /// From the outermost call on.
     pub callers: Vec<String>,
-    pub a: Option<Side>,
-    pub b: Option<Side>,
+    /// Null on the side that lacks the call.
+    pub a: Option<PerInvocation>,
+    pub b: Option<PerInvocation>,
+    /// For each invocation.
     pub gained_ns: f64,
-    /// Of the gain in one call's own time. `None` unless that changed, and each side has several calls.
+    /// Of the gain in one call's own time, at 99.9%. Null unless that changed, and each side has several calls.
     pub interval_ns: Option<[f64; 2]>,
     /// The dearest of those that came or went with it.
     pub callees: Vec<String>,
+    /// Fewer than 5% of the invocations take it, so it may differ by chance.
     pub rare: bool,
 }
 
-#[derive(Clone, Debug, Serialize)]
+impl Change {
+    pub fn in_words(&self) -> String {
+        self.change.word().replace('-', " ") + if self.rare { ", rare" } else { "" }
+    }
+}
+
+/// An outermost function that both traces have.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Root {
     pub name: String,
     pub invocations: [u64; 2],
-    pub mean_ns: [f64; 2],
+    /// Null on a side that has no invocations.
+    pub mean_ns: [Option<f64>; 2],
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+/// Which calls appeared, vanished or slowed from trace A to trace B. Pairs are of A and of B.
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Diff {
+    /// `same` if every change is rare or an inlining, else `different`.
+    pub verdict: Verdict,
     pub roots: Vec<Root>,
-    /// The largest first.
+    /// The largest first, and the rare ones last.
     pub changes: Vec<Change>,
+    pub inflation: [Option<Inflation>; 2],
+    pub notes: Vec<String>,
+}
+
+impl Printed for Diff {
+    const KIND: &str = "dive-diff";
 }
 
 type Calls = BTreeMap<String, Call>;
@@ -119,21 +145,26 @@ fn own_time(times: &Times) -> Estimate {
     Estimate::reported(mean, (variance / count).sqrt(), times.calls as usize)
 }
 
-struct Comparison<'a> {
+#[derive(Default)]
+struct Comparison {
     invocations: [f64; 2],
     least_ns: f64,
     least_ratio: f64,
     callers: Vec<String>,
-    changes: &'a mut Vec<Change>,
+    changes: Vec<Change>,
 }
 
-impl Comparison<'_> {
-    fn side(&self, side: usize, call: &Call) -> Side {
+impl Comparison {
+    fn side(&self, side: usize, call: &Call) -> PerInvocation {
         let each = |amount: u64| amount as f64 / self.invocations[side];
-        Side { calls: each(call.times.calls), total_ns: each(call.times.total_ns), own_ns: each(call.times.own_ns()) }
+        PerInvocation {
+            calls: each(call.times.calls),
+            total_ns: each(call.times.total_ns),
+            own_ns: each(call.times.own_ns()),
+        }
     }
 
-    fn change(&self, change: Kind, calls: [Option<&Call>; 2], time: fn(Side) -> f64) -> Change {
+    fn change(&self, change: ChangeKind, calls: [Option<&Call>; 2], time: fn(PerInvocation) -> f64) -> Change {
         let [a, b] = [0, 1].map(|side| calls[side].map(|call| self.side(side, call)));
         Change {
             change,
@@ -149,8 +180,8 @@ impl Comparison<'_> {
     }
 
     fn only_on(&mut self, side: usize, mut call: Call) {
-        let calls = [0, 1].map(|place| (place == side).then_some(&call));
-        let change = self.change([Kind::Vanished, Kind::Appeared][side], calls, |side| side.total_ns);
+        let calls = [0, 1].map(|index| (index == side).then_some(&call));
+        let change = self.change([ChangeKind::Vanished, ChangeKind::Appeared][side], calls, |side| side.total_ns);
         call.callees.sort_by_key(|callee| std::cmp::Reverse(callee.times.total_ns));
         let callees = call.callees.iter().take(5).map(|callee| callee.name.to_string()).collect();
         self.changes.push(Change { callees, ..change });
@@ -170,8 +201,11 @@ impl Comparison<'_> {
             unmatched.find(|(_, call)| is_inlined(call, ours, theirs)).map(|(name, _)| (side, name.clone()))
         }) {
             let Some(call) = callees[side].remove(&name) else { break };
-            self.changes
-                .push(self.change(Kind::Inlined, [0, 1].map(|place| (place == side).then_some(&call)), |_| 0.0));
+            self.changes.push(self.change(
+                ChangeKind::Inlined,
+                [0, 1].map(|index| (index == side).then_some(&call)),
+                |_| 0.0,
+            ));
             [&mut a, &mut b][side].times.add(&call.times.own_part());
             add(&mut callees[side], call.callees);
             has_inlined = true;
@@ -187,7 +221,7 @@ impl Comparison<'_> {
         let counts = [self.side(0, &a).calls, self.side(1, &b).calls];
         let [own_a, own_b] = [&a, &b].map(|call| own_time(&call.times));
         let interval = own_b.minus(own_a).interval(CONFIDENCE);
-        let kind = if own_b.mean > own_a.mean { Kind::Slower } else { Kind::Faster };
+        let kind = if own_b.mean > own_a.mean { ChangeKind::Slower } else { ChangeKind::Faster };
         let change = self.change(kind, [Some(&a), Some(&b)], |side| side.own_ns);
         let least_ns = if are_alike && !has_inlined { self.least_ns } else { 10.0 * self.least_ns };
         let is_large = self.differs([own_a.mean, own_b.mean])
@@ -208,7 +242,7 @@ impl Comparison<'_> {
             let is_recounted = self.differs(counts) && (counts[1] - counts[0]).abs() >= 0.5;
             let invocations = self.invocations;
             if is_recounted {
-                let kind = if counts[1] > counts[0] { Kind::MoreCalls } else { Kind::FewerCalls };
+                let kind = if counts[1] > counts[0] { ChangeKind::MoreCalls } else { ChangeKind::FewerCalls };
                 self.changes.push(self.change(kind, [Some(&a), Some(&b)], |side| side.total_ns));
                 // Its callees would all say the same, so they are compared as if it had been called equally often.
                 self.invocations[0] *= counts[0] / counts[1];
@@ -226,15 +260,8 @@ impl Diff {
         let [first, mut second] = [a, b].map(|trace| by_name(trace.calls.clone()));
         // Two traces of one function each are meant to be compared, whatever the functions are.
         let are_single = first.len() == 1 && second.len() == 1;
-        let (mut roots, mut changes) = (Vec::new(), Vec::new());
-        let mut comparison = Comparison {
-            invocations: [1.0; 2],
-            least_ns: 0.0,
-            least_ratio: 1.0 + least_share,
-            callers: Vec::new(),
-            changes: &mut changes,
-        };
-        let mut unmatched = Vec::new();
+        let mut comparison = Comparison { least_ratio: 1.0 + least_share, ..Comparison::default() };
+        let (mut roots, mut unmatched) = (Vec::new(), Vec::new());
         for (name, a) in first {
             let Some(b) = second.remove(&name).or_else(|| are_single.then(|| second.pop_first())?.map(|only| only.1))
             else {
@@ -243,7 +270,11 @@ impl Diff {
             };
             let invocations = [a.times.calls, b.times.calls];
             let mean_ns = [&a, &b].map(|call| call.times.total_ns as f64 / call.times.calls as f64);
-            roots.push(Root { name: b.name.to_string(), invocations, mean_ns });
+            roots.push(Root {
+                name: b.name.to_string(),
+                invocations,
+                mean_ns: mean_ns.map(|ns| ns.is_finite().then_some(ns)),
+            });
             comparison.invocations = invocations.map(|count| count as f64);
             comparison.least_ns = LEAST_SHARE * mean_ns[0].max(mean_ns[1]);
             // Without durations on both sides, times cannot be compared.
@@ -256,14 +287,19 @@ impl Diff {
         for (side, call) in unmatched.into_iter().chain(second.into_values().map(|call| (1, call))) {
             comparison.only_on(side, call);
         }
+        let mut changes = comparison.changes;
         changes.sort_by(|x, y| x.rare.cmp(&y.rare).then(y.gained_ns.abs().total_cmp(&x.gained_ns.abs())));
-        roots.sort_by(|x, y| {
-            (y.mean_ns[1] * y.invocations[1] as f64).total_cmp(&(x.mean_ns[1] * x.invocations[1] as f64))
-        });
-        Diff { roots, changes }
-    }
-
-    pub fn is_same(&self) -> bool {
-        self.changes.iter().all(|change| change.rare || change.change == Kind::Inlined)
+        let total_ns = |root: &Root| root.mean_ns[1].unwrap_or(0.0) * root.invocations[1] as f64;
+        roots.sort_by(|x, y| total_ns(y).total_cmp(&total_ns(x)));
+        let is_same = changes.iter().all(|change| change.rare || change.change == ChangeKind::Inlined);
+        let notes =
+            [("A", a), ("B", b)].map(|(side, trace)| trace.notes.iter().map(move |note| format!("{side}: {note}")));
+        Diff {
+            verdict: if is_same { Verdict::Same } else { Verdict::Different },
+            roots,
+            changes,
+            inflation: [a, b].map(Trace::inflation),
+            notes: notes.into_iter().flatten().collect(),
+        }
     }
 }

@@ -5,7 +5,7 @@ use rustc_hash::FxHashMap;
 use systoll_formats::function_graph::{Context, Line};
 
 use super::names::Name;
-use super::stack::{Ledger, Stack};
+use super::stack::{Stack, TreeBuilder};
 use super::timeline::Timeline;
 use super::tree::{self, MOST_PATHS};
 use super::{Header, Trace};
@@ -33,40 +33,37 @@ fn task(pid: u32, cpu: u32) -> Task {
     if pid == 0 { Task::Idle(cpu) } else { Task::Pid(pid) }
 }
 
+/// What takes a trace's lines in their order, and gives each to the stack of its task.
 #[derive(Default)]
 pub struct Merger {
-    ledger: Ledger,
+    builder: TreeBuilder,
     stacks: FxHashMap<Task, Stack>,
     running: FxHashMap<u32, Task>,
     /// Stands in for a missing CPU column.
     last_switch_cpu: u32,
-    lanes: u32,
-    header: Option<Header>,
+    tracks: u32,
+    /// It gets its calls at the end.
+    trace: Trace,
     other_tracer: Option<String>,
-    lines: u64,
     calls: u64,
     has_entries: bool,
     /// Whether any line has more than C source could have.
     has_columns: bool,
     has_header: bool,
     has_durations: bool,
-    shortest_ns: Option<u64>,
-    gaps: u64,
-    lost_events: u64,
-    unread_lines: u64,
     first_unread: Option<(u64, String)>,
 }
 
 impl Merger {
     pub fn new(timeline: Option<Timeline>) -> Merger {
-        Merger { ledger: Ledger { timeline, ..Ledger::default() }, ..Merger::default() }
+        Merger { builder: TreeBuilder { timeline, ..TreeBuilder::default() }, ..Merger::default() }
     }
 
     /// In a fixed order, since that is the order of the tree.
     fn cut_all(&mut self) {
         let mut stacks: Vec<_> = self.stacks.drain().collect();
         stacks.sort_by_key(|stack| stack.0);
-        stacks.iter_mut().for_each(|(_, stack)| stack.cut(&mut self.ledger, 0));
+        stacks.iter_mut().for_each(|(_, stack)| stack.cut(&mut self.builder, 0));
     }
 
     /// Without a task column, the kernel announces a task only where it follows another on the same CPU. So one
@@ -87,7 +84,7 @@ impl Merger {
     fn follow_return(&mut self, at: &Context<'_>, name: Option<Name>) {
         let to = self.task_at(at);
         if let Some(mut stack) = self.left_behind(to, |stack| stack.could_return(at.depth, name)) {
-            stack.take_over(&mut self.ledger, self.stacks.remove(&to).unwrap_or_default());
+            stack.take_over(&mut self.builder, self.stacks.remove(&to).unwrap_or_default());
             self.stacks.insert(to, stack);
         }
     }
@@ -99,10 +96,10 @@ impl Merger {
     }
 
     /// `depth` is that of the calls that the line's task has open.
-    fn stack(&mut self, at: &Context<'_>, depth: usize) -> (&mut Stack, &mut Ledger) {
-        if self.ledger.open_calls > MOST_OPEN_CALLS || self.stacks.len() > MOST_TASKS {
+    fn stack(&mut self, at: &Context<'_>, depth: usize) -> (&mut Stack, &mut TreeBuilder) {
+        if self.builder.open_calls > MOST_OPEN_CALLS || self.stacks.len() > MOST_TASKS {
             self.stacks.retain(|_, stack| !stack.is_empty());
-            if self.ledger.open_calls > MOST_OPEN_CALLS || self.stacks.len() > MOST_TASKS / 2 {
+            if self.builder.open_calls > MOST_OPEN_CALLS || self.stacks.len() > MOST_TASKS / 2 {
                 self.cut_all();
             }
         }
@@ -111,25 +108,25 @@ impl Merger {
             self.follow_sleeper(task, depth);
         }
         let stack = self.stacks.entry(task).or_default();
-        if let (0, Some(timeline)) = (stack.lane, &mut self.ledger.timeline) {
-            self.lanes += 1;
-            stack.lane = self.lanes;
+        if let (0, Some(timeline)) = (stack.track, &mut self.builder.timeline) {
+            self.tracks += 1;
+            stack.track = self.tracks;
             let name = at.task.map_or("task".into(), |task| String::from_utf8_lossy(task.name));
             let title = match task {
                 Task::Pid(pid) => format!("{name} {pid}"),
                 Task::Idle(cpu) => format!("idle on CPU {cpu}"),
                 Task::Unnamed(cpu) => format!("first seen on CPU {cpu}"),
             };
-            timeline.add_lane(stack.lane, &title);
+            timeline.add_track(stack.track, &title);
         }
-        (stack, &mut self.ledger)
+        (stack, &mut self.builder)
     }
 
     fn switch(&mut self, cpu: u32, from: u32, to: u32) {
         self.last_switch_cpu = cpu;
         self.running.insert(cpu, task(to, cpu));
         if let Some(stack) = self.stacks.remove(&Task::Unnamed(cpu)).filter(|stack| !stack.is_empty()) {
-            self.stacks.insert(task(from, cpu), stack).iter_mut().for_each(|older| older.cut(&mut self.ledger, 0));
+            self.stacks.insert(task(from, cpu), stack).iter_mut().for_each(|older| older.cut(&mut self.builder, 0));
         }
     }
 
@@ -145,12 +142,12 @@ impl Merger {
             self.has_header |= tracer == "function_graph";
             self.other_tracer = (tracer != "function_graph").then(|| tracer.chars().take(40).collect());
         }
-        self.header = Header::parse(&line)?.or(self.header.take());
+        self.trace.header = Header::parse(&line)?.or(self.trace.header.take());
         Ok(())
     }
 
     pub fn take(&mut self, number: u64, text: &[u8], line: Option<Line<'_>>) -> anyhow::Result<()> {
-        self.lines = number;
+        self.trace.lines = number;
         ensure!(
             self.calls > 0 || number <= MOST_LINES_AHEAD,
             "it has no call in its first {MOST_LINES_AHEAD} lines, which is systoll's limit"
@@ -161,39 +158,40 @@ impl Merger {
                 self.has_entries = true;
                 let is_leaf = matches!(line, Line::Leaf(..));
                 if let Some(ns) = at.duration_ns.filter(|ns| *ns > 0) {
-                    self.shortest_ns = Some(self.shortest_ns.map_or(ns, |shortest| shortest.min(ns)));
+                    self.trace.shortest_call_ns = Some(ns.min(self.trace.shortest_call_ns.unwrap_or(ns)));
                 }
-                let (stack, ledger) = self.stack(&at, at.depth);
-                let name = ledger.names.of(name);
-                stack.enter(ledger, &at, name, is_leaf);
+                let (stack, builder) = self.stack(&at, at.depth);
+                let name = builder.names.of(name);
+                stack.enter(builder, &at, name, is_leaf);
             }
             Some(Line::Exit(at, name)) if at.depth < DEEPEST => {
                 self.note_call(&at);
-                let name = name.map(|name| self.ledger.names.of(name));
+                let name = name.map(|name| self.builder.names.of(name));
                 let may_have_moved = at.task.is_none() && self.has_entries;
                 match self.stack(&at, at.depth + 1) {
                     (stack, _) if may_have_moved && stack.lacks_entry_at(at.depth) => {
                         self.follow_return(&at, name);
-                        let (stack, ledger) = self.stack(&at, 0);
-                        stack.leave(ledger, &at, name);
+                        let (stack, builder) = self.stack(&at, 0);
+                        stack.leave(builder, &at, name);
                     }
-                    (stack, ledger) => stack.leave(ledger, &at, name),
+                    (stack, builder) => stack.leave(builder, &at, name),
                 }
             }
             Some(Line::Interrupt(at)) => self.stack(&at, 0).0.is_being_interrupted = true,
             Some(Line::Switch { cpu, from, to }) if cpu < MOST_CPUS => self.switch(cpu, from, to),
             // Any task may have run on that CPU meanwhile.
             Some(Line::Lost { count, .. }) => {
-                (self.gaps, self.lost_events) = (self.gaps + 1, self.lost_events.saturating_add(count.unwrap_or(0)));
+                self.trace.gaps += 1;
+                self.trace.lost_events = self.trace.lost_events.saturating_add(count.unwrap_or(0));
                 self.cut_all();
             }
             Some(Line::Aside) if text.starts_with(b"# ") => self.read_header(text)?,
             Some(Line::Aside) => {}
             _ => {
-                self.unread_lines += 1;
+                self.trace.unread_lines += 1;
                 self.first_unread
                     .get_or_insert_with(|| (number, String::from_utf8_lossy(text).chars().take(60).collect()));
-                if self.unread_lines == MOST_STRANGE_LINES {
+                if self.trace.unread_lines == MOST_STRANGE_LINES {
                     self.check_is_trace()?;
                 }
             }
@@ -204,71 +202,58 @@ impl Merger {
     fn check_is_trace(&self) -> anyhow::Result<()> {
         const NO_TRACE: &str = "it is no function_graph trace";
         match (&self.other_tracer, &self.first_unread) {
-            _ if self.calls > 0 && (self.has_columns || self.has_header || self.unread_lines == 0) => Ok(()),
+            _ if self.calls > 0 && (self.has_columns || self.has_header || self.trace.unread_lines == 0) => Ok(()),
             (Some(tracer), _) => bail!("{NO_TRACE}, but the output of the tracer `{tracer}`"),
             (None, Some((number, line))) => bail!("{NO_TRACE}: line {number} reads `{line}`"),
             (None, None) if self.has_header => Ok(()),
             (None, None) => {
-                ensure!(self.lines > 0, "{NO_TRACE}: it is empty");
+                ensure!(self.trace.lines > 0, "{NO_TRACE}: it is empty");
                 bail!("{NO_TRACE}: it has no calls")
             }
         }
     }
 
     fn notes(&self) -> Vec<String> {
-        let unread = self.first_unread.as_ref().map(|(number, line)| {
-            format!("{} lines could not be read. The first is line {number}: `{line}`", self.unread_lines)
-        });
-        let lost = if self.lost_events > 0 { format!("{} events", self.lost_events) } else { "events".to_owned() };
-        let notes = [
-            (self.gaps > 0, format!("The kernel lost {lost}, in {} places.", self.gaps)),
-            (
-                self.calls > 0 && !self.has_durations,
-                "The trace has no durations (funcgraph-duration), so calls are only counted.".to_owned(),
-            ),
-            (
-                self.calls > 0 && !self.has_entries,
+        let (Trace { gaps, lost_events, unread_lines, .. }, mut notes) = (&self.trace, Vec::new());
+        if *gaps > 0 {
+            let lost = if *lost_events > 0 { &format!("{lost_events} events") } else { "events" };
+            notes.push(format!("The kernel lost {lost}, in {gaps} places."));
+        }
+        if self.calls > 0 && !self.has_durations {
+            notes.push("The trace has no durations (funcgraph-duration), so calls are only counted.".to_owned());
+        }
+        if self.calls > 0 && !self.has_entries {
+            notes.push(
                 "The trace has only returns, as under tracing_thresh. Shorter calls count as their callers' own time."
                     .to_owned(),
-            ),
-            (
-                self.ledger.overtaken_calls > 0,
-                format!(
-                    "{} calls have no return where their indentation says. Lines are missing, or the text's spaces were changed.",
-                    self.ledger.overtaken_calls
-                ),
-            ),
-            (
-                self.ledger.paths.is_full,
-                format!(
-                    "The trace has more than {MOST_PATHS} call paths. The later ones count as their callers' own time."
-                ),
-            ),
-        ];
-        notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)).chain(unread).collect()
+            );
+        }
+        if let count @ 1.. = self.builder.overtaken_calls {
+            notes.push(format!("{count} calls have no return where their indentation says. Lines are missing, or the text's spaces were changed."));
+        }
+        if self.builder.paths.is_full {
+            notes.push(format!(
+                "The trace has more than {MOST_PATHS} call paths. The later ones count as their callers' own time."
+            ));
+        }
+        if let Some((number, line)) = &self.first_unread {
+            notes.push(format!("{unread_lines} lines could not be read. The first is line {number}: `{line}`"));
+        }
+        notes
     }
 
     pub fn finish(mut self) -> anyhow::Result<(Trace, Option<Timeline>)> {
         self.check_is_trace()?;
         self.cut_all();
         let notes = self.notes();
-        let Ledger { names, mut paths, timeline, .. } = self.ledger;
+        let TreeBuilder { names, mut paths, timeline, .. } = self.builder;
         let [calls, interrupts] = [tree::CALLS, tree::INTERRUPTS].map(|root| {
             let mut calls = paths.take_callees(root, &names, !self.has_entries);
             calls.sort_by_key(|call| std::cmp::Reverse((call.times.total_ns, call.times.calls)));
             calls
         });
-        let trace = Trace {
-            calls,
-            interrupts,
-            header: self.header,
-            shortest_call_ns: self.shortest_ns,
-            lines: self.lines,
-            unread_lines: self.unread_lines,
-            gaps: self.gaps,
-            lost_events: self.lost_events,
-            notes,
-        };
+        let mut trace = Trace { calls, interrupts, notes, ..self.trace };
+        trace.drop_strays();
         Ok((trace, timeline))
     }
 }

@@ -32,8 +32,9 @@ const RENAMED: [(&str, &str); 7] = [
     ("pagecache_get_page", "filemap_get_folio"),
 ];
 
+/// What a function's name says of the time that is spent in it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Kind {
+pub enum FunctionKind {
     Plain,
     Interrupt,
     AfterInterrupt,
@@ -42,18 +43,18 @@ pub enum Kind {
     Switcher,
 }
 
-fn kind_of(name: &str) -> Kind {
+fn kind_of(name: &str) -> FunctionKind {
     let is_handler = ["__sysvec_", "sysvec_", "fred_sysvec_"].iter().any(|start| name.starts_with(start))
         || (name.starts_with("smp_") && name.ends_with("_interrupt"));
     let lists = [
-        (INTERRUPTS, Kind::Interrupt),
-        (AFTER_INTERRUPTS, Kind::AfterInterrupt),
-        (SCHEDULERS, Kind::Scheduler),
-        (SLEEPERS, Kind::Sleeper),
-        (SWITCHERS, Kind::Switcher),
+        (INTERRUPTS, FunctionKind::Interrupt),
+        (AFTER_INTERRUPTS, FunctionKind::AfterInterrupt),
+        (SCHEDULERS, FunctionKind::Scheduler),
+        (SLEEPERS, FunctionKind::Sleeper),
+        (SWITCHERS, FunctionKind::Switcher),
     ];
     let listed = lists.into_iter().find(|list| list.0.split(' ').any(|known| known == name));
-    listed.map_or(if is_handler { Kind::Interrupt } else { Kind::Plain }, |list| list.1)
+    listed.map_or(if is_handler { FunctionKind::Interrupt } else { FunctionKind::Plain }, |list| list.1)
 }
 
 /// Equal for the spellings that kernel versions and architectures have for one function.
@@ -65,14 +66,15 @@ pub fn common_spelling(name: &str) -> String {
     RENAMED.iter().find(|pair| pair.0 == name).map_or(name, |pair| pair.1).to_owned()
 }
 
+/// A function, by its position among the [`Names`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Name(u32);
 
-/// A compiler's copies of a function count as that function.
+/// The names in a trace, interned. A compiler's copies of a function count as that function.
 #[derive(Default)]
 pub struct Names {
     by_spelling: FxHashMap<Box<[u8]>, Name>,
-    known: Vec<(Arc<str>, Kind)>,
+    known: Vec<(Arc<str>, FunctionKind)>,
 }
 
 impl Names {
@@ -98,7 +100,7 @@ impl Names {
         &self.known[name.0 as usize].0
     }
 
-    pub fn kind(&self, name: Name) -> Kind {
+    pub fn kind(&self, name: Name) -> FunctionKind {
         self.known[name.0 as usize].1
     }
 }

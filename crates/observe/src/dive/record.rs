@@ -7,25 +7,28 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
-use systoll_linux::perf::Left;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use systoll_linux::perf::Backlog;
 use systoll_linux::tracefs::Tracefs;
-use systoll_measure::lookout::Lookout;
-use systoll_stats::median;
+use systoll_measure::flood_guard::FloodGuard;
+use systoll_store::Printed;
+use systoll_trace::function_graph::{self, Tracer};
+use systoll_trace::overhead::{median_ns, this_thread};
+use systoll_trace::scope::Scope;
+use systoll_trace::session::Session;
+use systoll_trace::symbols::names::{KernelFunctions, suggestions};
+use systoll_trace::symbols::wrappers;
+use systoll_trace::{journal, procfs};
 
-use super::tracer::{self, Tracer};
-use super::{Header, Trace};
-use crate::distortion::{this_thread, time_ns};
-use crate::scope::Scope;
-use crate::symbols::names::{KernelFunctions, suggestions};
-use crate::symbols::wrappers;
-use crate::watch::Watch;
-use crate::{journal, procfs};
+use super::{Header, Timeline, Trace};
 
 const CALIBRATION_CALLS: usize = 15;
 const SMALL_BUFFER_KB: usize = 512;
 const UNTRACED_TIME: Duration = Duration::from_millis(500);
 const UNTRACED_EVENTS: u64 = 4000;
 
+/// What to trace, and how much of it.
 #[derive(Clone, Debug)]
 pub struct Request {
     pub function: String,
@@ -35,10 +38,32 @@ pub struct Request {
     pub duration: Option<Duration>,
 }
 
+/// The kernel's text of one recording, in a temporary file.
 pub struct Recording {
     header: Header,
     text: File,
-    pub notes: Vec<String>,
+    notes: Vec<String>,
+}
+
+/// What `dive --dry-run` would trace.
+#[derive(Serialize, Deserialize, JsonSchema)]
+pub struct DryRun {
+    /// Always true.
+    pub dry_run: bool,
+    pub functions: Vec<String>,
+    #[serde(default)]
+    pub subject: String,
+}
+
+impl Printed for DryRun {
+    const KIND: &str = "dive-dry-run";
+}
+
+impl DryRun {
+    pub fn of(scope: &Scope, word: &str) -> anyhow::Result<DryRun> {
+        let functions = resolve(&KernelFunctions::read()?, word)?.into_iter().map(str::to_owned).collect();
+        Ok(DryRun { dry_run: true, functions, subject: scope.to_string() })
+    }
 }
 
 /// A word is a syscall before it is a function.
@@ -62,11 +87,6 @@ fn known_call() {
     _ = rustix::fs::statx(CWD, "/proc", AtFlags::empty(), StatxFlags::BASIC_STATS);
 }
 
-fn known_call_ns() -> f64 {
-    let call = |_| time_ns(known_call);
-    median(&(0..CALIBRATION_CALLS).map(call).collect::<Vec<_>>())
-}
-
 /// It starts the tracer.
 fn calibrate(
     tracer: &mut Tracer<'_>,
@@ -74,7 +94,8 @@ fn calibrate(
     functions: &[&str],
     header: &mut Header,
 ) -> anyhow::Result<()> {
-    let risk = Lookout::new(false).risk_of_own(&["statx"], Some("/proc".as_ref()), known_call);
+    let known_call_ns = || median_ns(CALIBRATION_CALLS, 1, known_call);
+    let risk = FloodGuard::new(false).risk_of_own(&["statx"], Some("/proc".as_ref()), known_call);
     let plain_ns = risk.is_none().then(known_call_ns);
     tracer.renew(SMALL_BUFFER_KB)?;
     tracer.follow(&[this_thread()])?;
@@ -102,11 +123,6 @@ fn read_briefly(tracer: &Tracer<'_>) -> anyhow::Result<Option<Trace>> {
 }
 
 impl Recording {
-    /// The functions that would be traced. It changes nothing.
-    pub fn plan(word: &str) -> anyhow::Result<Vec<String>> {
-        Ok(resolve(&KernelFunctions::read()?, word)?.into_iter().map(str::to_owned).collect())
-    }
-
     pub fn make(scope: &Scope, request: &Request) -> anyhow::Result<Recording> {
         let kernel = KernelFunctions::read()?;
         let functions = resolve(&kernel, &request.function)?;
@@ -116,23 +132,23 @@ impl Recording {
         );
         let tracefs = Tracefs::for_writing().context("cannot reach tracefs, which takes root")?;
         let notes = journal::tidy(&tracefs);
-        tracer::check_is_free(&tracefs)?;
+        function_graph::check_is_free(&tracefs)?;
         let _turn = journal::take_turn()?;
         let header = Header { subject: scope.to_string(), kernel: systoll_linux::uname().0, ..Header::default() };
         let mut recording =
             Recording { header, text: tempfile::tempfile().context("cannot make a temporary file")?, notes };
-        let mut watch = Watch::holding(scope)?;
+        let mut session = Session::holding(scope)?;
         let mut tracer = Tracer::borrow(&tracefs, request.depth)?;
         calibrate(&mut tracer, &kernel, &functions, &mut recording.header)?;
         let functions = tracer.choose(&functions)?;
         recording.header.functions.clone_from(&functions);
         tracer.renew(request.buffer_kb)?;
-        let threads = watch.threads();
+        let threads = session.threads();
         tracer.follow(&threads)?;
         tracer.switch(true)?;
 
         let (start, mut tracer) = (Instant::now(), Some(tracer));
-        watch.follow(request.duration, |is_last| {
+        session.follow(request.duration, |is_last| {
             if let Some(mut tracer) = tracer.take_if(|tracer| is_last || tracer.is_full()) {
                 tracer.switch(false)?;
                 recording.header.duration_s = start.elapsed().as_secs_f64();
@@ -140,20 +156,20 @@ impl Recording {
                 recording.notes.extend(tracer.give_back().err().map(|error| format!("WARNING: {error:#}.")));
             }
             // A command is left to finish.
-            Ok((tracer.is_some() || matches!(scope, Scope::Command(_))).then_some(Left::Nothing))
+            Ok((tracer.is_some() || matches!(scope, Scope::Command(_))).then_some(Backlog::Empty))
         })?;
-        recording.notes.append(&mut watch.notes);
+        recording.notes.append(&mut session.notes);
         Ok(recording)
     }
 
     fn collect(&mut self, tracer: &Tracer<'_>, functions: &[String], threads: &[i32]) -> anyhow::Result<()> {
         let has_calls = tracer.events() > 0;
-        self.notes.extend(tracer.is_full().then(|| {
-            format!(
-                "The buffer was full after {:.2} s, which ended the recording; --buffer makes it larger.",
-                self.header.duration_s
-            )
-        }));
+        if tracer.is_full() {
+            let seconds = self.header.duration_s;
+            self.notes.push(format!(
+                "The buffer was full after {seconds:.2} s, which ended the recording; --buffer makes it larger."
+            ));
+        }
         tracer.narrow_to(functions)?;
         tracer.read_into(&mut self.text)?;
         tracer.renew(SMALL_BUFFER_KB)?;
@@ -175,10 +191,18 @@ impl Recording {
         Ok(())
     }
 
+    /// `function` is the user's word for what was traced.
+    pub fn into_trace(self, function: &str, timeline: Option<Timeline>) -> anyhow::Result<(Trace, Option<Timeline>)> {
+        let (mut trace, timeline) = Trace::read(self.text()?, timeline)?;
+        trace.notes.extend(self.notes);
+        trace.notes.extend(wrappers::hint(function).filter(|_| trace.calls.is_empty()));
+        Ok((trace, timeline))
+    }
+
     /// As the kernel printed it, under a header.
     pub fn text(&self) -> std::io::Result<impl Read> {
         let mut text = &self.text;
         text.rewind()?;
-        Ok(Cursor::new(format!("# tracer: function_graph\n{}", self.header.line())).chain(text))
+        Ok(Cursor::new(format!("# tracer: function_graph\n{}", self.header.line()?)).chain(text))
     }
 }

@@ -2,15 +2,15 @@
 
 use systoll_formats::function_graph::Context;
 
-use super::names::{Kind, Name, Names};
+use super::names::{FunctionKind, Name, Names};
 use super::timeline::Timeline;
 use super::tree::{self, Path, Paths, Times};
 
 const UNKNOWN_CALLER: &[u8] = b"(not recorded)";
 
-/// What all tasks add to.
+/// The tree, the names and the timeline that all tasks add to.
 #[derive(Default)]
-pub struct Ledger {
+pub struct TreeBuilder {
     pub names: Names,
     pub paths: Paths,
     pub timeline: Option<Timeline>,
@@ -19,8 +19,9 @@ pub struct Ledger {
     pub overtaken_calls: u64,
 }
 
+#[derive(Default)]
 struct Frame {
-    /// `None` if its entry is not in the trace. Its path then hangs loose until its return names it.
+    /// `None` if its entry is not in the trace. Its path then stays detached until its return names it.
     name: Option<Name>,
     /// `None` once the tree is full.
     path: Option<Path>,
@@ -33,11 +34,12 @@ struct Frame {
     inner: Times,
 }
 
+/// The calls that one task has open.
 #[derive(Default)]
 pub struct Stack {
     frames: Vec<Frame>,
     /// Its row in the timeline.
-    pub lane: u32,
+    pub track: u32,
     /// Where its last call ended in the timeline.
     now_ns: u64,
     pub is_being_interrupted: bool,
@@ -72,130 +74,121 @@ impl Stack {
     }
 
     /// Takes over what its innermost call went on to do on another CPU, where that call's entry was missing.
-    pub fn take_over(&mut self, ledger: &mut Ledger, mut later: Stack) {
+    pub fn take_over(&mut self, builder: &mut TreeBuilder, mut later: Stack) {
         if let (Some(top), Some(rest)) = (self.frames.last_mut(), later.frames.pop()) {
-            ledger.open_calls -= 1;
-            rest.path.into_iter().for_each(|loose| ledger.paths.pour(loose, top.path));
+            builder.open_calls -= 1;
+            rest.path.into_iter().for_each(|detached| builder.paths.merge_into(detached, top.path));
             top.inner.add(&rest.inner);
             top.switches |= rest.switches;
         }
         self.now_ns = self.now_ns.max(later.now_ns);
     }
 
-    fn push(&mut self, ledger: &mut Ledger, name: Option<Name>, path: Option<Path>, depth: usize) -> &mut Frame {
+    fn push(&mut self, builder: &mut TreeBuilder, name: Option<Name>, path: Option<Path>, depth: usize) -> &mut Frame {
         let is_in_interrupt = self.frames.last().is_some_and(|caller| caller.is_in_interrupt);
-        let (start_ns, inner) = (self.now_ns, Times::default());
-        ledger.open_calls += 1;
-        self.frames.push(Frame {
-            name,
-            path,
-            depth,
-            starts_interrupt: false,
-            is_in_interrupt,
-            switches: false,
-            start_ns,
-            inner,
-        });
+        builder.open_calls += 1;
+        self.frames.push(Frame { name, path, depth, is_in_interrupt, start_ns: self.now_ns, ..Frame::default() });
         self.frames.last_mut().expect("it was just pushed")
     }
 
     /// Gives up the open calls at this depth and below.
-    pub fn cut(&mut self, ledger: &mut Ledger, depth: usize) {
+    pub fn cut(&mut self, builder: &mut TreeBuilder, depth: usize) {
         while let Some(mut frame) = self.frames.pop_if(|frame| frame.depth >= depth) {
             if frame.name.is_none() && self.frames.is_empty() {
                 // What it called stands on its own.
-                ledger.open_calls -= 1;
-                frame.path.into_iter().for_each(|loose| ledger.paths.pour(loose, Some(tree::CALLS)));
+                builder.open_calls -= 1;
+                frame.path.into_iter().for_each(|detached| builder.paths.merge_into(detached, Some(tree::CALLS)));
                 continue;
             } else if frame.name.is_none() {
-                let name = ledger.names.of(UNKNOWN_CALLER);
-                self.identify(ledger, &mut frame, name, false);
+                let name = builder.names.of(UNKNOWN_CALLER);
+                self.identify(builder, &mut frame, name, false);
             }
-            self.settle(ledger, frame, None, true);
+            self.settle(builder, frame, None, true);
         }
     }
 
-    fn stand_in_for_caller(&mut self, ledger: &mut Ledger, depth: usize, start_ns: u64) {
+    fn stand_in_for_caller(&mut self, builder: &mut TreeBuilder, depth: usize, start_ns: u64) {
         if depth > self.frames.last().map_or(0, |top| top.depth + 1) {
-            let loose = ledger.paths.loose();
-            self.push(ledger, None, loose, depth - 1).start_ns = start_ns;
+            let detached = builder.paths.detached();
+            self.push(builder, None, detached, depth - 1).start_ns = start_ns;
         }
     }
 
-    fn starts_interrupt(&self, kind: Kind, is_marked: bool) -> bool {
-        (is_marked || kind == Kind::Interrupt) && !self.frames.last().is_some_and(|caller| caller.is_in_interrupt)
+    fn starts_interrupt(&self, kind: FunctionKind, is_marked: bool) -> bool {
+        (is_marked || kind == FunctionKind::Interrupt)
+            && !self.frames.last().is_some_and(|caller| caller.is_in_interrupt)
     }
 
-    fn path_for(&self, ledger: &mut Ledger, name: Name, starts_interrupt: bool) -> Option<Path> {
+    fn path_for(&self, builder: &mut TreeBuilder, name: Name, starts_interrupt: bool) -> Option<Path> {
         let caller = self.frames.last().map_or(Some(tree::CALLS), |caller| caller.path);
-        ledger.paths.callee(if starts_interrupt { tree::INTERRUPTS } else { caller? }, name)
+        builder.paths.callee(if starts_interrupt { tree::INTERRUPTS } else { caller? }, name)
     }
 
     /// For a frame that has been popped.
-    fn identify(&self, ledger: &mut Ledger, frame: &mut Frame, name: Name, is_marked: bool) {
-        let kind = ledger.names.kind(name);
+    fn identify(&self, builder: &mut TreeBuilder, frame: &mut Frame, name: Name, is_marked: bool) {
+        let kind = builder.names.kind(name);
         frame.starts_interrupt = self.starts_interrupt(kind, is_marked);
-        frame.switches |= kind == Kind::Scheduler;
-        let path = self.path_for(ledger, name, frame.starts_interrupt);
-        frame.path.into_iter().for_each(|loose| ledger.paths.pour(loose, path));
+        frame.switches |= kind == FunctionKind::Scheduler;
+        let path = self.path_for(builder, name, frame.starts_interrupt);
+        frame.path.into_iter().for_each(|detached| builder.paths.merge_into(detached, path));
         (frame.name, frame.path) = (Some(name), path);
     }
 
-    pub fn enter(&mut self, ledger: &mut Ledger, at: &Context<'_>, name: Name, is_leaf: bool) {
-        self.cut(ledger, at.depth + 1);
+    pub fn enter(&mut self, builder: &mut TreeBuilder, at: &Context<'_>, name: Name, is_leaf: bool) {
+        self.cut(builder, at.depth + 1);
         if let Some(open) = self.frames.last().filter(|top| top.depth == at.depth) {
-            ledger.overtaken_calls += u64::from(open.name.is_some());
+            builder.overtaken_calls += u64::from(open.name.is_some());
             let booked_ns = open.inner.total_ns.saturating_add(open.inner.interrupt_ns);
             self.overtaken = open.name.and(open.path).map(|path| (path, booked_ns));
-            self.cut(ledger, at.depth);
+            self.cut(builder, at.depth);
         }
         self.now_ns = self.now_ns.max(at.time_ns.unwrap_or(0));
-        self.stand_in_for_caller(ledger, at.depth, self.now_ns);
-        let kind = ledger.names.kind(name);
+        self.stand_in_for_caller(builder, at.depth, self.now_ns);
+        let kind = builder.names.kind(name);
         let is_marked = std::mem::take(&mut self.is_being_interrupted)
             || at.is_in_hard_interrupt
-            || (is_leaf && kind == Kind::AfterInterrupt);
+            || (is_leaf && kind == FunctionKind::AfterInterrupt);
         let starts_interrupt = self.starts_interrupt(kind, is_marked);
-        let path = self.path_for(ledger, name, starts_interrupt);
-        self.frames.last_mut().into_iter().for_each(|caller| caller.switches |= kind == Kind::Switcher);
-        let frame = self.push(ledger, Some(name), path, at.depth);
+        let path = self.path_for(builder, name, starts_interrupt);
+        self.frames.last_mut().into_iter().for_each(|caller| caller.switches |= kind == FunctionKind::Switcher);
+        let frame = self.push(builder, Some(name), path, at.depth);
         frame.starts_interrupt = starts_interrupt;
         frame.is_in_interrupt |= starts_interrupt;
-        frame.switches = kind == Kind::Scheduler || (is_leaf && kind == Kind::Sleeper);
+        frame.switches = kind == FunctionKind::Scheduler || (is_leaf && kind == FunctionKind::Sleeper);
         if let Some(frame) = self.frames.pop_if(|_| is_leaf) {
-            self.settle(ledger, frame, at.duration_ns, false);
+            self.settle(builder, frame, at.duration_ns, false);
         }
     }
 
-    pub fn leave(&mut self, ledger: &mut Ledger, at: &Context<'_>, name: Option<Name>) {
-        self.cut(ledger, at.depth + 1);
+    pub fn leave(&mut self, builder: &mut TreeBuilder, at: &Context<'_>, name: Option<Name>) {
+        self.cut(builder, at.depth + 1);
         if self.frames.last().and_then(|top| top.name).zip(name).is_some_and(|(entered, left)| entered != left) {
-            self.cut(ledger, at.depth);
+            self.cut(builder, at.depth);
         }
         if self.frames.last().is_none_or(|top| top.depth != at.depth) {
             self.now_ns = self.now_ns.max(at.time_ns.unwrap_or(0).saturating_sub(at.duration_ns.unwrap_or(0)));
-            self.push(ledger, None, None, at.depth);
+            self.push(builder, None, None, at.depth);
         }
         let Some(mut frame) = self.frames.pop() else { return };
         let (is_cut, mut duration_ns) = (frame.name.is_none(), at.duration_ns);
         if is_cut {
-            self.stand_in_for_caller(ledger, at.depth, frame.start_ns);
-            let name = name.unwrap_or_else(|| ledger.names.of(UNKNOWN_CALLER));
-            self.identify(ledger, &mut frame, name, at.is_in_hard_interrupt);
+            self.stand_in_for_caller(builder, at.depth, frame.start_ns);
+            let name = name.unwrap_or_else(|| builder.names.of(UNKNOWN_CALLER));
+            self.identify(builder, &mut frame, name, at.is_in_hard_interrupt);
             if let Some((path, booked_ns)) = self.overtaken.take_if(|late| Some(late.0) == frame.path) {
                 // Its first part was booked as a call already.
-                let times = ledger.paths.times(path);
+                let times = builder.paths.times(path);
                 (times.calls, times.cut_calls) = (times.calls.saturating_sub(1), times.cut_calls.saturating_sub(1));
-                ledger.overtaken_calls -= 1;
+                builder.overtaken_calls -= 1;
                 duration_ns = duration_ns.map(|ns| ns.saturating_sub(booked_ns));
             }
         }
-        self.settle(ledger, frame, duration_ns, is_cut);
+        self.settle(builder, frame, duration_ns, is_cut);
     }
 
     /// Books a call that has been popped.
-    fn settle(&mut self, ledger: &mut Ledger, frame: Frame, duration_ns: Option<u64>, is_cut: bool) {
-        ledger.open_calls -= 1;
+    fn settle(&mut self, builder: &mut TreeBuilder, frame: Frame, duration_ns: Option<u64>, is_cut: bool) {
+        builder.open_calls -= 1;
         let inner = frame.inner;
         // Long durations are printed with fewer digits, so the callees can add up to more.
         let rest_ns = duration_ns.unwrap_or(0).saturating_sub(inner.total_ns.saturating_add(inner.interrupt_ns));
@@ -212,7 +205,7 @@ impl Stack {
             own_squares: (rest_ns as f64).powi(2),
             unseen_ns: part(!frame.switches && is_cut),
         };
-        frame.path.into_iter().for_each(|path| ledger.paths.times(path).add(&times));
+        frame.path.into_iter().for_each(|path| builder.paths.times(path).add(&times));
         match self.frames.last_mut() {
             Some(caller) if frame.starts_interrupt => {
                 caller.inner.add(&Times { interrupt_ns: times.total_ns, ..Times::default() })
@@ -221,9 +214,9 @@ impl Stack {
             _ => {}
         }
         self.now_ns = self.now_ns.max(frame.start_ns.saturating_add(duration_ns.unwrap_or(0)));
-        if let (Some(timeline), Some(name)) = (&mut ledger.timeline, frame.name) {
+        if let (Some(timeline), Some(name)) = (&mut builder.timeline, frame.name) {
             let is_interrupt = frame.is_in_interrupt || frame.starts_interrupt;
-            timeline.add_call(self.lane, ledger.names.text(name), frame.start_ns..self.now_ns, is_interrupt);
+            timeline.add_call(self.track, builder.names.text(name), frame.start_ns..self.now_ns, is_interrupt);
         }
     }
 }

@@ -4,6 +4,7 @@ use std::fs::File;
 use std::io::{self, BufWriter, Seek, Write};
 use std::ops::Range;
 
+/// A temporary file of trace events, with a track for each task.
 pub struct Timeline {
     file: BufWriter<File>,
     /// The first failure, which is told at the end.
@@ -22,21 +23,21 @@ impl Timeline {
         Ok(Timeline { file, result: Ok(()) })
     }
 
-    fn add(&mut self, lane: u32, fields: std::fmt::Arguments<'_>) {
+    fn add(&mut self, track: u32, fields: std::fmt::Arguments<'_>) {
         if self.result.is_ok() {
-            self.result = write!(self.file, ",\n{{\"pid\":1,\"tid\":{lane},{fields}}}");
+            self.result = write!(self.file, ",\n{{\"pid\":1,\"tid\":{track},{fields}}}");
         }
     }
 
-    pub(super) fn add_lane(&mut self, lane: u32, title: &str) {
-        let title = serde_json::json!(title);
-        self.add(lane, format_args!(r#""ph":"M","name":"thread_name","args":{{"name":{title}}}"#));
+    pub(super) fn add_track(&mut self, track: u32, title: &str) {
+        let title = serde_json::Value::from(title);
+        self.add(track, format_args!(r#""ph":"M","name":"thread_name","args":{{"name":{title}}}"#));
     }
 
-    pub(super) fn add_call(&mut self, lane: u32, name: &str, span_ns: Range<u64>, is_interrupt: bool) {
-        let (name, kind) = (serde_json::json!(name), if is_interrupt { "interrupt" } else { "call" });
+    pub(super) fn add_call(&mut self, track: u32, name: &str, span_ns: Range<u64>, is_interrupt: bool) {
+        let (name, kind) = (serde_json::Value::from(name), if is_interrupt { "interrupt" } else { "call" });
         let [start, length] = [span_ns.start, span_ns.end - span_ns.start].map(microseconds);
-        self.add(lane, format_args!(r#""ph":"X","cat":"{kind}","name":{name},"ts":{start},"dur":{length}"#));
+        self.add(track, format_args!(r#""ph":"X","cat":"{kind}","name":{name},"ts":{start},"dur":{length}"#));
     }
 
     /// To be read from its start.

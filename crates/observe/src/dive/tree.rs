@@ -3,15 +3,14 @@
 use std::sync::Arc;
 
 use rustc_hash::FxHashMap;
-use serde::Serialize;
 
 use super::names::{Name, Names};
 
 /// That keeps it within some 100 MB.
 pub const MOST_PATHS: usize = 250_000;
 
-/// Of all the calls along one path. Interrupts are in none of the other times.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize)]
+/// The sums over all the calls along one path. Interrupts are in none of the other times.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub struct Times {
     pub calls: u64,
     /// Those whose start or end is not in the trace.
@@ -23,13 +22,10 @@ pub struct Times {
     pub off_cpu_ns: u64,
     pub interrupt_ns: u64,
     /// In no traced callee.
-    #[serde(skip)]
     pub own_off_cpu_ns: u64,
     /// Of each call's own time, on and off the CPU.
-    #[serde(skip)]
     pub own_squares: f64,
     /// Of calls without a start: their own time, or that of callees that were not recorded.
-    #[serde(skip)]
     pub unseen_ns: u64,
 }
 
@@ -60,6 +56,7 @@ impl Times {
     }
 }
 
+/// A function as it is reached by one path, with all that it called there.
 #[derive(Clone, Debug, PartialEq)]
 pub struct Call {
     pub name: Arc<str>,
@@ -82,6 +79,7 @@ impl Call {
     }
 }
 
+/// A node of the tree while it grows.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Path(u32);
 
@@ -110,8 +108,8 @@ impl Default for Paths {
 }
 
 impl Paths {
-    /// A path that hangs nowhere yet. `None` if there are too many.
-    pub fn loose(&mut self) -> Option<Path> {
+    /// A path that has no caller yet. `None` if there are too many.
+    pub fn detached(&mut self) -> Option<Path> {
         self.free.pop().or_else(|| {
             self.is_full |= self.nodes.len() >= MOST_PATHS;
             self.nodes.extend((!self.is_full).then(Node::default));
@@ -119,7 +117,7 @@ impl Paths {
         })
     }
 
-    fn hang(&mut self, caller: Path, name: Name, path: Path) {
+    fn attach(&mut self, caller: Path, name: Name, path: Path) {
         self.by_caller.insert((caller, name), path);
         self.nodes[caller.0 as usize].callees.push((name, path));
     }
@@ -128,25 +126,25 @@ impl Paths {
         self.by_caller
             .get(&(caller, name))
             .copied()
-            .or_else(|| self.loose().inspect(|path| self.hang(caller, name, *path)))
+            .or_else(|| self.detached().inspect(|path| self.attach(caller, name, *path)))
     }
 
     pub fn times(&mut self, path: Path) -> &mut Times {
         &mut self.nodes[path.0 as usize].times
     }
 
-    /// Moves all that is in a loose path to another, or else forgets it.
-    pub fn pour(&mut self, loose: Path, into: Option<Path>) {
-        let Node { times, callees } = std::mem::take(&mut self.nodes[loose.0 as usize]);
+    /// Moves all that is in a detached path to another, or else forgets it.
+    pub fn merge_into(&mut self, detached: Path, into: Option<Path>) {
+        let Node { times, callees } = std::mem::take(&mut self.nodes[detached.0 as usize]);
         into.into_iter().for_each(|into| self.times(into).add(&times));
         for (name, callee) in callees {
-            self.by_caller.remove(&(loose, name));
+            self.by_caller.remove(&(detached, name));
             match into.map(|into| (into, self.by_caller.get(&(into, name)).copied())) {
-                Some((into, None)) => self.hang(into, name, callee),
-                same => self.pour(callee, same.and_then(|same| same.1)),
+                Some((into, None)) => self.attach(into, name, callee),
+                same => self.merge_into(callee, same.and_then(|same| same.1)),
             }
         }
-        self.free.push(loose);
+        self.free.push(detached);
     }
 
     /// With `unseen_is_own`, for a trace that has only returns, what no callee accounts for is a call's own time.

@@ -2,19 +2,30 @@
 //! recursion, tail calls, exceptions and `longjmp` cannot mix them up.
 
 use rustc_hash::FxHashMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use systoll_linux::perf::Record;
 use systoll_stats::Latencies;
-
-use super::calibrate::Overhead;
-use super::plan::{Ending, Probed};
-use super::probes::{Role, roles};
-use crate::sequence::{Round, Sequence};
-use crate::watch::Listener;
+use systoll_trace::ordered_events::{OrderedEvents, Round};
+use systoll_trace::probes::{ProbeRole, ProbedFunction, ReturnMethod, roles};
+use systoll_trace::session::Consumer;
 
 /// A return probe fires after the return address has left the stack.
 const RETURN_ADDRESS_BYTES: u64 = 8;
 const MOST_OPEN_CALLS: usize = 1 << 16;
 
+/// What probes of one kind cost, timed on a function that does nothing.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct Overhead {
+    /// The median time that an empty function seems to take.
+    pub floor_ns: u64,
+    /// From the 10th to the 90th percentile of that.
+    pub spread_ns: u64,
+    /// How much longer the caller waits.
+    pub call_ns: u64,
+}
+
+/// The calls of one function so far.
 #[derive(Clone, Debug, Default)]
 pub struct Tally {
     pub calls: u64,
@@ -22,13 +33,6 @@ pub struct Tally {
     pub recursive_calls: u64,
     pub raw: Latencies,
     pub corrected: Latencies,
-}
-
-struct Known {
-    overhead: Overhead,
-    is_timed: bool,
-    is_in_kernel: bool,
-    loops_to_start: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -53,50 +57,42 @@ struct Thread {
     probes_ns: u64,
 }
 
-pub struct Calls {
-    roles: Vec<Role>,
-    known: Vec<Known>,
-    sequence: Sequence<Event>,
+/// What pairs the hits of probes into calls.
+#[derive(Default)]
+pub struct Calls<'a> {
+    roles: Vec<ProbeRole>,
+    pub functions: &'a [ProbedFunction],
+    pub overheads: &'a [Overhead],
+    ordered: OrderedEvents<Event>,
     threads: FxHashMap<u32, Thread>,
     pub tallies: Vec<Tally>,
     pub probes_ns: u64,
     pub hits: u64,
     /// How many threads and processes were started.
     pub forks: u64,
-    /// The processes that were there from the start, and whether another has started anything.
-    pub elders: (Vec<i32>, bool),
+    /// The processes that were there from the start.
+    pub first_processes: Vec<i32>,
+    /// Whether any other process has started a thread or a process.
+    pub has_nested_forks: bool,
 }
 
-impl Calls {
-    pub fn new(functions: &[Probed], overheads: &[Overhead]) -> Calls {
-        let known = |(function, overhead): (&Probed, &Overhead)| Known {
-            overhead: *overhead,
-            is_timed: function.ending != Ending::NotTimed,
-            is_in_kernel: function.opening.is_none(),
-            loops_to_start: function.loops_to_start,
-        };
-        Calls {
-            roles: roles(functions).into_iter().map(|probe| probe.1).collect(),
-            known: functions.iter().zip(overheads).map(known).collect(),
-            sequence: Sequence::default(),
-            threads: FxHashMap::default(),
-            tallies: vec![Tally::default(); functions.len()],
-            probes_ns: 0,
-            hits: 0,
-            forks: 0,
-            elders: (Vec::new(), false),
-        }
+impl<'a> Calls<'a> {
+    /// There is an overhead for each function.
+    pub fn new(functions: &'a [ProbedFunction], overheads: &'a [Overhead]) -> Calls<'a> {
+        let roles = roles(functions).into_iter().map(|probe| probe.1).collect();
+        Calls { roles, functions, overheads, tallies: vec![Tally::default(); functions.len()], ..Calls::default() }
     }
 
     fn hit(&mut self, now_ns: u64, thread: u32, probe: usize, stack: Option<u64>) {
         let (thread, role) = (self.threads.entry(thread).or_default(), &self.roles[probe]);
         let (owners, popped_bytes) = match role {
-            Role::Entry(function) => (std::slice::from_ref(function), 0),
-            Role::ReturnProbe(function) => (std::slice::from_ref(function), RETURN_ADDRESS_BYTES),
-            Role::Return(functions) => (&functions[..], 0),
+            ProbeRole::Entry(function) => (std::slice::from_ref(function), 0),
+            ProbeRole::ReturnProbe(function) => (std::slice::from_ref(function), RETURN_ADDRESS_BYTES),
+            ProbeRole::Return(functions) => (&functions[..], 0),
         };
-        let known = &self.known[owners[0]];
-        let stack = stack.filter(|_| !known.is_in_kernel);
+        let probed = &self.functions[owners[0]];
+        let is_timed = probed.return_method != ReturnMethod::NotTimed;
+        let stack = stack.filter(|_| probed.first_instruction.is_some());
         if let Some(stack) = stack {
             // Whatever lies deeper was left without a return.
             while thread.open.pop_if(|call| call.stack.is_none_or(|at| at + popped_bytes < stack)).is_some() {}
@@ -107,28 +103,24 @@ impl Calls {
         let find = |open: &[Call], function| {
             open[level..].iter().rposition(|call| call.function == function).map(|at| level + at)
         };
-        let cost_ns = known.overhead.call_ns / if known.is_timed { 2 } else { 1 };
-        if let Role::Entry(function) = *role {
+        let cost_ns = self.overheads[owners[0]].call_ns / if is_timed { 2 } else { 1 };
+        if let ProbeRole::Entry(function) = *role {
             let same = find(&thread.open, function).filter(|_| stack.is_some());
-            if same.is_none() || !known.loops_to_start {
+            if same.is_none() || !probed.loops_to_start {
                 thread.open.truncate(same.unwrap_or(usize::MAX));
                 self.tallies[function].calls += 1;
                 self.tallies[function].recursive_calls +=
                     u64::from(thread.open.iter().rev().any(|call| call.function == function));
-                if known.is_timed && thread.open.len() < MOST_OPEN_CALLS {
-                    thread.open.push(Call {
-                        function,
-                        stack,
-                        entered_ns: now_ns,
-                        probes_ns: thread.probes_ns + cost_ns,
-                    });
+                if is_timed && thread.open.len() < MOST_OPEN_CALLS {
+                    let probes_ns = thread.probes_ns + cost_ns;
+                    thread.open.push(Call { function, stack, entered_ns: now_ns, probes_ns });
                 }
             }
         } else {
             for function in owners {
                 let Some(call) = find(&thread.open, *function).map(|at| thread.open.remove(at)) else { continue };
                 let raw_ns = now_ns.saturating_sub(call.entered_ns);
-                let overhead_ns = self.known[*function].overhead.floor_ns + (thread.probes_ns - call.probes_ns);
+                let overhead_ns = self.overheads[*function].floor_ns + (thread.probes_ns - call.probes_ns);
                 self.tallies[*function].raw.add(raw_ns);
                 self.tallies[*function].corrected.add(raw_ns.saturating_sub(overhead_ns));
             }
@@ -138,26 +130,26 @@ impl Calls {
     }
 }
 
-impl Listener for Calls {
-    fn hear(&mut self, record: Record<'_>) {
+impl Consumer for Calls<'_> {
+    fn consume(&mut self, record: Record<'_>) {
         match record {
             Record::Sample(sample) => {
                 let stack = sample.registers.map(|registers| registers.stack);
-                self.sequence.push(sample.time_ns, Event::Hit { thread: sample.thread, probe: sample.source, stack });
+                self.ordered.push(sample.time_ns, Event::Hit { thread: sample.thread, probe: sample.source, stack });
                 self.hits += 1;
             }
-            Record::Left { thread, time_ns, .. } => self.sequence.push(time_ns, Event::Ended { thread }),
-            Record::Lost { time_ns, .. } => self.sequence.push(time_ns, Event::Lost),
+            Record::Exited { thread, time_ns, .. } => self.ordered.push(time_ns, Event::Ended { thread }),
+            Record::Lost { time_ns, .. } => self.ordered.push(time_ns, Event::Lost),
             Record::Forked { parent, .. } => {
                 self.forks += 1;
-                self.elders.1 |= !self.elders.0.contains(&(parent as i32));
+                self.has_nested_forks |= !self.first_processes.contains(&(parent as i32));
             }
             _ => {}
         }
     }
 
     fn drained(&mut self, round: Round) {
-        for (time_ns, event) in self.sequence.take(round) {
+        for (time_ns, event) in self.ordered.take(round) {
             match event {
                 Event::Hit { thread, probe, stack } => self.hit(time_ns, thread, probe, stack),
                 Event::Ended { thread } => drop(self.threads.remove(&thread)),
@@ -171,14 +163,20 @@ impl Listener for Calls {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::func::plan::Place;
+    use systoll_trace::probes::ProbePoint;
 
     /// Probe 0 is the entry, and probe 1 the return. An empty call reads 10 ns, and costs 40.
     fn tally(hits: &[(u64, u32, usize, u64)]) -> Tally {
-        let opening = Some(systoll_linux::empty_functions::Opening::Stepped);
-        let returns = vec![Place::Kernel(String::new())];
-        let function = Probed { ending: Ending::ReturnInstructions, returns, opening, ..Probed::in_kernel("f", false) };
-        let mut calls = Calls::new(&[function], &[Overhead { floor_ns: 10, call_ns: 40, spread_ns: 0 }]);
+        let first_instruction = Some(systoll_linux::empty_functions::FirstInstruction::Stepped);
+        let returns = vec![ProbePoint::Kernel(String::new())];
+        let function = ProbedFunction {
+            return_method: ReturnMethod::ReturnInstructions,
+            returns,
+            first_instruction,
+            ..ProbedFunction::in_kernel("f", false)
+        };
+        let (functions, overheads) = ([function], [Overhead { floor_ns: 10, call_ns: 40, spread_ns: 0 }]);
+        let mut calls = Calls::new(&functions, &overheads);
         hits.iter().for_each(|(ns, thread, probe, stack)| calls.hit(*ns, *thread, *probe, Some(*stack)));
         calls.tallies.remove(0)
     }

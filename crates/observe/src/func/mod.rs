@@ -1,40 +1,32 @@
 //! `func`: the latency of functions, by probes.
 
-mod binaries;
 mod calibrate;
 mod calls;
-mod code;
-mod plan;
-mod probes;
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-pub use calibrate::Overhead;
 use calls::Calls;
-pub use plan::Ending;
-use plan::{Planner, Probed};
-use probes::Placer;
-use serde::Serialize;
-use systoll_linux::perf::KeptApart;
-use systoll_linux::tracefs::Tracefs;
-use systoll_measure::lookout::Lookout;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use systoll_linux::perf::UnclonedContexts;
+use systoll_measure::flood_guard::FloodGuard;
 use systoll_stats::Summary;
+use systoll_store::Printed;
+use systoll_trace::journal::{self, Journal};
+use systoll_trace::probes::{Installer, Plan, ProbeSpec, ProbedFunction, ReturnMethod, open_tracefs, roles};
+use systoll_trace::scope::{Scope, refusal};
+use systoll_trace::session::Session;
+use systoll_trace::symbols::wrappers;
 
-use crate::journal::{self, Journal};
-use crate::scope::{Scope, refusal};
-use crate::symbols::wrappers;
-use crate::watch::Watch;
+pub use calls::Overhead;
 
 /// Without tracefs each thread has its own probes, and each of those is asked at every hit.
 const MOST_PRIVATE_PROBES: usize = 256;
 
-#[derive(Clone, Debug, Default)]
+/// What to probe, by which means, and for how long.
 pub struct Request {
-    pub functions: Vec<String>,
-    pub debug_file: Option<PathBuf>,
-    pub counts_only: bool,
+    pub probes: ProbeSpec,
     pub avoids_tracefs: bool,
     pub is_dry_run: bool,
     /// Whether to calibrate by calls that audit may log.
@@ -42,13 +34,17 @@ pub struct Request {
     pub duration: Option<Duration>,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// The calls of one probed function, and how long they took.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Function {
     pub name: String,
+    /// A path, or `kernel`.
     pub binary: String,
-    pub timed_by: Ending,
+    pub timed_by: ReturnMethod,
+    /// How many points were probed for it.
     pub probes: usize,
     pub calls: u64,
+    /// Made while another call of it was open in the thread.
     pub recursive_calls: u64,
     /// Less the overhead, its own and that of probes that fired inside it. Its count is of the calls that returned.
     pub corrected: Summary,
@@ -58,8 +54,9 @@ pub struct Function {
     pub too_short: bool,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
-pub struct Timed {
+/// How often functions were called and how long each call took, by probes.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+pub struct FunctionLatencies {
     pub subject: String,
     pub duration_s: f64,
     pub dry_run: bool,
@@ -71,58 +68,42 @@ pub struct Timed {
     pub notes: Vec<String>,
 }
 
-fn open_tracefs(functions: &[Probed]) -> anyhow::Result<Tracefs> {
-    let tracefs = Tracefs::for_writing().context("cannot reach tracefs, which takes root")?;
-    for function in functions {
-        let (file, option) =
-            if function.opening.is_some() { ("uprobe_events", "UPROBE") } else { ("kprobe_events", "KPROBE") };
-        match std::fs::File::options().append(true).open(tracefs.path(file)) {
-            Err(error) if error.kind() == std::io::ErrorKind::NotFound => {
-                anyhow::bail!(
-                    "this kernel cannot probe `{}`: it was built without CONFIG_{option}_EVENTS",
-                    function.name
-                )
-            }
-            opened => drop(opened.with_context(|| format!("cannot write {file} in tracefs, which takes root"))?),
-        }
-    }
-    Ok(tracefs)
+impl Printed for FunctionLatencies {
+    const KIND: &str = "func";
 }
 
 fn overheads(
-    functions: &[Probed],
-    placer: &mut Placer<'_>,
-    lookout: &mut Lookout,
+    functions: &[ProbedFunction],
+    installer: &mut Installer<'_>,
+    flood_guard: &mut FloodGuard,
     notes: &mut Vec<String>,
 ) -> anyhow::Result<Vec<Overhead>> {
     let mut overheads: Vec<Overhead> = Vec::new();
     for function in functions {
-        let alike = functions
-            .iter()
-            .zip(&overheads)
-            .find(|(done, _)| (done.opening, done.ending) == (function.opening, function.ending));
-        let overhead = match (alike, alike.is_none().then(|| calibrate::risk(function, lookout)).flatten()) {
-            (Some((_, known)), _) => Ok(*known),
-            (None, None) => calibrate::calibrate(function, placer),
-            (None, Some(risk)) => {
-                let remedy = risk.with_remedy();
-                notes.push(format!(
-                    "The times include the probes' own cost, which takes a loop of calls to find: {remedy}."
-                ));
-                Ok(Overhead::default())
-            }
+        let is_alike = |done: &ProbedFunction| {
+            (done.first_instruction, done.return_method) == (function.first_instruction, function.return_method)
+        };
+        let overhead = if let Some((_, known)) = functions.iter().zip(&overheads).find(|done| is_alike(done.0)) {
+            Ok(*known)
+        } else if let Some(remedy) = calibrate::risk(function, flood_guard).map(|risk| risk.with_remedy()) {
+            notes.push(format!(
+                "The times include the probes' own cost, which takes a loop of calls to find: {remedy}."
+            ));
+            Ok(Overhead::default())
+        } else {
+            calibrate::calibrate(function, installer)
         };
         overheads.push(overhead.context("cannot try the probes, which take root or CAP_SYS_ADMIN")?);
     }
     Ok(overheads)
 }
 
-fn results(functions: &[Probed], overheads: &[Overhead], calls: &Calls) -> Vec<Function> {
-    let result = |((function, overhead), tally): ((&Probed, &Overhead), &calls::Tally)| Function {
+fn results(calls: &Calls<'_>) -> Vec<Function> {
+    let result = |((function, overhead), tally): ((&ProbedFunction, &Overhead), &calls::Tally)| Function {
         name: function.name.clone(),
         binary: function.binary.clone(),
-        timed_by: function.ending,
-        probes: probes::roles(std::slice::from_ref(function)).len(),
+        timed_by: function.return_method,
+        probes: roles(std::slice::from_ref(function)).len(),
         calls: tally.calls,
         recursive_calls: tally.recursive_calls,
         corrected: tally.corrected.summary(),
@@ -130,63 +111,64 @@ fn results(functions: &[Probed], overheads: &[Overhead], calls: &Calls) -> Vec<F
         overhead: *overhead,
         too_short: 2 * tally.corrected.median_ns() < tally.raw.median_ns(),
     };
-    functions.iter().zip(overheads).zip(&calls.tallies).map(result).collect()
+    calls.functions.iter().zip(calls.overheads).zip(&calls.tallies).map(result).collect()
 }
 
-impl Timed {
-    pub fn record(scope: &Scope, request: &Request) -> anyhow::Result<Timed> {
-        let (subject, mut watch) = (scope.to_string(), Watch::holding(scope)?);
-        let Planner { functions, mut notes, .. } =
-            Planner::plan(request, watch.processes(), matches!(scope, Scope::Process(_)))?;
-        let tracefs = match (!request.avoids_tracefs).then(|| open_tracefs(&functions)).transpose() {
-            Err(error) if functions.iter().any(|function| function.opening.is_none()) => return Err(error),
-            tracefs => tracefs
-                .inspect_err(|error| notes.push(format!("Perf events alone are used: {error:#}.")))
-                .ok()
-                .flatten(),
+impl FunctionLatencies {
+    pub fn record(scope: &Scope, request: &Request) -> anyhow::Result<FunctionLatencies> {
+        let (subject, mut session) = (scope.to_string(), Session::holding(scope)?);
+        let Plan { functions, mut notes, .. } =
+            Plan::of(&request.probes, session.processes(), matches!(scope, Scope::Process(_)))?;
+        let tracefs = match (!request.avoids_tracefs).then(|| open_tracefs(&functions)) {
+            Some(Err(error)) if functions.iter().any(|function| function.first_instruction.is_none()) => {
+                return Err(error);
+            }
+            Some(tracefs) => {
+                tracefs.inspect_err(|error| notes.push(format!("Perf events alone are used: {error:#}."))).ok()
+            }
+            None => None,
         };
-        let mut timed =
-            Timed { subject, dry_run: request.is_dry_run, uses_tracefs: tracefs.is_some(), notes, ..Timed::default() };
-        if request.is_dry_run {
-            let unknown = vec![Overhead::default(); functions.len()];
-            return Ok(Timed { functions: results(&functions, &unknown, &Calls::new(&functions, &unknown)), ..timed });
+        let (dry_run, uses_tracefs) = (request.is_dry_run, tracefs.is_some());
+        let mut timed = FunctionLatencies { subject, dry_run, uses_tracefs, notes, ..FunctionLatencies::default() };
+        if dry_run {
+            timed.functions = results(&Calls::new(&functions, &vec![Overhead::default(); functions.len()]));
+            return Ok(timed);
         }
-        let private_probes = watch.threads().len() * probes::roles(&functions).len();
+        let private_probes = session.threads().len() * roles(&functions).len();
         ensure!(
             tracefs.is_some() || private_probes <= MOST_PRIVATE_PROBES,
             "without tracefs that takes {private_probes} probes, one for each place and thread, and the limit is {MOST_PRIVATE_PROBES}"
         );
         timed.notes.extend(tracefs.iter().flat_map(journal::tidy));
-        let mut placer = Placer { journal: tracefs.as_ref().map(Journal::open).transpose()?, placed: 0 };
-        let overheads = overheads(&functions, &mut placer, &mut Lookout::new(request.allow_logged), &mut timed.notes)?;
+        let mut installer = Installer { journal: tracefs.as_ref().map(Journal::open).transpose()?, installed: 0 };
+        let overheads =
+            overheads(&functions, &mut installer, &mut FloodGuard::new(request.allow_logged), &mut timed.notes)?;
         let mut calls = Calls::new(&functions, &overheads);
-        calls.elders.0 = watch.processes();
-        let kept_apart = KeptApart::open(&watch.threads()).map_err(refusal)?;
-        let recorder = watch.attach(&placer.sources(&functions)?).context("cannot put the probes in place")?;
-        let spell = watch.record(recorder, request.duration, &mut calls)?;
-        timed.notes.extend(spell.notes);
-        timed.notes.extend(
-            placer
-                .journal
-                .as_mut()
-                .and_then(|journal| journal.undo().err())
-                .map(|error| format!("WARNING: {error:#}.")),
-        );
+        calls.first_processes = session.processes();
+        let contexts = UnclonedContexts::open(&session.threads()).map_err(refusal)?;
+        let recorder = session.attach(&installer.sources(&functions)?).context("cannot put the probes in place")?;
+        let stats = session.record(recorder, request.duration, &mut calls)?;
+        timed.notes.extend(stats.notes);
+        if let Some(Err(error)) = installer.journal.as_mut().map(Journal::undo) {
+            timed.notes.push(format!("WARNING: {error:#}."));
+        }
 
-        timed.lost_hits = spell.totals.count.saturating_sub(calls.hits);
+        timed.lost_hits = stats.totals.count.saturating_sub(calls.hits);
         let notes = [
             (timed.lost_hits > 0, format!("{} hits came faster than they could be taken, so the counts are too low.", timed.lost_hits)),
-            (!timed.uses_tracefs && calls.forks > 0, format!("{} threads or processes were started, and without tracefs their calls are not seen.", calls.forks)),
-            (timed.uses_tracefs && calls.elders.1 && !kept_apart.is_inherited,
+            (!uses_tracefs && calls.forks > 0, format!("{} threads or processes were started, and without tracefs their calls are not seen.", calls.forks)),
+            (uses_tracefs && calls.has_nested_forks && !contexts.is_inherited,
              "A new process started others. Before Linux 6.12 it can lose its probes when they end, so its counts may be too low; -p on it is exact.".to_owned()),
         ];
         timed.notes.extend(notes.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
-        let uncalled =
-            functions.iter().zip(&calls.tallies).filter(|(one, tally)| one.opening.is_none() && tally.calls == 0);
+        let uncalled = functions
+            .iter()
+            .zip(&calls.tallies)
+            .filter(|(one, tally)| one.first_instruction.is_none() && tally.calls == 0);
         timed.notes.extend(uncalled.filter_map(|(function, _)| wrappers::hint(&function.name)));
-        Ok(Timed {
-            duration_s: spell.seconds,
-            functions: results(&functions, &overheads, &calls),
+        Ok(FunctionLatencies {
+            duration_s: stats.seconds,
+            functions: results(&calls),
             probes_ns: calls.probes_ns,
             ..timed
         })

@@ -4,11 +4,10 @@
 
 use systoll_linux::clocks::Clock;
 use systoll_linux::perf::{Record, Recorder, Source, Subject};
-use systoll_measure::lookout::Lookout;
+use systoll_measure::flood_guard::FloodGuard;
 use systoll_stats::median;
-
-use crate::distortion::this_thread;
-use crate::sampling;
+use systoll_trace::overhead::this_thread;
+use systoll_trace::sampling;
 
 const HERTZ: u64 = 997;
 const WANTED_SAMPLES: u64 = 50;
@@ -24,7 +23,7 @@ fn added_ns(readings: &[u64], samples: &[u64]) -> Option<f64> {
 }
 
 pub fn ns_per_sample(source: Source) -> Option<f64> {
-    if Lookout::new(false).risk_of_reading(Clock::MONOTONIC).is_some() {
+    if FloodGuard::new(false).risk_of_reading(Clock::MONOTONIC).is_some() {
         return None;
     }
     let source = sampling::sources(HERTZ, source.stacks()?)[usize::from(matches!(source, Source::Timer { .. }))];

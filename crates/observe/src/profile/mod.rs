@@ -1,101 +1,96 @@
 //! `profile`: where the CPU's time goes, by samples.
 
 mod cost;
+mod functions;
 mod pile_up;
-mod processes;
 mod record;
+mod sample_set;
 mod samples;
 pub mod skew;
-mod unwind;
 
-use std::collections::BTreeMap;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use skew::Skew;
+use systoll_store::Printed;
+use systoll_trace::sampling::Tally;
 
+pub use functions::Function;
 pub use pile_up::PileUp;
-pub use record::{Event, Recorded, Request};
+pub use record::{Event, Request};
+pub use sample_set::{NOTED_SHARE, Recording, SampleSet};
 pub use samples::Samples;
-use samples::Tally;
-use serde::Serialize;
 
-#[derive(Clone, Debug, Serialize)]
-pub struct Function {
-    pub name: String,
-    pub binary: String,
-    /// Taken in the function itself. `None` if a report does not say.
-    pub samples: Option<u64>,
-    pub self_share: f64,
-    /// With all that it calls.
-    pub total_share: f64,
-}
-
-#[derive(Clone, Debug, Serialize)]
+/// One call stack, and its share of all the samples.
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Stack {
-    /// The outermost first.
+    /// The outermost first. A kernel function ends in `_[k]`.
     pub frames: Vec<String>,
     pub share: f64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// The functions and the stacks in which a program's samples fell.
+#[derive(Serialize, Deserialize, JsonSchema)]
 pub struct Profile {
     pub event: String,
+    /// Null if a report does not say.
     pub samples: Option<u64>,
     pub kernel_share: f64,
     /// What the rows of a report leave out. It is in no other share.
+    #[serde(default)]
     pub unlisted_share: f64,
-    /// By their own share.
+    /// By their own share. `--top` caps them and the stacks.
     pub functions: Vec<Function>,
     pub stacks: Vec<Stack>,
     pub pile_ups: Vec<PileUp>,
+    /// Null for files.
+    pub recording: Option<Recording>,
+    /// Null unless two events were compared.
+    pub skew: Option<Skew>,
+    pub notes: Vec<String>,
+}
+
+impl Printed for Profile {
+    const KIND: &str = "profile";
 }
 
 impl Profile {
     /// With so many functions, and so many stacks.
     pub fn of(samples: &Samples, most: usize) -> Profile {
-        let (all, mut functions) = (samples.all(), BTreeMap::<u32, [Tally; 2]>::new());
-        for (stack, tally) in samples.stacks() {
-            for (depth, function) in
-                stack.iter().enumerate().filter(|(depth, function)| !stack[..*depth].contains(function))
-            {
-                let [own, total] = functions.entry(*function).or_default();
-                total.add(tally);
-                if depth == 0 {
-                    own.add(tally);
-                }
-            }
-        }
-        let share = |tally: Tally| tally.weight / all.weight;
-        let in_kernel = functions.iter().filter(|(function, _)| samples.function(**function).is_in_kernel);
-        let kernel_share = in_kernel.fold(0.0, |sum, (_, [own, _])| sum + share(*own));
-        let function = |(function, [own, total]): (u32, [Tally; 2])| Function {
-            name: samples.function(function).name.clone(),
-            binary: samples.function(function).binary.clone(),
-            samples: samples.are_counted.then_some(own.samples.round() as u64),
-            self_share: share(own),
-            total_share: share(total),
-        };
-        let mut functions: Vec<Function> = functions.into_iter().map(function).collect();
-        functions.sort_by(|a, b| {
-            b.self_share
-                .total_cmp(&a.self_share)
-                .then(b.total_share.total_cmp(&a.total_share))
-                .then(a.name.cmp(&b.name))
-        });
+        let (all, (mut functions, kernel_share)) = (samples.all(), functions::ranked(samples));
         functions.truncate(most);
-
-        let mut stacks: Vec<_> = samples.stacks().collect();
-        stacks.retain(|_| samples.has_callers());
+        let mut stacks: Vec<_> = if samples.has_callers() { samples.stacks().collect() } else { Vec::new() };
         stacks.sort_by(|a, b| b.1.weight.total_cmp(&a.1.weight).then(a.0.cmp(b.0)));
         let stack = |(stack, tally): (&[u32], Tally)| Stack {
             frames: stack.iter().rev().map(|function| samples.label(*function).to_owned()).collect(),
-            share: share(tally),
+            share: tally.weight / all.weight,
         };
         Profile {
             event: samples.event.clone(),
-            samples: samples.are_counted.then_some(all.samples.round() as u64),
+            samples: samples.count(),
             kernel_share,
             unlisted_share: samples.unlisted_share(),
             functions,
             stacks: stacks.into_iter().take(most).map(stack).collect(),
             pile_ups: pile_up::find(samples),
+            recording: None,
+            skew: None,
+            notes: Vec::new(),
         }
+    }
+
+    /// Of the set's first event. If `wants_skew`, that is compared with the second, whose pile-ups are shown.
+    pub fn of_set(set: &SampleSet, wants_skew: bool, most: usize) -> Profile {
+        let (recording, notes) = (set.recording.clone(), set.notes.clone());
+        let mut profile = Profile { recording, notes, ..Profile::of(&set.events[0], most) };
+        match &set.events[..] {
+            [first, second] if !first.is_empty() && !second.is_empty() => {
+                (profile.skew, profile.pile_ups) = (Some(Skew::between([first, second], most)), pile_up::find(second));
+            }
+            _ if wants_skew => {
+                profile.notes.push("There is nothing to compare: that takes samples of two events.".into())
+            }
+            _ => {}
+        }
+        profile
     }
 }

@@ -1,13 +1,18 @@
 //! A timer cannot fire while interrupts are off, so that time's samples land where they are let in again.
 
 use std::collections::BTreeMap;
+use std::fmt;
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
-use serde::Serialize;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use systoll_formats::kallsyms::Symbols;
 use systoll_linux::kcore::Kcore;
+use systoll_text::units::percent;
+use systoll_text::worded;
+use systoll_trace::sampling::Tally;
 
-use super::samples::{Samples, Tally};
+use super::samples::Samples;
 
 const LEAST_SHARE: f64 = 0.02;
 const LEAST_SAMPLES: f64 = 5.0;
@@ -25,21 +30,35 @@ const KNOWN: [(&str, &str); 5] = [
     ("do_syscall_64 syscall_enter_from_user_mode el0_svc_common", "entering the kernel, with its mitigations"),
 ];
 
-#[derive(Clone, Debug, Serialize)]
+worded! {
+    /// What shows a pile-up: the sampled instructions follow one that enables interrupts, or the function is known to.
+    KnownBy { Code = "code", Name = "name" }
+}
+
+/// The part of a pile-up that came by one chain of callers, as a share of all the samples.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Caller {
     /// The nearest first.
     pub callers: Vec<String>,
     pub share: f64,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// A kernel function that gets the timer's samples for time that was spent before it, with interrupts off.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PileUp {
     pub function: String,
     pub share: f64,
-    /// `code` if the sampled instructions follow one that enables interrupts, else `name`.
-    pub known_by: &'static str,
-    pub likely_spent_on: &'static str,
+    pub known_by: KnownBy,
+    pub likely_spent_on: String,
     pub callers: Vec<Caller>,
+}
+
+impl fmt::Display for PileUp {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (share, function) = (percent(self.share), &self.function);
+        write!(f, "{share} of the timer's samples are where {function} lets interrupts in again. ")?;
+        write!(f, "That time more likely went to {}.", self.likely_spent_on)
+    }
 }
 
 fn known(name: &str) -> Option<&'static str> {
@@ -64,16 +83,16 @@ pub fn follows_enabling(kcore: &Kcore, symbols: &Symbols, address: u64) -> bool 
 }
 
 pub fn find(samples: &Samples) -> Vec<PileUp> {
-    let mut places = BTreeMap::<u32, (Tally, BTreeMap<Vec<&str>, f64>)>::new();
+    let mut leaves = BTreeMap::<u32, (Tally, BTreeMap<Vec<&str>, f64>)>::new();
     for (stack, tally) in
         samples.stacks().filter(|(stack, _)| samples.is_by_timer() && samples.function(stack[0]).is_in_kernel)
     {
         let callers = stack[1..].iter().map(|caller| &samples.function(*caller).name[..]);
         let callers =
             callers.skip_while(|name| UNLOCKS.split_whitespace().any(|unlock| unlock == *name)).take(3).collect();
-        let place = places.entry(stack[0]).or_default();
-        place.0.add(tally);
-        *place.1.entry(callers).or_default() += tally.weight;
+        let leaf = leaves.entry(stack[0]).or_default();
+        leaf.0.add(tally);
+        *leaf.1.entry(callers).or_default() += tally.weight;
     }
     let all = samples.all();
     let pile_up = |(function, (tally, callers)): (u32, (Tally, BTreeMap<Vec<&str>, f64>))| {
@@ -81,24 +100,22 @@ pub fn find(samples: &Samples) -> Vec<PileUp> {
             (&samples.function(function).name, samples.behind_enabling.get(&function).copied().unwrap_or(0.0));
         let weight = if known(name).is_some() { tally.weight } else { seen };
         let share = weight / all.weight;
-        let callers = callers.into_iter().filter(|(callers, _)| !callers.is_empty());
-        let mut callers: Vec<Caller> = callers
-            .map(|(callers, of)| Caller {
-                callers: callers.into_iter().map(str::to_owned).collect(),
-                share: share * of / tally.weight,
-            })
-            .collect();
+        let callers = callers.into_iter().filter(|(callers, _)| !callers.is_empty()).map(|(callers, of)| Caller {
+            callers: callers.into_iter().map(str::to_owned).collect(),
+            share: share * of / tally.weight,
+        });
+        let mut callers: Vec<Caller> = callers.collect();
         callers.sort_by(|a, b| b.share.total_cmp(&a.share));
         callers.truncate(MOST_CALLERS);
         (share >= LEAST_SHARE && (!samples.are_counted || share * all.samples >= LEAST_SAMPLES)).then(|| PileUp {
             function: name.clone(),
             share,
-            known_by: if 2.0 * seen > weight { "code" } else { "name" },
-            likely_spent_on: known(name).unwrap_or("what it or its callers did with interrupts off"),
+            known_by: if 2.0 * seen > weight { KnownBy::Code } else { KnownBy::Name },
+            likely_spent_on: known(name).unwrap_or("what it or its callers did with interrupts off").to_owned(),
             callers,
         })
     };
-    let mut pile_ups: Vec<PileUp> = places.into_iter().filter_map(pile_up).collect();
+    let mut pile_ups: Vec<PileUp> = leaves.into_iter().filter_map(pile_up).collect();
     pile_ups.sort_by(|a, b| b.share.total_cmp(&a.share));
     pile_ups
 }

@@ -4,23 +4,24 @@ use std::time::Duration;
 
 use anyhow::Context;
 use rustc_hash::FxHashMap;
-use serde::Serialize;
 use systoll_formats::kallsyms::Symbols;
 use systoll_formats::perf_samples::Function;
 use systoll_linux::kcore::Kcore;
 use systoll_linux::perf::{Record, Recorder, Registers, Source, Stacks, Subject};
+use systoll_measure::addresses::kernel_symbols;
+use systoll_trace::address_spaces::{AddressSpaces, FileOffset};
+use systoll_trace::ordered_events::{OrderedEvents, Round};
+use systoll_trace::overhead;
+use systoll_trace::sampling::{self, SampleLoss, Tally};
+use systoll_trace::scope::{Scope, refusal};
+use systoll_trace::session::{Consumer, Session};
+use systoll_trace::symbols::maps::Mapping;
+use systoll_trace::unwind::{self, StackWalker};
 
-use super::processes::{Place, Processes};
-use super::samples::{Samples, Tally};
-use super::unwind::{self, Walker};
-use super::{cost, pile_up};
-use crate::distortion;
-use crate::sampling::{self, Mishaps};
-use crate::scope::{Scope, refusal};
-use crate::sequence::{Round, Sequence};
-use crate::symbols::maps::Mapping;
-use crate::watch::{Listener, Watch};
+use super::samples::Samples;
+use super::{Recording, SampleSet, cost, pile_up};
 
+/// What should take the samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Event {
     /// Cycles if there is a counter, and else the timer.
@@ -31,6 +32,7 @@ pub enum Event {
     Both,
 }
 
+/// How to sample, and for how long.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
     pub event: Event,
@@ -40,21 +42,7 @@ pub struct Request {
     pub duration: Option<Duration>,
 }
 
-#[derive(Serialize)]
-pub struct Recorded {
-    pub subject: String,
-    pub duration_s: f64,
-    pub frequency_hz: u64,
-    pub sampling_ns_per_sample: Option<f64>,
-    pub lost_samples: u64,
-    /// One for each event.
-    #[serde(skip)]
-    pub events: Vec<Samples>,
-    #[serde(skip)]
-    pub notes: Vec<String>,
-}
-
-struct Taken {
+struct RawSample {
     source: usize,
     pid: u32,
     weight: u64,
@@ -64,8 +52,8 @@ struct Taken {
     copy: Option<(Registers, Vec<u8>)>,
 }
 
-enum Happening {
-    Sample(Box<Taken>),
+enum TaskEvent {
+    Sample(Box<RawSample>),
     Mapped(u32, Mapping),
     Executed(u32, String),
     Forked([u32; 2]),
@@ -75,64 +63,64 @@ enum Happening {
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 enum Frame {
     Kernel(u64),
-    User(Option<Place>),
+    User(Option<FileOffset>),
 }
 
 #[derive(Default)]
 struct Sampler {
-    sequence: Sequence<Happening>,
-    processes: Processes,
-    walker: Walker,
-    mishaps: Mishaps,
+    ordered: OrderedEvents<TaskEvent>,
+    spaces: AddressSpaces,
+    walker: StackWalker,
+    loss: SampleLoss,
     /// By source and command. Names are looked up at the end.
     stacks: FxHashMap<(usize, String, Vec<Frame>), Tally>,
 }
 
 impl Sampler {
-    fn user_addresses(&mut self, taken: &Taken) -> Vec<u64> {
-        let Some((registers, copy)) = &taken.copy else { return taken.user.clone() };
+    fn user_addresses(&mut self, raw: &RawSample) -> Vec<u64> {
+        let Some((registers, copy)) = &raw.copy else { return raw.user.clone() };
         loop {
             let (mut addresses, is_whole) =
-                self.walker.walk(*registers, copy, |address| self.processes.tables(taken.pid, address));
-            let places: Vec<Place> =
-                addresses.iter().map_while(|address| self.processes.place(taken.pid, *address)).collect();
-            if places.iter().any(|place| self.processes.read_file_of(*place)) {
+                self.walker.walk(*registers, copy, |address| self.spaces.tables(raw.pid, address));
+            let locations: Vec<FileOffset> =
+                addresses.iter().map_while(|address| self.spaces.locate(raw.pid, *address)).collect();
+            if locations.iter().any(|location| self.spaces.read_file_of(*location)) {
                 continue;
             }
             // Frame pointers, if there are any, lead on where the copy ends.
-            let met = taken.user.iter().rposition(|address| Some(address) == addresses.last()).filter(|_| !is_whole);
-            addresses.extend(met.into_iter().flat_map(|met| &taken.user[met + 1..]));
+            let met = raw.user.iter().rposition(|address| Some(address) == addresses.last()).filter(|_| !is_whole);
+            addresses.extend(met.into_iter().flat_map(|met| &raw.user[met + 1..]));
             return addresses;
         }
     }
 
-    fn count(&mut self, taken: &Taken) {
+    fn count(&mut self, raw: &RawSample) {
         // A return address may lie just past its function's end.
         let inside = |(depth, address): (usize, &u64)| address.saturating_sub(u64::from(depth > 0));
-        let mut frames: Vec<Frame> = taken.kernel.iter().enumerate().map(inside).map(Frame::Kernel).collect();
-        for (depth, address) in self.user_addresses(taken).iter().enumerate().map(inside).enumerate() {
-            let place = self.processes.place(taken.pid, address);
+        let mut frames: Vec<Frame> = raw.kernel.iter().enumerate().map(inside).map(Frame::Kernel).collect();
+        for (depth, address) in self.user_addresses(raw).iter().enumerate().map(inside).enumerate() {
+            let location = self.spaces.locate(raw.pid, address);
             // A caller that is not in code was no caller.
-            if place.is_none() && depth > 0 {
+            if location.is_none() && depth > 0 {
                 break;
             }
-            place.into_iter().for_each(|place| _ = self.processes.read_file_of(place));
-            frames.push(Frame::User(place));
+            location.into_iter().for_each(|location| _ = self.spaces.read_file_of(location));
+            frames.push(Frame::User(location));
         }
-        let key = (taken.source, self.processes.command(taken.pid).to_owned(), frames);
-        self.stacks.entry(key).or_default().add(Tally { samples: 1.0, weight: taken.weight as f64 });
+        let key = (raw.source, self.spaces.command(raw.pid).to_owned(), frames);
+        self.stacks.entry(key).or_default().add(Tally { samples: 1.0, weight: raw.weight as f64 });
     }
 
-    fn samples(&self, place: usize, source: Source, symbols: Option<&Symbols>) -> Samples {
+    fn samples(&self, index: usize, source: Source, symbols: Option<&Symbols>) -> Samples {
         let mut samples = Samples::new(if matches!(source, Source::Timer { .. }) { "cpu-clock" } else { "cycles" });
         let (mut numbers, mut leaves) = (FxHashMap::default(), FxHashMap::<u64, f64>::default());
-        for ((_, command, frames), tally) in self.stacks.iter().filter(|(key, _)| key.0 == place) {
+        for ((_, command, frames), tally) in self.stacks.iter().filter(|(key, _)| key.0 == index) {
             let function = |frame: &Frame| match *frame {
                 Frame::Kernel(address) => {
                     Function::new(symbols.and_then(|symbols| symbols.name_at(address)).unwrap_or_default(), "", true)
                 }
-                Frame::User(place) => {
-                    place.map_or_else(|| Function::new("", "", false), |place| self.processes.function(place))
+                Frame::User(location) => {
+                    location.map_or_else(|| Function::new("", "", false), |location| self.spaces.function(location))
                 }
             };
             let stack = frames
@@ -156,50 +144,51 @@ impl Sampler {
     }
 }
 
-impl Listener for Sampler {
-    fn hear(&mut self, record: Record<'_>) {
-        self.mishaps.hear(&record);
-        let (time_ns, happening) = match record {
+impl Consumer for Sampler {
+    fn consume(&mut self, record: Record<'_>) {
+        self.loss.consume(&record);
+        let (time_ns, event) = match record {
             Record::Sample(sample) => {
                 let copy = sample
                     .registers
                     .filter(|_| !sample.is_32_bit)
                     .map(|registers| (registers, sample.stack_copy.to_vec()));
                 let (kernel, user) = (sample.kernel_stack().collect(), sample.user_stack().collect());
-                let taken = Taken { source: sample.source, pid: sample.pid, weight: sample.weight, kernel, user, copy };
-                (sample.time_ns, Happening::Sample(Box::new(taken)))
+                let raw =
+                    RawSample { source: sample.source, pid: sample.pid, weight: sample.weight, kernel, user, copy };
+                (sample.time_ns, TaskEvent::Sample(Box::new(raw)))
             }
             Record::Mapped { pid, start, bytes, offset, inode, path, time_ns } => {
                 let mapping =
                     Mapping::new(start..start.saturating_add(bytes), offset, inode, &String::from_utf8_lossy(path));
-                self.processes.file_for(pid, &mapping);
-                (time_ns, Happening::Mapped(pid, mapping))
+                self.spaces.file_for(pid, &mapping);
+                (time_ns, TaskEvent::Mapped(pid, mapping))
             }
             Record::Named { pid, name, is_exec: true, time_ns } => {
-                (time_ns, Happening::Executed(pid, String::from_utf8_lossy(name).into_owned()))
+                (time_ns, TaskEvent::Executed(pid, String::from_utf8_lossy(name).into_owned()))
             }
-            Record::Forked { parent, child, time_ns } => (time_ns, Happening::Forked([parent, child])),
-            Record::Left { pid, thread, time_ns } if pid == thread => (time_ns, Happening::Ended(pid)),
+            Record::Forked { parent, child, time_ns } => (time_ns, TaskEvent::Forked([parent, child])),
+            Record::Exited { pid, thread, time_ns } if pid == thread => (time_ns, TaskEvent::Ended(pid)),
             _ => return,
         };
-        self.sequence.push(time_ns, happening);
+        self.ordered.push(time_ns, event);
     }
 
     fn drained(&mut self, round: Round) {
-        for (_, happening) in self.sequence.take(round) {
-            match happening {
-                Happening::Sample(taken) => self.count(&taken),
-                Happening::Mapped(pid, mapping) => self.processes.map(pid, &mapping),
-                Happening::Executed(pid, command) => self.processes.execute(pid, command),
-                Happening::Forked([parent, child]) => self.processes.fork(parent, child),
-                Happening::Ended(pid) => self.processes.end(pid),
+        for (_, event) in self.ordered.take(round) {
+            match event {
+                TaskEvent::Sample(raw) => self.count(&raw),
+                TaskEvent::Mapped(pid, mapping) => self.spaces.map(pid, &mapping),
+                TaskEvent::Executed(pid, command) => self.spaces.execute(pid, command),
+                TaskEvent::Forked([parent, child]) => self.spaces.fork(parent, child),
+                TaskEvent::Ended(pid) => self.spaces.end(pid),
             }
         }
     }
 }
 
 fn try_on_this_thread(source: Source) -> std::io::Result<()> {
-    Recorder::open(&[source], &Subject::Threads(vec![distortion::this_thread()])).map(drop)
+    Recorder::open(&[source], &Subject::Threads(vec![overhead::this_thread()])).map(drop)
 }
 
 /// The sources, and what they lack.
@@ -229,49 +218,40 @@ fn choose(request: &Request) -> anyhow::Result<(Vec<Source>, Vec<String>)> {
     Ok((chosen, notes))
 }
 
-impl Recorded {
-    pub fn make(scope: &Scope, request: &Request) -> anyhow::Result<Recorded> {
+impl SampleSet {
+    pub fn record(scope: &Scope, request: &Request) -> anyhow::Result<SampleSet> {
         let (sources, notes) = choose(request)?;
-        Recorded::with(scope, request, &sources, notes)
+        SampleSet::with(scope, request, &sources, notes)
     }
 
-    fn with(scope: &Scope, request: &Request, sources: &[Source], mut notes: Vec<String>) -> anyhow::Result<Recorded> {
-        let (subject, mut watch, mut sampler) = (scope.to_string(), Watch::of(scope), Sampler::default());
-        let mut recorder = watch.attach(sources)?;
+    fn with(scope: &Scope, request: &Request, sources: &[Source], mut notes: Vec<String>) -> anyhow::Result<SampleSet> {
+        let (subject, mut session, mut sampler) = (scope.to_string(), Session::of(scope), Sampler::default());
+        let mut recorder = session.attach(sources)?;
         // What is mapped from here on is told of.
         if matches!(scope, Scope::Process(_)) {
             recorder.enable()?;
         }
-        watch.processes().into_iter().for_each(|pid| sampler.processes.add_running(pid));
-        let spell = watch.record(recorder, request.duration, &mut sampler)?;
+        session.processes().into_iter().for_each(|pid| sampler.spaces.add_running(pid));
+        let stats = session.record(recorder, request.duration, &mut sampler)?;
         let is_in_kernel = sampler.stacks.keys().any(|key| matches!(key.2.first(), Some(Frame::Kernel(_))));
-        let symbols = is_in_kernel.then(systoll_measure::addresses::kernel_symbols).transpose();
-        let symbols = symbols
-            .inspect_err(|error| notes.push(format!("The kernel's functions have no names: {error:#}.")))
-            .ok()
-            .flatten();
-        let events: Vec<Samples> = sources
-            .iter()
-            .enumerate()
-            .map(|(place, source)| sampler.samples(place, *source, symbols.as_ref()))
-            .collect();
+        let unnamed = |error: &_| notes.push(format!("The kernel's functions have no names: {error:#}."));
+        let symbols = is_in_kernel.then(kernel_symbols).and_then(|symbols| symbols.inspect_err(unnamed).ok());
+        let of_source = |(index, source): (usize, &Source)| sampler.samples(index, *source, symbols.as_ref());
+        let events: Vec<Samples> = sources.iter().enumerate().map(of_source).collect();
         let count = events[0].all().samples;
-        notes.extend((count < 100.0).then(|| {
-            format!(
-                "Only {} taken. Threads that sleep give none; see `systoll sleep -p`.",
-                if count == 1.0 { "1 sample was".to_owned() } else { format!("{count} samples were") }
-            )
-        }));
-        notes.extend(spell.notes.into_iter().chain(sampler.mishaps.notes()));
-        Ok(Recorded {
+        if count < 100.0 {
+            let taken = if count == 1.0 { "1 sample was" } else { &format!("{count} samples were") };
+            notes.push(format!("Only {taken} taken. Threads that sleep give none; see `systoll sleep -p`."));
+        }
+        notes.extend(stats.notes.into_iter().chain(sampler.loss.notes()));
+        let recording = Recording {
             subject,
-            duration_s: spell.seconds,
+            duration_s: stats.seconds,
             frequency_hz: sampling::allowed_hertz().map_or(request.hertz, |most| most.min(request.hertz)),
             sampling_ns_per_sample: sources.iter().map(|source| cost::ns_per_sample(*source)).sum(),
-            lost_samples: sampler.mishaps.lost,
-            events,
-            notes,
-        })
+            lost_samples: sampler.loss.lost,
+        };
+        Ok(SampleSet { events, recording: Some(recording), notes })
     }
 }
 
@@ -286,8 +266,8 @@ mod tests {
         let sources = [2003, 251].map(|hertz| Source::Timer { hertz, stacks });
         let work = ["sh", "-c", "i=0; while [ $i -lt 300000 ]; do i=$((i + 1)); done"];
         let request = Request { event: Event::Both, hertz: 2003, copied_bytes: 0, duration: None };
-        let recorded = Recorded::with(&Scope::Command(work.map(Into::into).into()), &request, &sources, Vec::new());
-        let [often, seldom] = [0, 1].map(|place| recorded.as_ref().unwrap().events[place].all());
+        let recorded = SampleSet::with(&Scope::Command(work.map(Into::into).into()), &request, &sources, Vec::new());
+        let [often, seldom] = [0, 1].map(|index| recorded.as_ref().unwrap().events[index].all());
         assert!(seldom.samples > 0.0 && often.samples > 2.0 * seldom.samples, "{often:?}, {seldom:?}");
         let periods = [often, seldom].map(|all| (all.weight / all.samples).round() as u64);
         assert_eq!(periods, [1_000_000_000 / 2003, 1_000_000_000 / 251]);

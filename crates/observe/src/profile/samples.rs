@@ -5,10 +5,10 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use rustc_hash::FxHashMap;
-pub use systoll_formats::perf_samples::DEEPEST;
+use systoll_formats::folded::{KERNEL_MARK, Stacks};
 use systoll_formats::perf_samples::{Entry, Function, MOST_EVENTS, Reader, UNKNOWN};
+use systoll_trace::sampling::Tally;
 
-use crate::flame::{KERNEL_MARK, Stacks};
 use crate::text_file;
 
 const TIMERS: [&str; 2] = ["cpu-clock", "task-clock"];
@@ -21,18 +21,7 @@ const MOST_STRANGE_LINES: u64 = 10_000;
 /// Likewise for lines of any kind.
 const MOST_LINES_AHEAD: u64 = 1_000_000;
 
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Tally {
-    pub samples: f64,
-    pub weight: f64,
-}
-
-impl Tally {
-    pub fn add(&mut self, more: Tally) {
-        (self.samples, self.weight) = (self.samples + more.samples, self.weight + more.weight);
-    }
-}
-
+/// The stacks that one event took, each with its count and its weight.
 #[derive(Clone, Default)]
 pub struct Samples {
     pub event: String,
@@ -111,6 +100,10 @@ impl Samples {
         all
     }
 
+    pub(super) fn count(&self) -> Option<u64> {
+        self.are_counted.then(|| self.all().samples.round() as u64)
+    }
+
     pub fn unlisted_share(&self) -> f64 {
         if self.unlisted.weight > 0.0 { self.unlisted.weight / self.all().weight } else { 0.0 }
     }
@@ -135,10 +128,10 @@ impl Samples {
     }
 
     fn take(events: &mut Vec<Samples>, entry: Entry) -> anyhow::Result<()> {
-        let place = events.iter().position(|known| known.event == entry.event).unwrap_or(events.len());
-        ensure!(place < MOST_EVENTS, "it has more than {MOST_EVENTS} events, which is systoll's limit");
-        events.extend((place == events.len()).then(|| Samples::new(&entry.event)));
-        let samples = &mut events[place];
+        let index = events.iter().position(|known| known.event == entry.event).unwrap_or(events.len());
+        ensure!(index < MOST_EVENTS, "it has more than {MOST_EVENTS} events, which is systoll's limit");
+        events.extend((index == events.len()).then(|| Samples::new(&entry.event)));
+        let samples = &mut events[index];
         let stack = entry.stack.iter().map(|function| samples.number(function)).collect();
         samples.are_counted &= entry.samples.is_some();
         let tally = Tally { samples: entry.samples.unwrap_or(0.0), weight: entry.weight };

@@ -1,58 +1,64 @@
 //! `sleep`: why a sleep takes longer than was asked.
 
+mod program;
+mod sched_wakeup;
 pub(crate) mod sleeper;
 mod wakeups;
-mod wakings;
-mod watched;
 
 use anyhow::{Context, bail, ensure};
-use serde::Serialize;
-pub use sleeper::{Condition, Sleeper};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use systoll_linux::clocks::Clock;
 use systoll_linux::perf::{Recorder, Source, Subject};
-use systoll_measure::lookout::{Lookout, Risk};
+use systoll_measure::flood_guard::{FloodGuard, Risk};
 use systoll_stats::{Latencies, Summary};
-use wakeups::Wakeups;
+use systoll_store::Printed;
+use systoll_trace::ordered_events::Round;
+use systoll_trace::overhead::this_thread;
+use systoll_trace::scope::refusal;
+use systoll_trace::session::Consumer;
+use wakeups::WakeupTracker;
+
+pub use program::WakeupLatencies;
+pub use sleeper::{Condition, Sleeper};
 pub use wakeups::{Thread, Wakeup};
-pub use watched::Watched;
 
-use crate::distortion::this_thread;
-use crate::scope::refusal;
-use crate::sequence::Round;
-use crate::watch::Listener;
-
-const CONDITIONS: [Condition; 4] = [Condition::Default, Condition::NoSlack, Condition::Realtime, Condition::Ptrace];
 /// The conditions take turns, so that all meet the same noise.
 const ROUNDS: usize = 5;
 const SLEEPING_NS: u64 = 400_000_000;
+/// Each condition sleeps so long at most.
+const MOST_SLEEPING_NS: u64 = 600_000_000_000;
 const SWEEP_US: [u64; 13] = [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000];
 
-#[derive(Clone, Debug, Serialize)]
+/// The times that whole sleeps of one length took under one condition.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Variant {
     pub name: Condition,
     pub asked_ns: u64,
-    /// Of the whole sleep.
     #[serde(flatten)]
     pub took: Summary,
     pub oversleep_ns: u64,
 }
 
-/// Of the median oversleep under the default conditions.
-#[derive(Clone, Debug, Serialize)]
+/// Where the median oversleep goes under the default condition.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Split {
     pub asked_ns: u64,
     pub oversleep_ns: u64,
     pub slack_ns: u64,
     /// With the run queue's part, if that is not known.
     pub timer_and_wakeup_ns: u64,
+    /// Null if the scheduler's events could not be recorded.
     pub run_queue_ns: Option<u64>,
     pub verdict: Cause,
     /// What the scheduler's events added to a sleep in their own run.
     pub tracing_ns: Option<i64>,
+    /// Those with the longest delays, in the order of time.
     pub wakeups: Vec<Wakeup>,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+/// The largest part of an oversleep.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
     Slack,
@@ -60,14 +66,16 @@ pub enum Cause {
     RunQueue,
 }
 
-#[derive(Clone, Debug, Serialize)]
+/// The median times of one length of sleep, with and without timer slack.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Step {
     pub asked_ns: u64,
     pub default_ns: u64,
     pub no_slack_ns: u64,
 }
 
-#[derive(Clone, Debug, Default, Serialize)]
+/// How much longer than asked sleeps take on this machine, and why.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Experiment {
     pub timer_slack_ns: u64,
     /// Every time here includes this.
@@ -81,7 +89,11 @@ pub struct Experiment {
     pub notes: Vec<String>,
 }
 
-struct Traced {
+impl Printed for Experiment {
+    const KIND: &str = "sleep";
+}
+
+struct TracedSleeps {
     median_ns: u64,
     delay_ns: u64,
     wakeups: Vec<Wakeup>,
@@ -93,34 +105,40 @@ fn median_of(times_ns: Vec<u64>) -> u64 {
     latencies.median_ns()
 }
 
-fn risk_of_sleeping(lookout: &mut Lookout) -> Option<Risk> {
+fn risk_of_sleeping(flood_guard: &mut FloodGuard) -> Option<Risk> {
     let sleep = || _ = sleeper::sleep(1, 1);
-    lookout.risk_of_own(&["nanosleep", "clock_nanosleep"], None, sleep)
+    flood_guard.risk_of_own(&["nanosleep", "clock_nanosleep"], None, sleep)
 }
 
 /// What being watched adds to a short sleep.
-fn tracing_ns(lookout: &mut Lookout) -> anyhow::Result<u64> {
-    risk_of_sleeping(lookout).map_or(Ok(()), Err)?;
+fn tracing_ns(flood_guard: &mut FloodGuard) -> anyhow::Result<u64> {
+    risk_of_sleeping(flood_guard).map_or(Ok(()), Err)?;
     let (sleeper, asked_ns, count) = (Sleeper { cpu: None, priority: 1 }, 20_000, 200);
     let plain_ns = median_of(sleeper.times_ns(Condition::NoSlack, asked_ns, count)?);
     Ok(trace(sleeper, Condition::NoSlack, asked_ns, count, 0)?.median_ns.saturating_sub(plain_ns))
 }
 
-fn trace(sleeper: Sleeper, condition: Condition, asked_ns: u64, count: usize, listed: usize) -> anyhow::Result<Traced> {
+fn trace(
+    sleeper: Sleeper,
+    condition: Condition,
+    asked_ns: u64,
+    count: usize,
+    listed: usize,
+) -> anyhow::Result<TracedSleeps> {
     sleeper.within(condition, || {
-        let mut wakeups = Wakeups::open(&[this_thread()], listed)?;
+        let mut wakeups = WakeupTracker::open(&[this_thread()], listed)?;
         let mut recorder =
             Recorder::open(&[Source::Switches], &Subject::Threads(vec![this_thread()])).map_err(refusal)?;
         recorder.enable()?;
         let median_ns = median_of(sleeper::sleep(asked_ns, count));
         recorder.disable()?;
-        recorder.drain_all(|record| wakeups.hear(record));
+        recorder.drain_all(|record| wakeups.consume(record));
         wakeups.drained(Round::Last);
         ensure!(wakeups.lost == 0, "{} of the scheduler's events were lost", wakeups.lost);
         // A sleep whose timer fires at once never leaves the CPU, and has no delay. The last one's run has no end.
         let unblocked = (count - 1).saturating_sub(wakeups.delays.count() as usize);
         wakeups.delays.extend(std::iter::repeat_n(0, unblocked));
-        Ok(Traced { median_ns, delay_ns: wakeups.delays.median_ns(), wakeups: wakeups.slowest() })
+        Ok(TracedSleeps { median_ns, delay_ns: wakeups.delays.median_ns(), wakeups: wakeups.slowest() })
     })
 }
 
@@ -140,22 +158,22 @@ impl Experiment {
         asked_ns: &[u64],
         count: Option<usize>,
         listed: usize,
-        lookout: &mut Lookout,
+        flood_guard: &mut FloodGuard,
     ) -> anyhow::Result<Experiment> {
+        let sleeping_ns = asked_ns.iter().sum::<u64>().saturating_mul(count.unwrap_or(1) as u64);
+        ensure!(sleeping_ns <= MOST_SLEEPING_NS, "that is more than ten minutes under each condition; lower --count");
         let allowed = systoll_linux::process::allowed_cpus()?;
-        ensure!(
-            sleeper.cpu.is_none_or(|cpu| allowed.contains(&cpu)),
-            "that CPU is not one of those allowed: {allowed:?}"
-        );
-        if let Some(risk) = risk_of_sleeping(lookout) {
+        let is_allowed = sleeper.cpu.is_none_or(|cpu| allowed.contains(&cpu));
+        ensure!(is_allowed, "that CPU is not one of those allowed: {allowed:?}");
+        if let Some(risk) = risk_of_sleeping(flood_guard) {
             bail!("the loop of sleeps was not run: {}", risk.with_remedy());
         }
         // Hardened hosts log ptrace, which a tracer calls twice for each sleep.
         let trace_one = || _ = sleeper.times_ns(Condition::Ptrace, 1, 1);
-        let tracer_risk = lookout.risk_of_own(&["ptrace", "wait4", "waitid"], None, trace_one);
+        let tracer_risk = flood_guard.risk_of_own(&["ptrace", "wait4", "waitid"], None, trace_one);
         let mut experiment = Experiment {
             timer_slack_ns: rustix::thread::current_timer_slack().context("cannot read the timer slack")?,
-            clock_read_ns: crate::clock::read_ns(Clock::MONOTONIC).round() as u64,
+            clock_read_ns: crate::clock::costs::each_ns(|| Clock::MONOTONIC.read_ns()).round() as u64,
             ..Experiment::default()
         };
         for asked_ns in asked_ns {
@@ -178,9 +196,9 @@ impl Experiment {
         listed: usize,
         tracer_risk: Option<Risk>,
     ) -> anyhow::Result<()> {
-        let mut times = CONDITIONS.map(|_| Latencies::default());
+        let mut times = vec![Latencies::default(); Condition::ALL.len()];
         for share in (0..ROUNDS).map(|round| (count + round) / ROUNDS).filter(|share| *share > 0) {
-            for (condition, times) in CONDITIONS.into_iter().zip(&mut times) {
+            for (condition, times) in Condition::ALL.iter().copied().zip(&mut times) {
                 if let Some(risk) = tracer_risk.filter(|_| condition == Condition::Ptrace) {
                     self.note(format!("The sleep under ptrace is left out: {}.", risk.with_remedy()));
                     continue;
@@ -193,13 +211,9 @@ impl Experiment {
             }
         }
         let oversleep = |times: &Latencies| times.median_ns().saturating_sub(asked_ns);
-        let tried = CONDITIONS.into_iter().zip(&times).filter(|(_, times)| times.count() > 0);
-        self.variants.extend(tried.map(|(name, times)| Variant {
-            name,
-            asked_ns,
-            took: times.summary(),
-            oversleep_ns: oversleep(times),
-        }));
+        for (&name, times) in Condition::ALL.iter().zip(&times).filter(|(_, times)| times.count() > 0) {
+            self.variants.push(Variant { name, asked_ns, took: times.summary(), oversleep_ns: oversleep(times) });
+        }
 
         let traced = trace(sleeper, Condition::Default, asked_ns, count.clamp(2, 20_000), listed);
         let traced =
@@ -224,11 +238,8 @@ impl Experiment {
         for asked_ns in SWEEP_US.map(|us| us * 1000) {
             let count = (SLEEPING_NS / 20 / asked_ns).clamp(5, 51) as usize;
             let median = |condition| sleeper.times_ns(condition, asked_ns, count).map(median_of);
-            self.sweep.push(Step {
-                asked_ns,
-                default_ns: median(Condition::Default)?,
-                no_slack_ns: median(Condition::NoSlack)?,
-            });
+            let (default_ns, no_slack_ns) = (median(Condition::Default)?, median(Condition::NoSlack)?);
+            self.sweep.push(Step { asked_ns, default_ns, no_slack_ns });
         }
         let shortest = |took: fn(&Step) -> u64| {
             self.sweep.iter().rev().take_while(|step| took(step) <= 2 * step.asked_ns).last().map(|step| step.asked_ns)

@@ -7,22 +7,19 @@ use std::process::Command;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, anyhow, ensure};
-use serde::Serialize;
-use systoll_linux::held::Held;
 use systoll_linux::process;
+use systoll_linux::ptrace::Tracee;
+use systoll_text::worded;
 
 /// The name under which this program is the sleeper that is traced.
 pub const HELPER: &str = "systoll-sleeper";
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
-#[serde(rename_all = "kebab-case")]
-pub enum Condition {
-    Default,
-    NoSlack,
-    Realtime,
-    Ptrace,
+worded! {
+    /// How the sleeping thread is set up: as usual, with a timer slack of 1 ns, under SCHED_FIFO, or traced.
+    Condition { Default = "default", NoSlack = "no-slack", Realtime = "realtime", Ptrace = "ptrace" }
 }
 
+/// The CPU that sleeps are pinned to, and the priority of the real-time ones.
 #[derive(Clone, Copy, Debug)]
 pub struct Sleeper {
     pub cpu: Option<usize>,
@@ -50,7 +47,7 @@ fn sleep_under_ptrace(asked_ns: u64, count: usize) -> anyhow::Result<Vec<u64>> {
     let mut answer = std::fs::File::from(rustix::fs::memfd_create(HELPER, rustix::fs::MemfdFlags::CLOEXEC)?);
     let mut command = Command::new("/proc/self/exe");
     command.arg0(HELPER).args([asked_ns.to_string(), count.to_string()]).stdout(answer.try_clone()?);
-    Held::spawn(&mut command).and_then(Held::run_stopping_at_syscalls).context("ptrace is not allowed here")?;
+    Tracee::spawn(&mut command).and_then(Tracee::run_stopping_at_syscalls).context("ptrace is not allowed here")?;
     let mut bytes = Vec::new();
     answer.rewind().and_then(|()| answer.read_to_end(&mut bytes))?;
     ensure!(bytes.len() == 8 * count, "the sleeper ended early");

@@ -1,6 +1,6 @@
 //! What to do about each toll that is blamed.
 
-use super::{Part, Why};
+use super::{Part, Subsystem, Why};
 
 /// A part of audit's work gets advice from this share of that work on.
 const ADVISED_SHARE: f64 = 0.25;
@@ -22,16 +22,16 @@ const OF_AUDIT: [(&[Part], &str); 3] = [
 impl Why {
     /// The dearest first.
     pub fn advice(&self) -> Vec<&'static str> {
-        let of_toll = |toll: &String| match toll.as_str() {
-            "audit" => self.advice_on_audit(),
-            "seccomp" => vec![
+        let of_toll = |toll: &Subsystem| match toll {
+            Subsystem::Audit => self.advice_on_audit(),
+            Subsystem::Seccomp => vec![
                 "A seccomp filter that looks at arguments runs at every call. It comes from a container runtime or a service's unit.",
             ],
-            "lsm" => vec!["The security modules in use are listed in /sys/kernel/security/lsm."],
-            "tracing" => vec![
+            Subsystem::Lsm => vec!["The security modules in use are listed in /sys/kernel/security/lsm."],
+            Subsystem::Tracing => vec![
                 "Look for a running perf, bpftrace, strace, debugger or security agent. `bpftool link` and `bpftool perf` list BPF hooks, and tracefs has uprobe_events.",
             ],
-            _ => vec!["Something watches these files, such as a virus scanner or fapolicyd."],
+            Subsystem::Fanotify => vec!["Something watches these files, such as a virus scanner or fapolicyd."],
         };
         self.blamed.iter().flat_map(of_toll).collect()
     }
@@ -46,7 +46,7 @@ impl Why {
 
 #[cfg(test)]
 mod tests {
-    use super::super::{PartTime, Per};
+    use super::super::PartTime;
     use super::*;
 
     #[test]
@@ -60,8 +60,7 @@ mod tests {
         ] {
             let parts =
                 Part::AUDIT.into_iter().zip(times).map(|(name, ns)| PartTime { name, samples: 9, ns, share: 0.0 });
-            let blank = Why::blank(String::new(), Per::Second).unwrap();
-            let why = Why { parts: parts.collect(), blamed: vec!["audit".to_owned()], ..blank };
+            let why = Why { parts: parts.collect(), blamed: vec![Subsystem::Audit], ..Why::default() };
             assert_eq!(Vec::from_iter(why.advice().iter().filter_map(|text| text.split(' ').next())), due, "{times:?}");
         }
     }

@@ -1,64 +1,72 @@
 //! Where a probe's or a workload's time goes. These types are a stored format.
 
 mod advice;
-mod gains;
+mod comparison;
 mod parts;
 mod probe;
 mod sampler;
+mod workload;
 
 use std::collections::BTreeMap;
 use std::path::Path;
-use std::time::Duration;
 
 use anyhow::ensure;
-pub use gains::{Gain, gains};
-pub use parts::Part;
-use sampler::Sampler;
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
-use serde_json::Value;
 use systoll_formats::kallsyms::Symbols;
-use systoll_measure::loaded::Loaded;
+use systoll_host::fingerprint::Fingerprint;
+use systoll_host::loaded::Loaded;
 use systoll_measure::results::rounded;
-use systoll_measure::store::Stored;
-use systoll_measure::{addresses, bench, fingerprint};
+use systoll_measure::{addresses, bench};
+use systoll_store::Stored;
+use systoll_text::worded;
 
-use crate::scope::Scope;
-use crate::watch::Watch;
+pub use comparison::{Comparison, Gain};
+pub use parts::{Part, Subsystem};
 
 /// A toll is blamed from this share of the time in the kernel on, if it has these many samples.
 const BLAMED_SHARE: f64 = 0.1;
 const BLAMED_SAMPLES: u64 = 10;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+worded! {
+    /// What took the samples.
+    SampledBy { Cycles = "cycles", Timer = "timer" }
+}
+
+/// What every figure in nanoseconds is for.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 pub enum Per {
     /// Of a probe.
+    #[default]
     Call,
     /// Of a workload's run, over all its threads.
     Second,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The split of a probe's or a workload's time among audit, seccomp, tracing and the rest.
+#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
 pub struct Why {
     pub subject: String,
-    /// What every figure in nanoseconds is for.
     pub per: Per,
     /// 0 if a workload could not be sampled.
     pub total_ns: f64,
-    pub sampled_by: Option<String>,
+    /// Null if nothing could be sampled.
+    pub sampled_by: Option<SampledBy>,
     pub samples: u64,
     pub parts: Vec<PartTime>,
-    /// By their own time, dearest first. One that served several parts comes once for each.
+    /// The top 200 by their own time, dearest first. One that served several parts comes once for each.
     pub functions: Vec<Function>,
-    /// Dearest first.
-    pub blamed: Vec<String>,
-    /// In a trial, audit's share by timing the probe against an unaudited twin.
+    /// Those that take a tenth of the kernel's time or more, dearest first.
+    pub blamed: Vec<Subsystem>,
+    /// Audit's share by timing the probe against an unaudited twin. Null except after a trial.
     pub paired_audit_share: Option<f64>,
     pub notes: Vec<String>,
-    pub fingerprint: Value,
+    pub fingerprint: Fingerprint,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// The samples that fell to one part, and the time that they stand for.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct PartTime {
     pub name: Part,
     pub samples: u64,
@@ -66,7 +74,8 @@ pub struct PartTime {
     pub share: f64,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A kernel function's own time within one part.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Function {
     pub name: String,
     pub part: Part,
@@ -87,21 +96,8 @@ impl Stored for Why {
 
 impl Why {
     fn blank(subject: String, per: Per) -> anyhow::Result<Why> {
-        let fingerprint = fingerprint::take(Path::new("/"), bench::choose_cpu(None)?, Loaded::read().ok().as_ref());
-        let (parts, functions, blamed, notes) = Default::default();
-        Ok(Why {
-            subject,
-            per,
-            total_ns: 0.0,
-            sampled_by: None,
-            samples: 0,
-            parts,
-            functions,
-            blamed,
-            paired_audit_share: None,
-            notes,
-            fingerprint,
-        })
+        let fingerprint = Fingerprint::take(Path::new("/"), bench::choose_cpu(None)?, Loaded::read().ok().as_ref());
+        Ok(Why { subject, per, fingerprint, ..Why::default() })
     }
 
     pub fn ns_of(&self, parts: &[Part]) -> f64 {
@@ -122,55 +118,38 @@ impl Why {
 
     /// Names the tolls that matter, and drops meaningless digits.
     fn conclude(&mut self) {
-        let mut tolls: BTreeMap<&str, (f64, u64)> = BTreeMap::new();
+        let mut tolls: BTreeMap<Subsystem, (f64, u64)> = BTreeMap::new();
         for (toll, part) in self.parts.iter().filter_map(|part| Some((part.name.toll()?, part))) {
             let sum = tolls.entry(toll).or_default();
             *sum = (sum.0 + part.ns, sum.1 + part.samples);
         }
         let kernel_ns = self.total_ns - self.ns_of(&[Part::User]);
-        let is_waiting = |toll: &str| toll == "audit" && self.ns_of(&[Part::AuditBacklog]) > 0.0;
-        let matters = |(toll, sum): &(&str, (f64, u64))| {
+        let is_waiting = |toll: &Subsystem| *toll == Subsystem::Audit && self.ns_of(&[Part::AuditBacklog]) > 0.0;
+        let matters = |(toll, sum): &(Subsystem, (f64, u64))| {
             sum.0 >= BLAMED_SHARE * kernel_ns && (sum.1 >= BLAMED_SAMPLES || is_waiting(toll))
         };
         let mut tolls: Vec<_> = tolls.into_iter().filter(matters).collect();
         // No rule is at work then, and no setting would help.
         if self.ns_of(&Part::AUDIT) == self.ns_of(&[Part::AuditFixed])
-            && self.fingerprint["audit"]["enabled"] == 0
+            && self.fingerprint.is_audit_enabled() == Some(false)
             && self.ns_of(&Part::AUDIT) > 0.0
         {
-            tolls.retain(|(toll, _)| *toll != "audit");
+            tolls.retain(|(toll, _)| *toll != Subsystem::Audit);
             self.notes.push("Audit is off. Its fixed work is for a context that every process gets once audit has been on, until reboot.".to_owned());
         }
         tolls.sort_by(|a, b| b.1.0.total_cmp(&a.1.0));
-        self.blamed = tolls.into_iter().map(|(toll, _)| toll.to_owned()).collect();
+        self.blamed = tolls.into_iter().map(|(toll, _)| toll).collect();
 
         self.total_ns = rounded(self.total_ns);
         self.functions.iter_mut().for_each(|function| function.ns = rounded(function.ns));
-        self.parts
-            .iter_mut()
-            .for_each(|part| (part.ns, part.share) = (rounded(part.ns), (1e4 * part.share).round() / 1e4));
+        for part in &mut self.parts {
+            (part.ns, part.share) = (rounded(part.ns), (1e4 * part.share).round() / 1e4);
+        }
     }
 
     fn symbols(&mut self) -> Option<Symbols> {
         addresses::kernel_symbols()
             .inspect_err(|error| self.notes.push(format!("The kernel's time is not split: {error:#}.")))
             .ok()
-    }
-
-    pub fn of_workload(scope: &Scope, duration: Option<Duration>) -> anyhow::Result<Why> {
-        let mut why = Why::blank(scope.to_string(), Per::Second)?;
-        let (mut watch, [best, other]) = (Watch::of(scope).with_remedy("--cgroup misses none"), sampler::sources());
-        let mut attach = |source| watch.attach(&[source]).map(|recorder| (source, recorder));
-        let (source, recorder) = match attach(best).or_else(|_| attach(other)) {
-            Ok(attached) => attached,
-            Err(error) => return Ok(Why { notes: vec![format!("Nothing was sampled: {error:#}.")], ..why }),
-        };
-        let mut sampler = Sampler::new(source, Some(scope.clone()));
-        let spell = watch.record(recorder, duration, &mut sampler)?;
-        why.notes = spell.notes;
-        let running_ns = spell.totals.cpu_time.as_nanos() as f64 / spell.seconds;
-        let symbols = why.symbols();
-        sampler.fill_in(&mut why, symbols.as_ref(), [running_ns, 1e9 * sampler.waiting_threads()], Part::User);
-        Ok(why)
     }
 }

@@ -1,8 +1,11 @@
 //! From a kernel stack to what its time was spent on. It goes by the names of functions.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use systoll_text::worded;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+/// What a sample's time was spent on, by the functions on its stack.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Part {
     EntryExit,
@@ -19,6 +22,11 @@ pub enum Part {
     /// Its symbols are hidden.
     UnknownKernel,
     User,
+}
+
+worded! {
+    /// Something on the syscall path that could be switched off or made cheaper.
+    Subsystem { Audit = "audit", Fanotify = "fanotify", Lsm = "lsm", Seccomp = "seccomp", Tracing = "tracing" }
 }
 
 impl Part {
@@ -42,14 +50,13 @@ impl Part {
         }
     }
 
-    /// What could be switched off or made cheaper, in one word.
-    pub fn toll(self) -> Option<&'static str> {
+    pub fn toll(self) -> Option<Subsystem> {
         match self {
-            Part::Seccomp => Some("seccomp"),
-            Part::Lsm => Some("lsm"),
-            Part::Tracing => Some("tracing"),
-            Part::Fanotify => Some("fanotify"),
-            _ => Part::AUDIT.contains(&self).then_some("audit"),
+            Part::Seccomp => Some(Subsystem::Seccomp),
+            Part::Lsm => Some(Subsystem::Lsm),
+            Part::Tracing => Some(Subsystem::Tracing),
+            Part::Fanotify => Some(Subsystem::Fanotify),
+            _ => Part::AUDIT.contains(&self).then_some(Subsystem::Audit),
         }
     }
 }

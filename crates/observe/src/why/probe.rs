@@ -4,43 +4,46 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, bail};
+use systoll_host::Host;
+use systoll_host::fingerprint::TrialRules;
+use systoll_host::scratch_sets::ScratchSets;
 use systoll_linux::perf::{Recorder, Subject};
-use systoll_measure::lookout::Lookout;
-use systoll_measure::trial::{self, Bay, Permit};
+use systoll_measure::flood_guard::FloodGuard;
+use systoll_measure::trial::{self, Availability, Permit, Testbed};
 use systoll_measure::worker::{Batch, Worker};
 use systoll_measure::{Probe, bench};
-use systoll_referee::stage::Stage;
 use systoll_rules::rule::Rule;
 use systoll_stats::median;
+use systoll_text::Messages;
+use systoll_trace::scope::refusal;
+use systoll_trace::session::Consumer;
 
 use super::sampler::{self, Sampler};
 use super::{Part, Per, Why};
-use crate::scope::refusal;
-use crate::watch::Listener;
 
 /// Sampling slows the probe, so it takes turns with timing. A long batch hides the worker's own few calls.
 const SAMPLED_NS: f64 = 40e6;
 const TIMED_BATCHES: usize = 40;
 
 /// A worker with its events, which are off between turns.
-struct Watched {
+struct SampledWorker {
     recorder: Recorder,
     sampler: Sampler,
 }
 
-impl Watched {
-    fn attach(worker: &Worker) -> anyhow::Result<Watched> {
+impl SampledWorker {
+    fn attach(worker: &Worker) -> anyhow::Result<SampledWorker> {
         let open = |source| Ok((source, Recorder::open(&[source], &Subject::Threads(vec![worker.pid()]))?));
         let [best, other] = sampler::sources();
         let (source, recorder) = open(best).or_else(|_: std::io::Error| open(other)).map_err(refusal)?;
-        Ok(Watched { recorder, sampler: Sampler::new(source, None) })
+        Ok(SampledWorker { recorder, sampler: Sampler::new(source, None) })
     }
 
     fn take_turn(&mut self, worker: &mut Worker, batch: Batch) -> anyhow::Result<()> {
         self.recorder.enable()?;
         worker.time(batch, 1)?;
         self.recorder.disable()?;
-        self.recorder.drain_all(|record| self.sampler.hear(record));
+        self.recorder.drain_all(|record| self.sampler.consume(record));
         Ok(())
     }
 }
@@ -57,28 +60,33 @@ impl Why {
         let mut size = |batch_ns| workers[0].size(probe, batch_ns).map(|sized| sized.0).context(probe);
         let (short, long) = (size(trial::BATCH_NS)?, size(SAMPLED_NS / 40.0)?);
         let long = Batch { calls: long.calls * 40, ..long };
-        let mut watched = Watched::attach(&workers[0])
+        let mut sampled = SampledWorker::attach(&workers[0])
             .inspect_err(|error| self.notes.push(format!("It was only timed: {error:#}.")))
             .ok();
         let (start, mut calls_ns) = (Instant::now(), Vec::new());
         while calls_ns.is_empty() || start.elapsed() < duration {
-            watched.iter_mut().try_for_each(|watched| watched.take_turn(&mut workers[0], long))?;
+            sampled.iter_mut().try_for_each(|sampled| sampled.take_turn(&mut workers[0], long))?;
             calls_ns.extend(time(workers, short)?);
         }
         self.total_ns = systoll_measure::results::rounded(median(&calls_ns));
-        if let Some(watched) = watched {
+        if let Some(sampled) = sampled {
             // The loop takes next to nothing, so a sample in user space was held back on the way out of the kernel.
             let user_part = if probe.calls().eq(["clock_gettime"]) { Part::User } else { Part::EntryExit };
             let (symbols, times_ns) = (self.symbols(), [self.total_ns, 0.0]);
-            watched.sampler.fill_in(self, symbols.as_ref(), times_ns, user_part);
+            sampled.sampler.fill_in(self, symbols.as_ref(), times_ns, user_part);
         }
         Ok(())
     }
 
-    pub fn of_probe(probe: Probe, duration: Duration, folder: &Path, lookout: &mut Lookout) -> anyhow::Result<Why> {
+    pub fn of_probe(
+        probe: Probe,
+        duration: Duration,
+        folder: &Path,
+        flood_guard: &mut FloodGuard,
+    ) -> anyhow::Result<Why> {
         let mut why = Why::blank(probe.name().to_owned(), Per::Call)?;
         let mut worker = Worker::start(bench::choose_cpu(None)?, folder, None)?;
-        if let Some(risk) = lookout.risk_of(probe, &mut worker, folder)? {
+        if let Some(risk) = flood_guard.risk_of(probe, &mut worker, folder)? {
             bail!("{probe} was not run: {}", risk.with_remedy());
         }
         why.take_turns(probe, duration, &mut [worker], |[worker], batch| {
@@ -87,23 +95,35 @@ impl Why {
         Ok(why)
     }
 
-    /// `stage` has every path that the rules name.
+    /// Under the rules of a file. `None` if `consent`, which is told what the trial will do, says no.
     pub fn in_trial(
         probe: Probe,
         duration: Duration,
-        permit: Permit,
-        (name, rules): (&str, &[Rule]),
-        stage: &Stage,
-    ) -> anyhow::Result<Why> {
+        (path, keep_going): (&Path, bool),
+        consent: impl FnOnce(&str, &Permit) -> anyhow::Result<bool>,
+        messages: &dyn Messages,
+    ) -> anyhow::Result<Option<Why>> {
+        let scratch = ScratchSets::read(&[path.to_owned()], &Host::this_machine(), keep_going, messages)?;
+        systoll_store::check_inputs_are_spared()?;
+        let permit = match trial::availability()? {
+            Availability::Free(permit) => permit,
+            Availability::InUse { reason, .. } => bail!(
+                "audit is in use here ({reason}), so no other rules can be tried; leave out --rules to see the loaded ones at work"
+            ),
+        };
+        if !consent("load the set once", &permit)? {
+            return Ok(None);
+        }
+        let rules: Vec<Rule> = scratch.loads[0].set.rules().cloned().collect();
         let mut why = Why::blank(probe.name().to_owned(), Per::Call)?;
         let entries = rules.iter().filter(|rule| rule.is_on_exit_list()).count();
-        why.fingerprint["trial"] = serde_json::json!({ "rules": name, "exit_list_entries": entries });
-        let ratios = Bay::with(permit, stage, bench::choose_cpu(None)?, |bay| {
-            let refused = trial::refusals(&bay.load(rules)?).len();
+        why.fingerprint.trial = Some(TrialRules { rules: path.display().to_string(), exit_list_entries: entries });
+        let ratios = Testbed::with(permit, &scratch.scratch_root, bench::choose_cpu(None)?, |testbed| {
+            let refused = trial::refusals(&testbed.load(&rules)?).len();
             why.notes.extend((refused > 0).then(|| format!("This kernel refused {refused} of the rules.")));
-            let (mut workers, mut ratios) = (bay.start_workers()?, Vec::new());
+            let (mut workers, mut ratios) = (testbed.start_workers()?, Vec::new());
             why.take_turns(probe, duration, &mut workers, |workers, batch| {
-                let pairs = bay.alternate(workers, batch, TIMED_BATCHES)?;
+                let pairs = testbed.alternate(workers, batch, TIMED_BATCHES)?;
                 ratios.extend(pairs.iter().map(|pair| pair.ratio()));
                 Ok(pairs.iter().map(|pair| pair.audited_ns).collect())
             })?;
@@ -111,6 +131,6 @@ impl Why {
         })?;
         why.paired_audit_share = Some(((1.0 - 1.0 / median(&ratios)) * 1e4).round() / 1e4);
         why.notes.push("The rules were loaded in a trial, which writes no records. Audit is off again.".to_owned());
-        Ok(why)
+        Ok(Some(why))
     }
 }

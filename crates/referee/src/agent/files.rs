@@ -7,10 +7,11 @@ use std::os::unix::fs::{PermissionsExt, chroot, lchown, symlink};
 use rustix::fs::{CWD, FileType, IFlags, Mode, ioctl_setflags, makedev, mknodat};
 use rustix::mount::{MountFlags, mount, mount_bind};
 use systoll_guest::inside::TOOLS;
+use systoll_host::scratch::{Node, ScratchRoot};
 
-use crate::job::{Fixture, HOME, Kind};
-use crate::stage::{Node, Stage};
+use crate::job::{Fixture, FixtureKind, HOME};
 
+/// Makes and restores the guest's files.
 pub struct Files {
     first_root: File,
     stub: Vec<u8>,
@@ -24,13 +25,13 @@ impl Files {
         })
     }
 
-    /// Makes the stage this process's root. Rules can then name any path, the libraries' included, without harm.
-    pub fn enter(&self, stage: &Stage) -> io::Result<()> {
+    /// Makes the scratch root this process's root. Rules can then name any path, the libraries' included, without harm.
+    pub fn enter(&self, scratch_root: &ScratchRoot) -> io::Result<()> {
         rustix::process::fchdir(&self.first_root)?;
         chroot(".")?;
         fs::create_dir_all("/stage")?;
         mount("stage", "/stage", "tmpfs", MountFlags::empty(), None)?;
-        stage.build_in("/stage".as_ref(), &self.stub)?;
+        scratch_root.build_in("/stage".as_ref(), &self.stub)?;
         let home = format!("/stage{HOME}");
         ["tools", "proc"].iter().try_for_each(|name| fs::create_dir_all(format!("{home}/{name}")))?;
         mount_bind(TOOLS, format!("{home}/tools"))?;
@@ -39,33 +40,33 @@ impl Files {
         std::env::set_current_dir("/")?;
         // Following a stranger's link in a sticky folder then writes a side record.
         let _ = fs::write(format!("{HOME}/proc/sys/fs/protected_symlinks"), "1");
-        self.arrange(&Fixture::new(HOME, Kind::Directory))?;
-        self.arrange(&Fixture::new(&format!("{HOME}/stub"), Kind::Program))
+        self.arrange(&Fixture::new(HOME, FixtureKind::Directory))?;
+        self.arrange(&Fixture::new(&format!("{HOME}/stub"), FixtureKind::Program))
     }
 
     /// What is already of the right kind keeps its inode, so that its watches are left alone.
     pub fn arrange(&self, fixture: &Fixture) -> io::Result<()> {
         let path = &fixture.path;
         match (fs::symlink_metadata(path), &fixture.kind) {
-            (Ok(found), Kind::Directory) if found.is_dir() => {}
-            (Ok(found), Kind::Program) if found.is_file() => {}
+            (Ok(found), FixtureKind::Directory) if found.is_dir() => {}
+            (Ok(found), FixtureKind::Program) if found.is_file() => {}
             (Ok(found), _) if found.is_dir() => fs::remove_dir_all(path)?,
             (Ok(_), _) => fs::remove_file(path)?,
             (Err(_), _) => {}
         }
         match &fixture.kind {
-            Kind::Absent => return Ok(()),
-            Kind::Link(target) => {
+            FixtureKind::Absent => return Ok(()),
+            FixtureKind::Link(target) => {
                 return symlink(target, path).and_then(|()| lchown(path, Some(fixture.owner.0), Some(fixture.owner.1)));
             }
-            Kind::Directory => fs::create_dir_all(path)?,
-            Kind::Program if fixture.replaced > 0 => {
+            FixtureKind::Directory => fs::create_dir_all(path)?,
+            FixtureKind::Program if fixture.replaced > 0 => {
                 let spare = format!("{HOME}/replacement");
                 (0..fixture.replaced)
                     .try_for_each(|_| fs::write(&spare, &self.stub).and_then(|()| fs::rename(&spare, path)))?;
             }
-            Kind::Program => fs::write(path, &self.stub)?,
-            Kind::Special(kind, device) => {
+            FixtureKind::Program => fs::write(path, &self.stub)?,
+            FixtureKind::Special(kind, device) => {
                 mknodat(CWD, path, FileType::from_raw_mode(*kind), Mode::empty(), makedev(device.0, device.1))?
             }
         }
@@ -77,15 +78,15 @@ impl Files {
         Ok(())
     }
 
-    pub fn restore(&self, fixture: &Fixture, stage: &Stage) -> io::Result<()> {
+    pub fn restore(&self, fixture: &Fixture, scratch_root: &ScratchRoot) -> io::Result<()> {
         if fixture.immutable {
             set_flags(&fixture.path, IFlags::empty());
         }
-        let kind = match stage.node(&fixture.path) {
-            _ if fixture.path == HOME => Kind::Directory,
-            Some(Node::Directory) => Kind::Directory,
-            Some(Node::File) => Kind::Program,
-            None => Kind::Absent,
+        let kind = match scratch_root.node(&fixture.path) {
+            _ if fixture.path == HOME => FixtureKind::Directory,
+            Some(Node::Directory) => FixtureKind::Directory,
+            Some(Node::File) => FixtureKind::Program,
+            None => FixtureKind::Absent,
         };
         self.arrange(&Fixture { replaced: fixture.replaced, ..Fixture::new(&fixture.path, kind) })
     }

@@ -17,7 +17,7 @@ const LOOKS_ASLEEP: usize = 3;
 /// For any probe. It gets this far only if something is wrong.
 const MOST_LOOKS: usize = 200;
 
-/// Sends the probe and whether it blocks, and then `None` when it has ended.
+/// A thread that kills a probe which hangs. It is sent the probe and whether it blocks, and `None` once it has ended.
 pub struct Reaper(Sender<Option<(Pid, bool)>>);
 
 fn is_asleep(proc: &str, pid: Pid) -> bool {

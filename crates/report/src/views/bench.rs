@@ -4,7 +4,7 @@ use systoll_measure::results::{Method, ProbeResult, Run};
 use systoll_page::Cell::{Number, Text};
 use systoll_page::{Axis, Bar, Basis, Blocks, Chart, Layer, Plot, Section, Series};
 use systoll_stats::quantile;
-use systoll_units::percent;
+use systoll_text::units::percent;
 
 use super::{fingerprint, ranking};
 use crate::words::{many, number};
@@ -16,8 +16,8 @@ const MOST_OVERLAID: usize = 3;
 const SHOWN_SHARE: f64 = 0.99;
 const SHOWN_MEDIANS: f64 = 2.0;
 
-fn basis(run: &Run) -> Basis {
-    if run.method == Method::Timed { Basis::Timed } else { Basis::Emulated }
+pub fn basis(method: Method) -> Basis {
+    if method == Method::Timed { Basis::Timed } else { Basis::Emulated }
 }
 
 /// Each side's samples in bins that all share, and the largest share of a side's samples that lies beyond them.
@@ -57,7 +57,7 @@ pub fn add_details(body: &mut Blocks, runs: &[(&str, &Run)]) {
         "Each sample is the mean of a batch of calls. The slowest, up to {}, lie off to the right.",
         percent(beyond)
     );
-    body.figure("Distribution of the batches", basis(first), &caption, Chart::Plots(legend.collect(), plots));
+    body.figure("Distribution of the batches", basis(first.method), &caption, Chart::Plots(legend.collect(), plots));
 
     body.folded("All the figures", &|inner| {
         let rows = runs.iter().flat_map(|(name, run)| {
@@ -74,7 +74,7 @@ pub fn add_details(body: &mut Blocks, runs: &[(&str, &Run)]) {
         let figures =
             ["Quiet", "Min", "Median", "Max", "p99 of calls", "p99.9 of calls"].map(|heading| (Number, heading));
         let columns = [&[(Text, "Result"), (Text, "Call")][..], &figures].concat();
-        inner.table(&format!("In {} a call", first.method.unit()), Some(basis(first)), &columns, rows.collect());
+        inner.table(&format!("In {} a call", first.method.unit()), Some(basis(first.method)), &columns, rows.collect());
     });
     let doubts = runs.iter().flat_map(|(name, run)| {
         let noisy: Vec<&str> =
@@ -93,14 +93,15 @@ pub fn add_details(body: &mut Blocks, runs: &[(&str, &Run)]) {
 pub fn alone(name: &str, run: &Run) -> Section {
     let shown = |result: &ProbeResult| format!("{} {}", number(result.quiet_ns), run.method.unit());
     let (first, probes) = (&run.results[0], many(run.results.len() as f64, "call"));
-    let headline = format!("{probes} measured: {} takes {} ({}).", first.probe, shown(first), basis(run).words());
+    let headline =
+        format!("{probes} measured: {} takes {} ({}).", first.probe, shown(first), basis(run.method).words());
     let mut section = Section::new("Latency of system calls", None, &headline);
     let bars = run.results.iter().map(|result| Bar {
         interval: result.interval_ns,
         ..Bar::new(&result.probe, Series::Main, result.quiet_ns, shown(result))
     });
     let caption = "In the machine's calmest moments. Whiskers are 95% intervals, over fresh processes.";
-    section.body.figure("Cost of each call", basis(run), caption, ranking(bars.collect()));
+    section.body.figure("Cost of each call", basis(run.method), caption, ranking(bars.collect()));
     add_details(&mut section.body, &[(name, run)]);
     section
 }

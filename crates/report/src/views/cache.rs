@@ -1,21 +1,21 @@
 //! `audit cache`: the sets, and the cliff.
 
+use systoll_observe::cache::{AddressSource, CacheAnalysis, Sweep};
 use systoll_page::Cell::{Number, Text};
 use systoll_page::{Axis, Basis, Blocks, Chart, Layer, Plot, Section, Series, Tone};
+use systoll_rules::cache::{Geometry, Placement};
 
-use super::{add_notes, correlation};
-use crate::node::Node;
 use crate::words::{many, ns, number, whole};
 
 /// Of a set's width, on each side of its middle.
 const HALF_COLUMN: f64 = 0.42;
 
-fn add_sets(body: &mut Blocks, placement: Node<'_>, ways: f64, basis: Basis) {
-    body.tile("On the exit list", &placement.count("entries"), Basis::Counted);
-    body.tile("Sets that they can reach", &placement.count("reachable_sets"), Basis::Modelled);
-    body.tile("Overfull sets", &placement.count("overfull_sets"), basis);
-    body.tile("Misses a call", &placement.count("predicted_misses"), Basis::Modelled);
-    let lines = (0..).map(f64::from).zip(placement.items("populations").into_iter().map(Node::as_number));
+fn add_sets(body: &mut Blocks, placement: &Placement, ways: f64, basis: Basis) {
+    body.tile("On the exit list", &whole(placement.entries as f64), Basis::Counted);
+    body.tile("Sets that they can reach", &whole(placement.reachable_sets as f64), Basis::Modelled);
+    body.tile("Overfull sets", &whole(placement.overfull_sets as f64), basis);
+    body.tile("Misses a call", &whole(placement.predicted_misses as f64), Basis::Modelled);
+    let lines = (0..).map(f64::from).zip(placement.populations.iter().map(|lines| *lines as f64));
     let whole_sets: Vec<[f64; 3]> = lines.map(|(set, lines)| [set - HALF_COLUMN, set + HALF_COLUMN, lines]).collect();
     let within = whole_sets.iter().map(|[from, to, lines]| [*from, *to, lines.min(ways)]).collect();
     let beyond = whole_sets.into_iter().filter(|set| set[2] > ways).collect();
@@ -31,11 +31,10 @@ fn add_sets(body: &mut Blocks, placement: Node<'_>, ways: f64, basis: Basis) {
     body.figure("How the rules fall into the cache's sets", basis, caption, Chart::Plot(plot));
 }
 
-fn add_cliff(body: &mut Blocks, sweep: Node<'_>) {
-    let steps: Vec<[f64; 2]> =
-        sweep.items("steps").into_iter().map(|step| [step.number("entries"), step.number("timed_rule_ns")]).collect();
-    let predicted = sweep.interval("predicted_range");
-    let cliff = sweep.maybe("cliff").map(|cliff| cliff.number("entries"));
+fn add_cliff(body: &mut Blocks, sweep: &Sweep) {
+    let steps: Vec<[f64; 2]> = sweep.steps.iter().map(|step| [step.entries as f64, step.timed_rule_ns]).collect();
+    let predicted = sweep.predicted_range.map(|range| range.map(|entries| entries as f64));
+    let cliff = sweep.cliff.map(|cliff| cliff.entries as f64);
     let layers = predicted.map(Layer::Band).into_iter();
     let layers = layers.chain([Layer::Line(Series::Main, steps.clone()), Layer::Dots(Series::Main, steps)]);
     let layers = layers.chain(cliff.map(|entries| Layer::MarkX(entries, format!("cliff at {entries}"))));
@@ -50,65 +49,52 @@ fn add_cliff(body: &mut Blocks, sweep: Node<'_>) {
     body.figure("The cliff", Basis::Timed, &caption, Chart::Plot(plot));
 }
 
-fn add_loads(body: &mut Blocks, result: Node<'_>) {
-    let loads =
-        result.items("loads").into_iter().map(|load| [load.number("cacheline_spread"), load.number("timed_rule_ns")]);
+fn add_loads(body: &mut Blocks, result: &CacheAnalysis) {
+    let loads = result.loads.iter().map(|load| [load.placement.cacheline_spread, load.timed_rule_ns]);
     let (x, y) = (Axis::new("cacheline spread", number).fitted(), Axis::new("ns added to a call", whole));
     let plot = Plot::new(x, y, vec![Layer::Dots(Series::Main, loads.collect())]);
     let caption =
         "A dot for each load of the same rules. The spread is the standard deviation of the sets' populations.";
     body.figure("Time against placement", Basis::Timed, caption, Chart::Plot(plot));
-    let rows = result.rows("correlations", &|link| {
-        let [r, interval] = correlation(link);
-        vec![link.text("with").replace('_', " "), r, interval]
+    let rows = result.correlations.iter().map(|one| {
+        let interval = one.interval.map(|[low, high]| format!("{low:+.2} to {high:+.2}")).unwrap_or_default();
+        vec![one.with.replace('_', " "), one.r.map_or("none".to_owned(), |r| format!("{r:+.2}")), interval]
     });
-    body.table(
-        "Correlation",
-        Some(Basis::Timed),
-        &[(Text, "Time with"), (Number, "Pearson's r"), (Number, "95% interval")],
-        rows,
-    );
+    let columns = [(Text, "Time with"), (Number, "Pearson's r"), (Number, "95% interval")];
+    body.table("Correlation", Some(Basis::Timed), &columns, rows.collect());
 }
 
-pub fn view(result: Node<'_>) -> Section {
-    let (cache, call) = (result.at("cache"), result.text("call"));
-    let basis = if result.text("addresses_from") == "modelled" { Basis::Modelled } else { Basis::Counted };
+pub fn view(result: &CacheAnalysis) -> Section {
+    let (Geometry { sets, ways, line_bytes }, call) = (result.cache, &result.call);
+    let basis = if result.addresses_from == AddressSource::Modelled { Basis::Modelled } else { Basis::Counted };
     let mut section = Section::new("The rules in the CPU's cache", None, "");
-    if let Some(placement) = result.maybe("placement") {
-        let overfull = placement.number("overfull_sets");
+    if let Some(placement) = &result.placement {
+        let overfull = placement.overfull_sets as f64;
         section.verdict = match overfull > 0.0 {
             true => Some((Tone::Bad, "past the cliff".to_owned())),
             // An even spread is the best case, so it shows nothing by fitting.
             false => (basis == Basis::Counted).then(|| (Tone::Good, "fits".to_owned())),
         };
-        let (sets, misses) = (many(overfull, "set"), many(placement.number("predicted_misses"), "time"));
+        let (sets, misses) = (many(overfull, "set"), many(placement.predicted_misses as f64, "time"));
         section.headline = format!("With {sets} overfull, {call}'s walk of the list should miss {misses} (modelled).");
-        add_sets(&mut section.body, placement, cache.number("ways"), basis);
+        add_sets(&mut section.body, placement, ways as f64, basis);
     }
-    if let Some(sweep) = result.maybe("sweep") {
+    if let Some(sweep) = &result.sweep {
         section.title = "The cache cliff".to_owned();
-        section.headline = sweep.maybe("cliff").map_or("The times show no cliff.".to_owned(), |cliff| {
-            let [before, after] = ["ns_per_entry_before", "ns_per_entry_after"].map(|key| ns(cliff.number(key)));
-            format!(
-                "An entry costs {call} {before} in a list of up to {}, and {after} past that (timed).",
-                cliff.count("entries")
-            )
+        section.headline = sweep.cliff.map_or("The times show no cliff.".to_owned(), |cliff| {
+            let [before, after] = [cliff.ns_per_entry_before, cliff.ns_per_entry_after].map(ns);
+            let most = whole(cliff.entries as f64);
+            format!("An entry costs {call} {before} in a list of up to {most}, and {after} past that (timed).")
         });
         add_cliff(&mut section.body, sweep);
     }
-    if result.items("loads").len() > 1 {
+    if result.loads.len() > 1 {
         section.body.folded("Load by load", &|inner| add_loads(inner, result));
     }
-    let [sets, ways, line] = ["sets", "ways", "line_bytes"].map(|key| cache.count(key));
-    let from = if basis == Basis::Modelled {
-        "none: an even spread is modelled".to_owned()
-    } else {
-        result.text("addresses_from")
-    };
-    section.body.facts(
-        "",
-        &[("L1 data cache", format!("{sets} sets, {ways} ways, lines of {line} bytes")), ("Addresses from", from)],
-    );
-    add_notes(&mut section.body, result);
+    let [sets, ways, line] = [sets, ways, line_bytes].map(|count| whole(count as f64));
+    let cache = format!("{sets} sets, {ways} ways, lines of {line} bytes");
+    let from = if basis == Basis::Modelled { "none: an even spread is modelled" } else { result.addresses_from.word() };
+    section.body.facts("", &[("L1 data cache", cache), ("Addresses from", from.to_owned())]);
+    section.body.list("Notes", Text, result.notes.clone());
     section
 }

@@ -1,14 +1,17 @@
 //! Putting a set in force: a bundle, `audit facts`, `audit apply` and `audit attest`.
 
+use systoll_deploy::apply::{Action, Applied, Outcome};
+use systoll_deploy::attest::{Altered, Attestation};
 use systoll_deploy::bundle::{self, Bundle};
+use systoll_host::facts::HostFacts;
 use systoll_page::Cell::{Code, Number, Text};
 use systoll_page::{Basis, Blocks, Section, Tone};
-use systoll_units::figure;
+use systoll_text::units::figure;
 
-use super::{fingerprint, proof};
-use crate::node::Node;
-use crate::words::{many, sentence};
+use super::meaning::{self, placed_rule};
+use crate::words::{many, sentence, whole};
 
+const ATTEST: &str = "Is the approved set in force?";
 const BUNDLE: &str = "The bundle to approve";
 
 pub fn bundle(bundle: &anyhow::Result<Bundle>) -> Section {
@@ -26,7 +29,7 @@ pub fn bundle(bundle: &anyhow::Result<Bundle>) -> Section {
     let if_so = |is_so: bool| if is_so { "yes" } else { "" }.to_owned();
     let facts = [
         ("SHA-256, to approve", bundle.id()),
-        ("Guard level", proof::guard(&options.guard)),
+        ("Guard level", meaning::guard(bundle.policy().level)),
         ("Guarded at a loss", options.guard_calls.join(", ")),
         ("Taken to collect no name", options.assume_nameless.join(", ")),
         ("Keys kept as written", options.keep_keys.join(", ")),
@@ -35,7 +38,7 @@ pub fn bundle(bundle: &anyhow::Result<Bundle>) -> Section {
         ("Goes on past refused lines", if_so(options.keep_going)),
     ];
     body.facts("", &facts);
-    proof::add_assumptions(body, manifest.assumptions.clone());
+    meaning::add_assumptions(body, &manifest.assumptions);
     body.list("Cautions", Text, manifest.cautions.clone());
     body.folded("Facts of the target that the proof relies on", &|inner| {
         inner.list("", Text, manifest.facts.statements().into_iter().collect());
@@ -52,102 +55,99 @@ pub fn bundle(bundle: &anyhow::Result<Bundle>) -> Section {
     section
 }
 
-pub fn facts(result: Node<'_>) -> Section {
-    let known = |key| result.maybe(key).map_or("unknown", Node::as_text).to_owned();
-    let headline = format!("Host {}: Linux {} on {}.", known("host"), known("kernel"), result.text("arch"));
-    let mut section = Section::new("Facts of a host", None, &headline);
+pub fn facts(facts: &HostFacts) -> Section {
+    let [host, kernel, auditctl] =
+        [&facts.host, &facts.kernel, &facts.auditctl].map(|fact| fact.as_deref().unwrap_or("unknown"));
+    let mut section = Section::new("Facts of a host", None, &format!("Host {host}: Linux {kernel} on {}.", facts.arch));
     let body = &mut section.body;
-    let facts = [
-        ("ABIs", result.texts("abis").join(", ")),
-        ("auditctl", known("auditctl")),
-        ("Rules at boot", result.at("rules").maybe_text("folder")),
-    ];
-    body.facts("", &facts);
-    for file in result.at("rules").maybe("files").map(Node::as_items).unwrap_or_default() {
-        let contents = file.at("contents");
-        let bytes = || contents.as_items().into_iter().map(|byte| byte.as_number() as u8).collect::<Vec<u8>>();
-        let text =
-            contents.value.as_str().map_or_else(|| String::from_utf8_lossy(&bytes()).into_owned(), str::to_owned);
-        body.folded(&file.text("name"), &|inner| inner.listing(&text));
+    let folder = facts.rules.as_ref().and_then(|rules| rules.folder.clone()).unwrap_or_default();
+    body.facts("", &[("ABIs", facts.abis.join(", ")), ("auditctl", auditctl.to_owned()), ("Rules at boot", folder)]);
+    for file in facts.rules.iter().flat_map(|rules| &rules.files).map(|file| file.to_file()) {
+        body.folded(&file.name, &|inner| inner.listing(&String::from_utf8_lossy(&file.bytes)));
     }
-    body.folded("The loaded rules", &|inner| inner.listing(&result.maybe_text("loaded_rules")));
-    for (key, summary) in [("paths", "Paths that the rules name"), ("users", "Users"), ("groups", "Groups")] {
-        body.folded(summary, &|inner| super::plain::add(inner, result.at(key).value));
+    body.folded("The loaded rules", &|inner| inner.listing(facts.loaded_rules.as_deref().unwrap_or_default()));
+    let paths: Vec<_> = facts.paths.iter().map(|(path, fact)| (path.as_str(), fact.to_string())).collect();
+    body.folded("Paths that the rules name", &|inner| inner.facts("", &paths));
+    for (ids, summary) in [(&facts.users, "Users"), (&facts.groups, "Groups")] {
+        let ids: Vec<_> = ids.iter().map(|(name, id)| (name.as_str(), id.to_string())).collect();
+        body.folded(summary, &|inner| inner.facts("", &ids));
     }
     section
 }
 
-fn add_settings(body: &mut Blocks, result: Node<'_>, [a, b]: [&'static str; 2]) {
-    let rows = result.rows("settings", &|setting| vec![setting.text("option"), setting.count(a), setting.count(b)]);
-    body.table("Settings that differ", None, &[(Code, "Option"), (Number, a), (Number, b)], rows);
+fn add_settings<'a>(body: &mut Blocks, [a, b]: [&str; 2], settings: impl Iterator<Item = (&'a String, u32, u32)>) {
+    let rows = settings.map(|(option, a, b)| vec![option.clone(), whole(a.into()), whole(b.into())]);
+    body.table("Settings that differ", None, &[(Code, "Option"), (Number, a), (Number, b)], rows.collect());
 }
 
-pub fn attest(result: Node<'_>) -> Section {
+pub fn altered(result: &Altered) -> Section {
+    Section::new(ATTEST, Some((Tone::Bad, "not attested")), &sentence(&result.altered))
+}
+
+pub fn attest(result: &Attestation) -> Section {
     let words = [
         ("attested", "The approved set is in force, and all that its proof rests on still holds."),
         ("not attested", "The host is not as it was approved."),
         ("undecided", "The bundle fits the host. Whether it is loaded is not known."),
     ];
-    let mut section = proof::judged("Is the approved set in force?", result, words);
-    if let Some(reason) = result.maybe("altered") {
-        section.headline = sentence(reason.as_text());
-        return section;
-    }
+    let mut section = meaning::judged(ATTEST, result.verdict, words);
     let body = &mut section.body;
-    body.facts("", &[("Bundle's SHA-256", result.text("bundle_sha256")), ("Target", fingerprint::target(result))]);
-    body.list("Facts that have changed", Text, result.texts("changed_facts"));
-    body.list("Why the proof no longer holds", Text, result.texts("objections"));
-    if let Some(inputs) = result.maybe("inputs") {
-        body.list("Source files that are not the approved ones", Text, inputs.texts("changes"));
-        proof::add_meaning(body, inputs, ["The approved source", "Today's"]);
-        if inputs.is("boots_otherwise") {
+    body.facts("", &[("Bundle's SHA-256", result.bundle_sha256.clone()), ("Target", meaning::target(&result.target))]);
+    body.list("Facts that have changed", Text, result.changed_facts.clone());
+    body.list("Why the proof no longer holds", Text, result.objections.clone());
+    if let Some(inputs) = &result.inputs {
+        body.list("Source files that are not the approved ones", Text, inputs.changes.clone());
+        meaning::add(body, inputs.meaning.as_ref(), ["The approved source", "Today's"]);
+        if inputs.boots_otherwise {
             body.text("The target boots with other files, so the bundle lasts only until then.");
         }
     }
-    let Some(loaded) = result.maybe("loaded") else { return section };
+    let Some(loaded) = &result.loaded else { return section };
     let kinds = [
-        ("missing", "approved, and not loaded"),
-        ("extra", "loaded, and not approved"),
-        ("foreign", "foreign, as declared"),
-        ("skipped", "skipped when the set was loaded"),
+        (&loaded.missing, "approved, and not loaded"),
+        (&loaded.extra, "loaded, and not approved"),
+        (&loaded.foreign, "foreign, as declared"),
+        (&loaded.skipped, "skipped when the set was loaded"),
     ];
-    for (key, kind) in kinds {
-        let summary = format!("{} {kind}", many(loaded.items(key).len() as f64, "rule"));
-        body.folded(&summary, &|inner| inner.list("", Code, loaded.texts(key)));
+    for (rules, kind) in kinds {
+        body.folded(&format!("{} {kind}", many(rules.len() as f64, "rule")), &|inner| {
+            inner.list("", Code, rules.clone())
+        });
     }
-    if loaded.is("reordered") {
+    if loaded.reordered {
         body.text("The approved rules are in another order.");
     }
-    add_settings(body, loaded, ["approved", "loaded"]);
-    proof::add_meaning(body, loaded, ["The approved rules", "The loaded rules"]);
+    add_settings(body, ["approved", "loaded"], loaded.settings.iter().map(|it| (&it.option, it.approved, it.loaded)));
+    meaning::add(body, loaded.meaning.as_ref(), ["The approved rules", "The loaded rules"]);
     section
 }
 
-pub fn apply(result: Node<'_>) -> Section {
-    let outcomes = [
-        ("applied", (Tone::Good, "The set was loaded, and read back.")),
-        ("unchanged", (Tone::Good, "The set was loaded already, and nothing was changed.")),
-        ("dry-run", (Tone::Plain, "This is what a load would do. Nothing was changed.")),
-    ];
-    let title = result.choice("action", &[("apply", "Loading the rules"), ("rollback", "Rolling the rules back")]);
-    let (tone, headline) = result.choice("outcome", &outcomes);
-    let mut section = Section::new(title, Some((tone, &result.text("outcome"))), headline);
+pub fn apply(result: &Applied) -> Section {
+    let (tone, headline) = match result.outcome {
+        Outcome::Applied => (Tone::Good, "The set was loaded, and read back."),
+        Outcome::Unchanged => (Tone::Good, "The set was loaded already, and nothing was changed."),
+        Outcome::DryRun => (Tone::Plain, "This is what a load would do. Nothing was changed."),
+    };
+    let title = if result.action == Action::Rollback { "Rolling the rules back" } else { "Loading the rules" };
+    let mut section = Section::new(title, Some((tone, result.outcome.word())), headline);
     let body = &mut section.body;
-    body.tile("Rules", &["rules_before", "rules_after"].map(|key| result.count(key)).join(" → "), Basis::Counted);
-    for (key, label) in [("gap_ms", "Gap in the rules"), ("overlap_ms", "Both sets loaded")] {
-        result
-            .maybe_number(key)
-            .into_iter()
-            .for_each(|ms| body.tile(label, &format!("{} ms", figure(ms)), Basis::Timed));
+    let counts = [result.rules_before, result.rules_after].map(|count| whole(count as f64));
+    body.tile("Rules", &counts.join(" → "), Basis::Counted);
+    for (ms, label) in [(result.gap_ms, "Gap in the rules"), (result.overlap_ms, "Both sets loaded")] {
+        ms.into_iter().for_each(|ms| body.tile(label, &format!("{} ms", figure(ms)), Basis::Timed));
     }
-    let facts = [("Bundle's SHA-256", "bundle_sha256"), ("Loaded rules' SHA-256", "loaded_sha256"), ("Loss", "loss")];
-    body.facts("", &facts.map(|(name, key)| (name, result.maybe_text(key))));
-    add_settings(body, result, ["before", "after"]);
-    proof::add_meaning(body, result, ["The old rules", "The new rules"]);
-    let refused = result.rows("refused", &|rule| vec![rule.at("line").placed_rule(), rule.text("reason")]);
-    body.table("Rules that the kernel refused", None, &[(Code, "Rule"), (Text, "Why")], refused);
-    body.list("Foreign rules", Code, result.texts("foreign"));
-    body.list("Withheld", Text, result.texts("withheld"));
-    body.list("Cautions", Text, result.texts("cautions"));
+    let facts = [
+        ("Bundle's SHA-256", &result.bundle_sha256),
+        ("Loaded rules' SHA-256", &result.loaded_sha256),
+        ("Loss", &result.loss),
+    ];
+    body.facts("", &facts.map(|(name, fact)| (name, fact.clone().unwrap_or_default())));
+    add_settings(body, ["before", "after"], result.settings.iter().map(|it| (&it.option, it.before, it.after)));
+    meaning::add(body, Some(&result.meaning), ["The old rules", "The new rules"]);
+    let refused = result.refused.iter().map(|rule| vec![placed_rule(&rule.line), rule.reason.clone()]);
+    body.table("Rules that the kernel refused", None, &[(Code, "Rule"), (Text, "Why")], refused.collect());
+    body.list("Foreign rules", Code, result.foreign.clone());
+    body.list("Withheld", Text, result.withheld.clone());
+    body.list("Cautions", Text, result.cautions.clone());
     section
 }

@@ -1,13 +1,10 @@
-//! What a result was measured on, or worked out for.
+//! What a result was measured on.
 
-use serde_json::Value;
-use systoll_measure::fingerprint::{cpu_name, facts};
+use systoll_host::fingerprint::{FactDifference, Fingerprint};
 use systoll_page::{Blocks, Cell};
 
-use crate::node::Node;
-
-pub fn add(body: &mut Blocks, title: &str, fingerprint: &Value) {
-    let known = facts(fingerprint);
+pub fn add(body: &mut Blocks, title: &str, fingerprint: &Fingerprint) {
+    let known = fingerprint.facts();
     if known.is_empty() {
         return;
     }
@@ -18,7 +15,7 @@ pub fn add(body: &mut Blocks, title: &str, fingerprint: &Value) {
     });
     let main = [
         ("Kernel", fact("kernel.release")),
-        ("CPU", cpu_name(fingerprint)),
+        ("CPU", fingerprint.cpu_name()),
         ("Hypervisor", fact("hypervisor")),
         ("Governor", fact("governor")),
         ("Clock source", fact("clock_source")),
@@ -30,21 +27,13 @@ pub fn add(body: &mut Blocks, title: &str, fingerprint: &Value) {
 }
 
 /// Of a comparison, whose sides have these names.
-pub fn add_differences(body: &mut Blocks, comparison: Node<'_>, names: &[String]) {
-    let rows = comparison.rows("fingerprint_differences", &|difference| {
-        let values = difference.lines("values", &|side| {
-            let values: Vec<&str> = side.as_items().into_iter().map(Node::as_text).collect();
-            if values.is_empty() { "unknown".to_owned() } else { values.join(" or ") }
-        });
-        [vec![difference.text("fact")], values].concat()
-    });
+pub fn add_differences(body: &mut Blocks, differences: &[FactDifference], names: &[String]) {
+    let row = |difference: &FactDifference| {
+        let cell = |values: &Vec<String>| if values.is_empty() { "unknown".to_owned() } else { values.join(" or ") };
+        [difference.fact.clone()].into_iter().chain(difference.values.iter().map(cell)).collect()
+    };
+    let rows = differences.iter().map(row).collect();
     let columns: Vec<_> =
         [(Cell::Text, "Fact")].into_iter().chain(names.iter().map(|name| (Cell::Code, &name[..]))).collect();
     body.table("What differs between the machines", None, &columns, rows);
-}
-
-pub fn target(result: Node<'_>) -> String {
-    let target = result.at("target");
-    let version = |key| target.maybe(key).map_or("of unknown version", Node::as_text);
-    format!("Linux {} on {}, with auditctl {}", version("kernel"), target.text("arch"), version("auditctl"))
 }

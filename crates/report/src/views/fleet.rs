@@ -1,13 +1,12 @@
 //! Many hosts.
 
 use systoll_fleet::{Comparison, Summary};
-use systoll_page::Cell::{Number, Text};
+use systoll_page::Cell::Text;
 use systoll_page::{Bar, BarGroup, Basis, Blocks, Chart, Scale, Section, Series, Tone};
 
-use super::change::{self, CAPTION};
-use crate::fleet_tables::{self as tables, Table};
-use crate::node::Node;
-use crate::words::{self, capitalised, many, number, whole};
+use super::change::{self, CAPTION, add_table};
+use crate::fleet_tables as tables;
+use crate::words::{self, many, number, whole};
 
 /// The largest are drawn. The tables have the rest.
 const COMPARISONS_DRAWN: usize = 6;
@@ -17,17 +16,10 @@ fn basis(is_counted: bool) -> Basis {
     if is_counted { Basis::Emulated } else { Basis::Timed }
 }
 
-fn add_table(body: &mut Blocks, title: &str, basis: Option<Basis>, table: Table) {
-    let cell = |column: usize| if table.figures.contains(&column) { Number } else { Text };
-    let headings: Vec<String> = table.heading.into_iter().map(capitalised).collect();
-    let columns: Vec<_> = headings.iter().enumerate().map(|(column, heading)| (cell(column), &heading[..])).collect();
-    body.table(title, basis, &columns, table.rows);
-}
-
 fn add_comparison(body: &mut Blocks, comparison: &Comparison) {
     let [base, other] = tables::side_names(comparison);
     let bar = |name, series, value: f64| {
-        Bar::new(name, series, value, format!("{} {}", number(value), comparison.setup.unit()))
+        Bar::new(name, series, value, format!("{} {}", number(value), comparison.setup.method().unit()))
     };
     let groups = comparison.changes.iter().map(|change| {
         let interval = change.interval_percent.map(|ends| ends.map(|end| change.base_per_call * (1.0 + end / 100.0)));
@@ -37,7 +29,7 @@ fn add_comparison(body: &mut Blocks, comparison: &Comparison) {
         ];
         let size = words::change(change.change_percent, change.interval_percent);
         BarGroup {
-            remarks: vec![(words::tone(&change.verdict), format!("{}: {size}", change.verdict))],
+            remarks: vec![(words::tone(change.verdict), format!("{}: {size}", change.verdict))],
             ..BarGroup::new(&change.probe, bars)
         }
     });
@@ -64,17 +56,17 @@ fn spread(summary: &Summary, is_counted: bool) -> Chart {
     let mut probes: Vec<BarGroup> = Vec::new();
     for group in summary.groups.iter().filter(|group| group.setup.counted == is_counted).take(GROUPS_DRAWN) {
         for spread in &group.probes {
-            let departures = summary.outliers.iter().filter(|one| one.group == group.group).flat_map(|one| &one.probes);
+            let deviations = summary.outliers.iter().filter(|one| one.group == group.group).flat_map(|one| &one.probes);
             let (series, median) =
                 (if group.canaries > 0 { Series::Main } else { Series::Base }, spread.median_per_call);
             let bar = Bar {
                 interval: Some([spread.p5_per_call, spread.p95_per_call]).filter(|_| spread.hosts > 1),
-                marks: departures.filter(|one| one.probe == spread.probe).map(|one| one.per_call).collect(),
+                marks: deviations.filter(|one| one.probe == spread.probe).map(|one| one.per_call).collect(),
                 ..Bar::new(
                     &format!("group {}", group.group),
                     series,
                     median,
-                    format!("{} {}", number(median), group.setup.unit()),
+                    format!("{} {}", number(median), group.setup.method().unit()),
                 )
             };
             match probes.iter_mut().find(|known| known.title == spread.probe) {
@@ -95,8 +87,7 @@ pub fn view(summary: &Summary) -> Section {
         if of_canaries.is_empty() { (&over_time, "their earlier runs") } else { (&of_canaries, "the controls") };
     if !leading.is_empty() {
         let changes = leading.iter().flat_map(|comparison| &comparison.changes);
-        let (verdict, outcome) =
-            change::outcome(&changes.map(|one| (one.probe.clone(), one.verdict.clone())).collect::<Vec<_>>());
+        let (verdict, outcome) = change::outcome(&changes.map(|one| (&one.probe, one.verdict)).collect::<Vec<_>>());
         let who = if of_canaries.is_empty() { "Hosts" } else { "Canaries" };
         (section.verdict, section.headline) =
             (Some(verdict), format!("{} {who} are set against {whose}. {outcome}", section.headline));
@@ -112,8 +103,7 @@ pub fn view(summary: &Summary) -> Section {
     ];
     counts.into_iter().for_each(|(label, count)| body.tile(label, &whole(count as f64), Basis::Counted));
     if let Some(gate) = &summary.fail_above {
-        section.verdict =
-            Some(change::limit_verdict(gate.limit_percent, !gate.regressed.is_empty(), !gate.undecided.is_empty()));
+        section.verdict = Some(change::limit_verdict(gate.limit_percent, gate.judgement()));
         body.list(&format!("Against the limit of {}%", gate.limit_percent), Text, tables::gate_notes(gate));
     } else if section.verdict.is_none() && !summary.outliers.is_empty() {
         section.verdict = Some((Tone::Doubtful, many(summary.outliers.len() as f64, "outlier")));
@@ -144,12 +134,4 @@ pub fn view(summary: &Summary) -> Section {
     body.list("Damaged files, which were left out", Text, damaged.collect());
     body.list("Notes", Text, tables::notes(summary));
     section
-}
-
-/// From the JSON of `compare`.
-pub fn saved(result: Node<'_>) -> Section {
-    Summary::from_json(result.value).map(|summary| view(&summary)).unwrap_or_else(|error| {
-        result.fail(error.to_string());
-        Section::default()
-    })
 }

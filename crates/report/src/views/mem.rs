@@ -1,108 +1,85 @@
 //! `mem`, and `compare` on its results.
 
-use systoll_measure::store;
+use systoll_memory::changes::{Category, Change, Comparison};
 use systoll_memory::report::Memory;
 use systoll_page::Cell::{Code, Number, Text};
 use systoll_page::{Bar, BarGroup, Basis, Chart, Scale, Section, Series, Tone};
+use systoll_text::units::size;
 
-use super::{add_notes, before_and_after, ranking};
-use crate::node::Node;
-use crate::words::{bytes, many, signed};
+use super::{before_and_after, ranking};
+use crate::words::{bytes, many, signed, whole};
 
 const ROWS_SHOWN: usize = 12;
 
-fn bars(items: Vec<Node<'_>>, key: &'static str) -> Chart {
-    let bar = |item: Node<'_>| Bar::new(&item.text("name"), Series::Main, item.number(key), bytes(item.number(key)));
-    ranking(items.into_iter().filter(|item| item.number(key) > 0.0).take(ROWS_SHOWN).map(bar).collect())
+fn bars<'a>(sizes: impl Iterator<Item = (&'a String, u64)>) -> Chart {
+    let bar = |(name, bytes): (&String, u64)| Bar::new(name, Series::Main, bytes as f64, size(bytes));
+    ranking(sizes.filter(|(_, bytes)| *bytes > 0).take(ROWS_SHOWN).map(bar).collect())
 }
 
-pub fn saved(memory: &Memory) -> anyhow::Result<Section> {
-    crate::node::read(&store::to_json(memory), view)
-}
-
-fn view(result: Node<'_>) -> Section {
-    let total = result.at("total");
-    let [pss, summed] = ["pss_bytes", "summed_rss_bytes"].map(|key| bytes(total.number(key)));
-    let (processes, subject) = (many(total.number("processes"), "process"), result.text("subject"));
+pub fn view(memory: &Memory) -> Section {
+    let Memory { subject, total, .. } = memory;
+    let (pss, summed) = (size(total.usage.pss_bytes), size(total.summed_rss_bytes));
+    let processes = many(total.processes as f64, "process");
     let headline = format!(
         "{pss} in {processes} ({subject}), with shared pages counted once. Adding up their RSS gives {summed}."
     );
     let mut section = Section::new("Memory", None, &headline);
     let body = &mut section.body;
-    for (label, key) in [
-        ("PSS", "pss_bytes"),
-        ("Page tables", "page_tables_bytes"),
-        ("Huge pages", "huge_bytes"),
-        ("Swap", "swap_bytes"),
-    ] {
-        body.tile(label, &bytes(total.number(key)), Basis::Counted);
+    body.tile("PSS", &pss, Basis::Counted);
+    body.tile("Page tables", &size(total.usage.page_tables_bytes), Basis::Counted);
+    body.tile("Huge pages", &size(total.usage.huge_bytes), Basis::Counted);
+    body.tile("Swap", &size(total.usage.swap_bytes), Basis::Counted);
+    if let Some(advice) = &memory.advice {
+        body.tile("Huge pages would save", &size(advice.modelled_saving_bytes), Basis::Modelled);
     }
-    if let Some(advice) = result.maybe("advice") {
-        body.tile("Huge pages would save", &bytes(advice.number("modelled_saving_bytes")), Basis::Modelled);
-    }
-    let caption = format!("The largest, of {}.", many(result.items("groups").len() as f64, "group"));
-    body.figure(
-        &format!("PSS by {}", result.text("by")),
-        Basis::Counted,
-        &caption,
-        bars(result.items("groups"), "pss_bytes"),
-    );
-    let segments = result.rows("segments", &|segment| {
-        let size = |key| segment.maybe_number(key).map(bytes).unwrap_or_default();
-        let resident =
-            if segment.is("resident_is_exact") { "" } else { "at least " }.to_owned() + &size("resident_bytes");
-        vec![
-            segment.text("name"),
-            segment.text("kind"),
-            segment.maybe_text("owner"),
-            size("size_bytes"),
-            resident,
-            size("page_bytes"),
-        ]
+    let caption = format!("The largest, of {}.", many(memory.groups.len() as f64, "group"));
+    let groups = bars(memory.groups.iter().map(|group| (&group.name, group.usage.pss_bytes)));
+    body.figure(&format!("PSS by {}", memory.by), Basis::Counted, &caption, groups);
+    let segments = memory.segments.iter().map(|one| {
+        let resident = if one.resident_is_exact { "" } else { "at least " }.to_owned() + &size(one.resident_bytes);
+        let [owner, page] = [one.owner.clone(), one.page_bytes.map(size)].map(Option::unwrap_or_default);
+        vec![one.name.clone(), one.kind.to_string(), owner, size(one.size_bytes), resident, page]
     });
     let columns =
         [(Code, "Segment"), (Text, "Kind"), (Text, "Owner"), (Number, "Size"), (Number, "Resident"), (Number, "Page")];
-    body.table("Shared segments", Some(Basis::Counted), &columns, segments);
-    let pools = result.items("pools").into_iter().filter(|pool| pool.number("total_pages") > 0.0).map(|pool| {
-        let counts = ["total_pages", "used_pages", "reserved_pages", "wasted_pages"].map(|key| pool.count(key));
-        [vec![bytes(pool.number("page_bytes"))], counts.into()].concat()
+    body.table("Shared segments", Some(Basis::Counted), &columns, segments.collect());
+    let pools = memory.pools.iter().filter(|pool| pool.total_pages > 0).map(|pool| {
+        let counts = [pool.total_pages, pool.used_pages, pool.reserved_pages, pool.wasted_pages];
+        [size(pool.page_bytes)].into_iter().chain(counts.map(|count| whole(count as f64))).collect()
     });
     let columns = [(Text, "Page"), (Number, "Pages"), (Number, "Used"), (Number, "Reserved"), (Number, "Wasted")];
     body.table("Pools of huge pages", Some(Basis::Counted), &columns, pools.collect());
-    if let Some(machine) = result.maybe("machine") {
-        let [whole, unexplained] = ["total_bytes", "unexplained_bytes"].map(|key| bytes(machine.number(key)));
-        let caption = format!("Of {whole}; {unexplained} is not explained.");
-        body.figure("The whole machine", Basis::Counted, &caption, bars(machine.items("parts"), "size_bytes"));
+    if let Some(machine) = &memory.machine {
+        let caption =
+            format!("Of {}; {} is not explained.", size(machine.total_bytes), size(machine.unexplained_bytes));
+        let parts = bars(machine.parts.iter().map(|part| (&part.name, part.size_bytes)));
+        body.figure("The whole machine", Basis::Counted, &caption, parts);
     }
-    add_notes(body, result);
+    body.list("Notes", Text, memory.notes.clone());
     section
 }
 
-pub fn change(result: Node<'_>) -> Section {
-    let changes = result.items("changes");
-    let headline = changes.first().map(|first| {
-        let [before, after] = ["before_bytes", "after_bytes"].map(|key| bytes(first.number(key)));
-        format!("{}: {before} before, and {after} after.", first.text("name"))
+pub fn change(found: &Comparison) -> Section {
+    let headline = found.changes.first().map(|first| {
+        format!("{}: {} before, and {} after.", first.name, size(first.before_bytes), size(first.after_bytes))
     });
     let mut section = Section::new("Memory, before and after", None, &headline.unwrap_or_default());
-    section.verdict = result.maybe("fail_above").map(|limit| {
-        let (tone, word) = if limit.is("exceeded") { (Tone::Bad, "grew by over") } else { (Tone::Good, "within") };
-        (tone, format!("{word} {}%", limit.number("limit_percent")))
+    section.verdict = found.fail_above.as_ref().map(|limit| {
+        let (tone, word) = if limit.exceeded { (Tone::Bad, "grew by over") } else { (Tone::Good, "within") };
+        (tone, format!("{word} {}%", limit.limit_percent))
     });
-    let (totals, others): (Vec<Node<'_>>, Vec<_>) = changes.into_iter().partition(|one| one.text("section") == "total");
-    let has_any = |one: &Node<'_>| one.number("before_bytes") + one.number("after_bytes") > 0.0;
-    let groups = totals.into_iter().filter(has_any).map(|one| {
-        let bars = before_and_after(["before_bytes", "after_bytes"].map(|key| one.number(key)), bytes);
-        let remarks = vec![(Tone::Plain, signed(one.number("change_bytes"), bytes))];
-        BarGroup { remarks, ..BarGroup::new(&one.text("name"), bars) }
+    let growth = |one: &Change| signed(one.change_bytes as f64, bytes);
+    let (totals, others): (Vec<_>, Vec<_>) = found.changes.iter().partition(|one| one.section == Category::Total);
+    let groups = totals.into_iter().filter(|one| one.before_bytes > 0 || one.after_bytes > 0).map(|one| {
+        let bars = before_and_after([one.before_bytes as f64, one.after_bytes as f64], bytes);
+        BarGroup { remarks: vec![(Tone::Plain, growth(one))], ..BarGroup::new(&one.name, bars) }
     });
     section.body.figure("All chosen processes", Basis::Counted, "", Chart::Bars(Scale::Shared, groups.collect()));
-    let rows = others.into_iter().filter(|one| one.number("change_bytes") != 0.0).map(|one| {
-        let [before, after] = ["before_bytes", "after_bytes"].map(|key| bytes(one.number(key)));
-        vec![one.text("section"), one.text("name"), before, after, signed(one.number("change_bytes"), bytes)]
+    let rows = others.into_iter().filter(|one| one.change_bytes != 0).map(|one| {
+        vec![one.section.to_string(), one.name.clone(), size(one.before_bytes), size(one.after_bytes), growth(one)]
     });
     let columns = [(Text, "Among"), (Text, "Name"), (Number, "Before"), (Number, "After"), (Number, "Change")];
     section.body.table("What changed", Some(Basis::Counted), &columns, rows.collect());
-    add_notes(&mut section.body, result);
+    section.body.list("Notes", Text, found.notes.clone());
     section
 }

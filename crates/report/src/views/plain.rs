@@ -1,5 +1,6 @@
 //! A result that has nothing to draw: its fields, as they are.
 
+use serde::Serialize;
 use serde_json::Value;
 use systoll_page::{Basis, Blocks, Cell, Section};
 
@@ -44,7 +45,8 @@ pub fn add(body: &mut Blocks, object: &Value) {
     }
 }
 
-pub fn view(title: &str, basis: Option<Basis>, json: &Value) -> Section {
+pub fn view(title: &str, basis: Option<Basis>, result: &impl Serialize) -> Section {
+    let json = serde_json::to_value(result).unwrap_or_default();
     let basis = basis.map(|basis| format!(" Its figures are {}.", basis.words())).unwrap_or_default();
     let mut section = Section::new(title, None, &format!("The result's fields, as they were saved.{basis}"));
     let fields = json.as_object().into_iter().flatten().filter(|field| !ENVELOPE.contains(&field.0.as_str()));

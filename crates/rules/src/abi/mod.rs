@@ -6,13 +6,15 @@ mod tables;
 use std::fmt;
 use std::str::FromStr;
 
-use crate::mask::Mask;
+use systoll_text::worded;
 
 /// The highest syscall number that any kernel we know assigns, on every ABI here.
-pub const LAST_KNOWN_CALL: u32 = 471;
+pub(crate) const LAST_KNOWN_CALL: u32 = 471;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+/// The architecture of a target, which runs a native ABI and a 32-bit one.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub enum Machine {
+    #[default]
     X86_64,
     Aarch64,
     Ppc64le,
@@ -35,6 +37,7 @@ impl Machine {
     }
 }
 
+/// The error for an architecture that systoll has no tables for.
 #[derive(Debug, thiserror::Error)]
 #[error("`{0}` is not supported; the architectures are x86_64, aarch64, ppc64le and s390x")]
 pub struct UnknownMachine(String);
@@ -59,24 +62,17 @@ impl fmt::Display for Machine {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Abi {
-    X86_64,
-    I386,
-    Aarch64,
-    Arm,
-    Ppc64le,
-    Ppc,
-    S390x,
-    S390,
-    /// Big-endian: no supported machine runs it, but auditctl accepts it in a rule.
-    Ppc64,
-}
+worded!(
+    /// A syscall convention, with its own call numbers and `arch` value.
+    Abi {
+        X86_64 = "x86_64", I386 = "i386", Aarch64 = "aarch64", Arm = "arm",
+        Ppc64le = "ppc64le", Ppc = "ppc", S390x = "s390x", S390 = "s390",
+        /// Big-endian: no supported machine runs it, but auditctl accepts it in a rule.
+        Ppc64 = "ppc64",
+    }
+);
 
 impl Abi {
-    pub const ALL: [Abi; 9] =
-        [Abi::X86_64, Abi::I386, Abi::Aarch64, Abi::Arm, Abi::Ppc64le, Abi::Ppc, Abi::S390x, Abi::S390, Abi::Ppc64];
-
     /// The `AUDIT_ARCH_*` value that an `arch` field is compared with.
     pub fn audit_arch(self) -> u32 {
         match self {
@@ -93,55 +89,11 @@ impl Abi {
     }
 
     pub fn from_audit_arch(value: u32) -> Option<Abi> {
-        Abi::ALL.into_iter().find(|abi| abi.audit_arch() == value)
+        Abi::ALL.iter().copied().find(|abi| abi.audit_arch() == value)
     }
 
     pub fn is_32_bit(self) -> bool {
         matches!(self, Abi::I386 | Abi::Arm | Abi::Ppc | Abi::S390)
-    }
-
-    /// The kernel's name for a call.
-    pub fn call_name(self, nr: u32) -> Option<&'static str> {
-        tables::of(self).names.get(nr as usize).copied().flatten()
-    }
-
-    /// The number of the call that the kernel names so.
-    pub fn call_number(self, name: &str) -> Option<u32> {
-        tables::of(self).numbers.get(name).copied()
-    }
-
-    pub fn call_names(self) -> impl Iterator<Item = &'static str> {
-        tables::of(self).names.iter().flatten().copied()
-    }
-
-    /// The calls of a space-separated list that this ABI has.
-    pub fn mask_of(self, names: &str) -> Mask {
-        names.split_whitespace().filter_map(|name| self.call_number(name)).collect()
-    }
-
-    pub fn assigned_calls(self) -> Mask {
-        tables::of(self).numbers.values().copied().collect()
-    }
-
-    /// The call's name, or its number if it has none.
-    pub fn show_call(self, nr: u32) -> String {
-        self.call_name(nr).map_or_else(|| format!("syscall {nr}"), str::to_owned)
-    }
-}
-
-impl fmt::Display for Abi {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Abi::X86_64 => "x86_64",
-            Abi::I386 => "i386",
-            Abi::Aarch64 => "aarch64",
-            Abi::Arm => "arm",
-            Abi::Ppc64le => "ppc64le",
-            Abi::Ppc => "ppc",
-            Abi::S390x => "s390x",
-            Abi::S390 => "s390",
-            Abi::Ppc64 => "ppc64",
-        })
     }
 }
 
@@ -152,7 +104,7 @@ mod tests {
     #[test]
     fn each_abi_has_its_own_numbers() {
         let getpid = [39, 20, 172, 20, 20, 20, 20, 20, 20];
-        for (abi, nr) in Abi::ALL.into_iter().zip(getpid) {
+        for (abi, nr) in Abi::ALL.iter().copied().zip(getpid) {
             assert_eq!(abi.call_number("getpid"), Some(nr), "{abi}");
             assert_eq!(abi.call_number("openat2"), Some(437), "{abi}");
             assert_eq!(abi.assigned_calls().iter().max(), Some(LAST_KNOWN_CALL), "{abi}");

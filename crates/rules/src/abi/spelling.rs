@@ -3,7 +3,7 @@
 use super::Abi;
 use crate::version::Version;
 
-pub const OLDEST: Version = Version(2, 8, 0);
+pub(crate) const OLDEST: Version = Version(2, 8, 0);
 const V2_8_5: Version = Version(2, 8, 5);
 const V3_0: Version = Version(3, 0, 0);
 const V4_0_3: Version = Version(4, 0, 3);
@@ -79,22 +79,29 @@ pub fn name(abi: Abi, nr: u32) -> Option<&'static str> {
 }
 
 /// A name that this release and every later one reads as this number; without a release, every one from 2.8 on.
-pub fn portable_name(abi: Abi, nr: u32, since: Option<Version>) -> Option<&'static str> {
+pub(crate) fn portable_name(abi: Abi, nr: u32, since: Option<Version>) -> Option<&'static str> {
     name(abi, nr).filter(|_| known_since(abi, nr) <= since.unwrap_or(OLDEST).max(OLDEST))
+}
+
+/// The name by which this release knows a call, or else its number.
+pub(crate) fn name_or_number(abi: Abi, nr: u32, auditctl: Option<Version>) -> String {
+    portable_name(abi, nr, auditctl).map_or_else(|| nr.to_string(), str::to_owned)
 }
 
 /// The number that this release gives a name, in any case of letters.
 pub fn number(abi: Abi, text: &str, auditctl: Version) -> Option<u32> {
-    let text = text.to_ascii_lowercase();
-    match (abi, text.as_str()) {
+    if text.bytes().any(|byte| byte.is_ascii_uppercase()) {
+        return number(abi, &text.to_ascii_lowercase(), auditctl);
+    }
+    match (abi, text) {
         (Abi::X86_64, "timerfd") if auditctl < V3_0 => return Some(283),
         (Abi::I386, "timerfd") if auditctl < V3_0 => return Some(322),
         (Abi::I386, "madvise1") => return Some(219),
         _ => {}
     }
     let respelling = respelled(abi).iter().find(|entry| entry.1 == text).map(|entry| entry.0);
-    let nr = respelling.or_else(|| table_abi(abi).call_number(&text))?;
-    (name(abi, nr) == Some(&text) && known_since(abi, nr) <= auditctl.max(OLDEST)).then_some(nr)
+    let nr = respelling.or_else(|| table_abi(abi).call_number(text))?;
+    (name(abi, nr) == Some(text) && known_since(abi, nr) <= auditctl.max(OLDEST)).then_some(nr)
 }
 
 #[cfg(test)]
@@ -113,7 +120,7 @@ mod tests {
 
     #[test]
     fn portable_names_mean_the_same_to_every_release() {
-        for abi in Abi::ALL {
+        for &abi in Abi::ALL {
             for (nr, name) in (0..500).filter_map(|nr| Some((nr, portable_name(abi, nr, None)?))) {
                 for version in [OLDEST, V3_0, Version(4, 2, 1)] {
                     assert_eq!(number(abi, name, version), Some(nr), "{abi} {name} {version}");

@@ -5,10 +5,11 @@ use std::sync::OnceLock;
 use rustc_hash::FxHashMap;
 
 use super::{Abi, LAST_KNOWN_CALL};
+use crate::mask::Mask;
 
-pub struct Table {
-    pub names: Vec<Option<&'static str>>,
-    pub numbers: FxHashMap<&'static str, u32>,
+struct Table {
+    names: Vec<Option<&'static str>>,
+    numbers: FxHashMap<&'static str, u32>,
 }
 
 /// The 64-bit time calls, which only 32-bit ABIs have.
@@ -39,7 +40,37 @@ macro_rules! from_crate {
     };
 }
 
-pub fn of(abi: Abi) -> &'static Table {
+impl Abi {
+    /// The kernel's name for a call.
+    pub fn call_name(self, nr: u32) -> Option<&'static str> {
+        table_of(self).names.get(nr as usize).copied().flatten()
+    }
+
+    /// The number of the call that the kernel names so.
+    pub fn call_number(self, name: &str) -> Option<u32> {
+        table_of(self).numbers.get(name).copied()
+    }
+
+    pub fn call_names(self) -> impl Iterator<Item = &'static str> {
+        table_of(self).names.iter().flatten().copied()
+    }
+
+    /// The calls of a space-separated list that this ABI has.
+    pub fn mask_of(self, names: &str) -> Mask {
+        names.split_ascii_whitespace().filter_map(|name| self.call_number(name)).collect()
+    }
+
+    pub fn assigned_calls(self) -> Mask {
+        table_of(self).numbers.values().copied().collect()
+    }
+
+    /// The call's name, or its number if it has none.
+    pub fn show_call(self, nr: u32) -> String {
+        self.call_name(nr).map_or_else(|| format!("syscall {nr}"), str::to_owned)
+    }
+}
+
+fn table_of(abi: Abi) -> &'static Table {
     static TABLES: [OnceLock<Table>; Abi::ALL.len()] = [const { OnceLock::new() }; Abi::ALL.len()];
     TABLES[abi as usize].get_or_init(|| build(abi))
 }

@@ -4,11 +4,10 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use systoll_formats::audit_log::{Event, Record};
 
-use super::Case;
-use super::sketch::{Deed, Place, Sketch, Touched, acts_on_links, leads_through_descriptor, value_of};
+use super::partial::{EventType, Location, PartialEvent, PathItem, acts_on_links, leads_through_descriptor, value_of};
 use crate::abi::Abi;
-use crate::event::{Life, record};
-use crate::load::names;
+use crate::event::{NameType, record};
+use crate::names;
 use crate::rule::{Attr, KEY_SEPARATOR, Label};
 use crate::target::Target;
 
@@ -21,8 +20,11 @@ const OBJECT: [Label; 3] = [Label::ObjUser, Label::ObjRole, Label::ObjType];
 const CONTAINER_LABELS: [&str; 6] =
     [":container_t:", ":svirt_lxc_net_t:", "docker-default", "cri-containerd.", "crio-default", "containers-default"];
 
-pub struct Logged {
-    pub sketch: Sketch,
+/// An event as its records tell it.
+pub struct LoggedEvent {
+    /// Empty in the journal, which does not show it.
+    pub stamp: String,
+    pub partial: PartialEvent,
     /// `None` if the record was cut off before its key; `Some(None)` if it has none.
     pub key: Option<Option<String>>,
     /// The types of its records, each once.
@@ -37,37 +39,33 @@ struct Reader<'a> {
 }
 
 fn kind_of(record: &Record) -> Option<u32> {
-    Deed::record(&record.kind).ok().map(Deed::head)
+    EventType::record(&record.kind).ok().map(EventType::head)
 }
 
-impl Logged {
-    pub fn read(event: &Event, target: &Target) -> Result<Logged, String> {
+impl LoggedEvent {
+    pub fn read(event: &Event, target: &Target) -> Result<LoggedEvent, String> {
         let reader = Reader { event, target };
         let alone = || event.records.iter().find(|record| !kind_of(record).is_some_and(record::is_companion));
         let head = reader.of_kind(record::SYSCALL).chain(reader.of_kind(record::URINGOP)).next().or_else(alone);
         let head = head.ok_or("these records belong to a SYSCALL record, which is missing; paste the whole event")?;
-        let mut sketch = Sketch::new(reader.deed(head)?);
-        reader.read_process(head, &mut sketch);
+        let mut partial = PartialEvent::new(reader.event_type(head)?);
+        reader.read_process(head, &mut partial);
         let mut key = None;
-        if !matches!(sketch.deed, Deed::Record(_)) {
-            reader.read_call(head, &mut sketch);
-            reader.read_files(head, &mut sketch);
+        if !matches!(partial.event_type, EventType::Record(_)) {
+            reader.read_call(head, &mut partial);
+            reader.read_files(head, &mut partial);
             let keys: Vec<String> = head.fields().values("key").filter_map(|key| head.fields().decoded(key)).collect();
             key = head.get("key").map(|_| keys.first().map(|_| keys.join(&KEY_SEPARATOR.to_string())));
         }
         let label = head.get("subj").unwrap_or_default();
-        Ok(Logged {
-            sketch,
+        Ok(LoggedEvent {
+            stamp: event.stamp.clone(),
+            partial,
             key,
             kinds: event.records.iter().filter_map(kind_of).collect(),
             seconds: event.seconds(),
             is_confined_to_container: CONTAINER_LABELS.iter().any(|part| label.contains(part)),
         })
-    }
-
-    /// Whether the case gives the event's own record, with its key.
-    pub fn comes_of(&self, case: &Case) -> bool {
-        case.is_logged && self.key.as_ref().is_none_or(|key| *key == case.key)
     }
 }
 
@@ -82,7 +80,7 @@ impl<'a> Reader<'a> {
         u64::from_str_radix(digits, 16).ok().map(|value| value as u32)
     }
 
-    fn deed(&self, head: &Record) -> Result<Deed, String> {
+    fn event_type(&self, head: &Record) -> Result<EventType, String> {
         let field = |name: &str| head.get(name).ok_or_else(|| format!("the {} record has no `{name}`", head.kind));
         match kind_of(head) {
             Some(record::SYSCALL) => {
@@ -93,14 +91,17 @@ impl<'a> Reader<'a> {
                 let abi = abi
                     .ok_or_else(|| format!("`arch={arch}` is no ABI of {machine}; name that machine's with --arch"))?;
                 let call = field("syscall")?;
-                Deed::call(abi, call.strip_prefix("unknown-syscall(").map_or(call, |rest| rest.trim_end_matches(')')))
+                EventType::call(
+                    abi,
+                    call.strip_prefix("unknown-syscall(").map_or(call, |rest| rest.trim_end_matches(')')),
+                )
             }
             Some(record::URINGOP) => {
                 let name = field("uring_op")?;
                 let op = name.parse().ok().or_else(|| names::uring_op(name, names::ANY_RELEASE));
-                op.map(Deed::Operation).ok_or_else(|| format!("there is no io_uring operation `{name}`"))
+                op.map(EventType::Operation).ok_or_else(|| format!("there is no io_uring operation `{name}`"))
             }
-            _ => Deed::record(&head.kind),
+            _ => EventType::record(&head.kind),
         }
     }
 
@@ -109,30 +110,30 @@ impl<'a> Reader<'a> {
         words.filter_map(|(attr, word)| Some((attr, value_of(attr, record.get(word)?, self.target)?))).collect()
     }
 
-    fn read_process(&self, head: &Record, sketch: &mut Sketch) {
+    fn read_process(&self, head: &Record, partial: &mut PartialEvent) {
         let plain = Attr::USER_IDS.into_iter().chain(Attr::GROUP_IDS).chain([Attr::Pid, Attr::Ppid]);
-        sketch.numbers = self.numbers(head, plain.map(|attr| (attr, attr.word())).chain([(Attr::Session, "ses")]));
-        sketch.exe = head.fields().text("exe");
+        partial.numbers = self.numbers(head, plain.map(|attr| (attr, attr.word())).chain([(Attr::Session, "ses")]));
+        partial.exe = head.fields().text("exe");
         // A record has a label only where a security module gives one, and only SELinux's has parts.
         let parts: Vec<&str> = head.get("subj").map_or_else(Vec::new, |label| label.split(':').collect());
         if parts.len() >= SUBJECT.len() || (parts.is_empty() && head.get("key").is_some()) {
             let value = |index: usize| parts.get(index).map(|part| (*part).to_owned()).into_iter().collect();
-            sketch.labels.extend(SUBJECT.into_iter().enumerate().map(|(index, label)| (label, value(index))));
+            partial.labels.extend(SUBJECT.into_iter().enumerate().map(|(index, label)| (label, value(index))));
         }
     }
 
-    fn read_call(&self, head: &Record, sketch: &mut Sketch) {
-        sketch
+    fn read_call(&self, head: &Record, partial: &mut PartialEvent) {
+        partial
             .numbers
             .extend(self.numbers(head, [Attr::Exit, Attr::Success].map(|attr| (attr, attr.word())).into_iter()));
         if head.get("success").is_none() && head.get("items").is_some() {
-            sketch.lacks.extend([Attr::Exit, Attr::Success]);
+            partial.lacks.extend([Attr::Exit, Attr::Success]);
         }
         let personality = head.get("per").map_or(Some(0), |text| self.hex_number(text));
         let arguments =
             Attr::ARGUMENTS.map(|attr| (attr, head.get(attr.word()).and_then(|text| self.hex_number(text))));
         let numbers = arguments.into_iter().chain([(Attr::Pers, personality)]);
-        sketch.numbers.extend(numbers.filter_map(|(attr, value)| Some((attr, value?))));
+        partial.numbers.extend(numbers.filter_map(|(attr, value)| Some((attr, value?))));
 
         let how = self.of_kind(OPENAT2).find_map(|record| record.get("oflag"));
         let mode_in = |flags: &str| {
@@ -140,7 +141,7 @@ impl<'a> Reader<'a> {
             ["O_RDONLY", "O_WRONLY", "O_RDWR"].iter().position(is_in).map(|mode| mode as u32)
         };
         let in_words = how.into_iter().chain(["a1", "a2"].iter().filter_map(|name| head.get(name))).find_map(mode_in);
-        sketch.access_mode = in_words.or_else(|| u32::from_str_radix(how?, 8).ok().map(|flags| flags & 3));
+        partial.access_mode = in_words.or_else(|| u32::from_str_radix(how?, 8).ok().map(|flags| flags & 3));
 
         let family = self.of_kind(record::SOCKADDR).next().map(|record| {
             let word = record.get("saddr_fam").or(record.get("fam"));
@@ -148,16 +149,16 @@ impl<'a> Reader<'a> {
             named.or(record.fields().address_family())
         });
         match family {
-            Some(known) => sketch.numbers.extend(known.map(|family| (Attr::SaddrFam, family))),
+            Some(known) => partial.numbers.extend(known.map(|family| (Attr::SaddrFam, family))),
             // The record may only have been left out of what was pasted, unless the rest is there.
-            None if self.event.records.len() > 1 => sketch.lacks.extend([Attr::SaddrFam]),
+            None if self.event.records.len() > 1 => partial.lacks.extend([Attr::SaddrFam]),
             None => {}
         }
     }
 
     /// Whether relative names start from the working directory, and not from a descriptor.
-    fn starts_from_cwd(&self, head: &Record, deed: Deed) -> bool {
-        let Deed::Call(abi, nr) = deed else { return false };
+    fn starts_from_cwd(&self, head: &Record, event_type: EventType) -> bool {
+        let EventType::Call(abi, nr) = event_type else { return false };
         let descriptors: &[&str] = match abi.call_name(nr).unwrap_or_default() {
             "symlinkat" => &["a1"],
             "renameat" | "renameat2" | "linkat" | "move_mount" => &["a0", "a2"],
@@ -173,7 +174,7 @@ impl<'a> Reader<'a> {
         descriptors.iter().all(|name| head.get(name).is_some_and(is_cwd))
     }
 
-    fn read_files(&self, head: &Record, sketch: &mut Sketch) {
+    fn read_files(&self, head: &Record, partial: &mut PartialEvent) {
         let mut records: Vec<&Record> = self.of_kind(record::PATH).collect();
         // ausearch lists them last first.
         records.sort_by_cached_key(|record| record.fields().number("item", 10));
@@ -181,48 +182,48 @@ impl<'a> Reader<'a> {
         records.dedup();
         let name_of = |record: &Record| record.fields().text("name");
         let cwd = self.of_kind(record::CWD).find_map(|record| record.fields().text("cwd"));
-        let from_cwd = self.starts_from_cwd(head, sketch.deed);
+        let from_cwd = self.starts_from_cwd(head, partial.event_type);
         // The kernel gives the working directory as the parent of a bare name, whatever the descriptor.
         let has_false_parent =
             !from_cwd && records.iter().filter_map(|record| name_of(record)).any(|name| !name.starts_with('/'));
-        let succeeded = sketch.numbers.get(&Attr::Success) == Some(&1);
-        let touched = |record: &&Record| {
+        let succeeded = partial.numbers.get(&Attr::Success) == Some(&1);
+        let path_item = |record: &&Record| {
             let role = record.get("nametype").or(record.get("objtype")).unwrap_or_default();
             let (numbers, rdev) = self.file_numbers(record);
             let is_link = numbers.get(&Attr::FileType).map(|kind| Some(*kind) == names::file_type("link"));
-            let follows = !is_link.unwrap_or_else(|| acts_on_links(sketch.deed));
-            let place = match (name_of(record), cwd.as_ref().filter(|_| from_cwd)) {
+            let follows = !is_link.unwrap_or_else(|| acts_on_links(partial.event_type));
+            let location = match (name_of(record), cwd.as_ref().filter(|_| from_cwd)) {
                 // A record that was cut has no role.
-                _ if record.get("inode").is_none() && !role.is_empty() => Place::NotFound,
-                _ if role == "PARENT" && has_false_parent => Place::SomeDirectory,
-                (Some(name), _) if leads_through_descriptor(&name) => Place::Unknown,
-                (Some(name), _) if name.starts_with('/') => Place::At(name, follows),
-                (Some(name), Some(cwd)) if !name.is_empty() => Place::At(format!("{cwd}/{name}"), follows),
-                _ if role == "PARENT" => Place::SomeDirectory,
+                _ if record.get("inode").is_none() && !role.is_empty() => Location::NotFound,
+                _ if role == "PARENT" && has_false_parent => Location::SomeDirectory,
+                (Some(name), _) if leads_through_descriptor(&name) => Location::Unknown,
+                (Some(name), _) if name.starts_with('/') => Location::At(name, follows),
+                (Some(name), Some(cwd)) if !name.is_empty() => Location::At(format!("{cwd}/{name}"), follows),
+                _ if role == "PARENT" => Location::SomeDirectory,
                 (Some(name), _) if !matches!(name.rsplit('/').next(), Some("" | "." | "..")) => {
-                    Place::Named(name.rsplit('/').next().unwrap_or_default().to_owned())
+                    Location::Named(name.rsplit('/').next().unwrap_or_default().to_owned())
                 }
-                _ => Place::Unknown,
+                _ => Location::Unknown,
             };
-            let life = match role {
-                "DELETE" if succeeded => Life::Removed,
-                "CREATE" => Life::Created,
-                _ => Life::Stays,
+            let nametype = match role {
+                "DELETE" if succeeded => NameType::Delete,
+                "CREATE" => NameType::Create,
+                _ => NameType::Normal,
             };
-            Touched { place, life, is_parent: role == "PARENT", numbers, rdev, identity: None }
+            PathItem { location, nametype, is_parent: role == "PARENT", numbers, rdev, identity: None }
         };
-        let mut files: Vec<Touched> = records.iter().map(touched).collect();
+        let mut files: Vec<PathItem> = records.iter().map(path_item).collect();
         let Some(items) = head.get("items").and_then(|items| items.parse::<usize>().ok()) else { return };
         if items > files.len() {
-            files.push(Touched::new(Place::Unknown));
+            files.push(PathItem::new(Location::Unknown));
         } else if records.iter().any(|record| record.get("obj").is_some()) {
             for (index, label) in OBJECT.into_iter().enumerate() {
                 let parts =
                     records.iter().filter_map(|record| Some(record.get("obj")?.split(':').nth(index)?.to_owned()));
-                sketch.labels.insert(label, parts.collect());
+                partial.labels.insert(label, parts.collect());
             }
         }
-        sketch.files = Some(files);
+        partial.files = Some(files);
     }
 
     fn file_numbers(&self, record: &Record) -> (BTreeMap<Attr, u32>, (u32, u32)) {

@@ -2,10 +2,11 @@
 
 use std::collections::BTreeSet;
 
-use super::Finding;
+use super::finding::Finding;
 use crate::code::Code;
 use crate::source::{File, Line};
 
+/// The codes that flags and comments have silenced, and where.
 #[derive(Default)]
 pub struct Allowances {
     everywhere: BTreeSet<Code>,

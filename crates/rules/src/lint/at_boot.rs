@@ -2,8 +2,9 @@
 
 use rustc_hash::FxHashSet;
 
+use super::finding::Finding;
 use super::pressure::{DEFAULT_BACKLOG, SMALL_BACKLOG, USUAL_BACKLOG};
-use super::{Finding, Subject};
+use super::subject::Subject;
 use crate::code::{Code, Severity};
 use crate::load::requested_rule;
 use crate::source::{Line, Source};

@@ -2,8 +2,9 @@
 
 use std::collections::BTreeSet;
 
+use super::finding::Finding;
 use super::loggers::Loggers;
-use super::{Finding, Subject, line_of};
+use super::subject::{Subject, line_of};
 use crate::abi::Machine;
 use crate::code::{Code, Severity};
 use crate::describe;

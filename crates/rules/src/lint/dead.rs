@@ -1,21 +1,25 @@
-//! Rules that load and do nothing, and keys that never appear. The prover's `Fates` says which; this says why.
+//! Rules that load and do nothing, and keys that never appear. The prover says which; this says why.
 
 use std::collections::{BTreeMap, BTreeSet};
 
+use systoll_text::listed;
+
+use super::finding::{Finding, named};
 use super::loggers::usual_conditions;
-use super::{Finding, Subject, line_of, named};
+use super::subject::{Subject, line_of};
 use crate::abi::Abi;
 use crate::code::{Code, Severity};
-use crate::describe::{self, listed};
+use crate::describe;
 use crate::emit::field_text;
 use crate::interpret::works_on_plain_lists;
 use crate::mask::Mask;
-use crate::prove::{Fate, Fates, Loophole, Takers};
+use crate::prove::{Caveat, Liveness, LivenessAnalysis, Shadowing};
 use crate::reach::Reach;
 use crate::rule::{Action, Attr, Field, KEY_SEPARATOR, List, Op, Rule};
 use crate::source::Line;
 use crate::values::Conditions;
 
+/// The findings on rules that decide nothing, and which rules those are.
 pub struct Dead {
     pub findings: Vec<Finding>,
     /// The entries that log nothing in ordinary use.
@@ -24,36 +28,38 @@ pub struct Dead {
 }
 
 pub fn check(subject: &Subject<'_>) -> Dead {
-    let mut prover = Fates::new(subject.set, subject.target, subject.tables);
-    let fates: Vec<Fate> =
-        subject.entries().map(|(index, _)| prover.as_mut().map_or(Fate::Unknown, |prover| prover.of(index))).collect();
+    let mut analysis = LivenessAnalysis::new(subject.set, subject.target, subject.tables);
+    let by_entry: Vec<Liveness> = subject
+        .entries()
+        .map(|(index, _)| analysis.as_mut().map_or(Liveness::Unknown, |analysis| analysis.of(index)))
+        .collect();
     let has_exceptions = subject.set.rules().any(|rule| rule.list == List::Exit && rule.action == Action::Never);
     let logging = subject.entries().filter(|(_, entry)| has_exceptions && entry.rule.action == Action::Always);
     let logging =
         logging.map(|(index, it)| (index, Reach::of(&it.rule, subject.tables), usual_conditions(&it.rule.fields)));
     let logging: Vec<_> = logging.collect();
     let mut findings = Vec::new();
-    for (index, fate) in fates.iter().enumerate() {
-        findings.extend(match fate {
-            Fate::Unmatchable => {
-                prover.as_mut().map(|prover| unmatchable(subject, index, &prover.contradiction(index)))
+    for (index, liveness) in by_entry.iter().enumerate() {
+        findings.extend(match liveness {
+            Liveness::Unmatchable => {
+                analysis.as_mut().map(|analysis| unmatchable(subject, index, &analysis.contradiction(index)))
             }
-            Fate::Taken(takers) => Some(taken(subject, index, takers)),
-            Fate::Live { idle_calls } => {
+            Liveness::Shadowed(shadowing) => Some(shadowed(subject, index, shadowing)),
+            Liveness::Live { idle_calls } => {
                 late_never(subject, index, &logging).or_else(|| partly_idle(subject, index, idle_calls))
             }
-            Fate::Unknown => None,
+            Liveness::Unknown => None,
         });
     }
-    findings.extend(dead_keys(subject, &fates));
-    findings.extend(switched_off(subject, prover.as_mut().and_then(Fates::total_exclusion)));
-    let with = |is_wanted: fn(&Fate) -> bool| {
-        fates.iter().enumerate().filter(move |(_, fate)| is_wanted(fate)).map(|(index, _)| index)
+    findings.extend(dead_keys(subject, &by_entry));
+    findings.extend(switched_off(subject, analysis.as_mut().and_then(LivenessAnalysis::total_exclusion)));
+    let with = |is_wanted: fn(&Liveness) -> bool| {
+        by_entry.iter().enumerate().filter(move |(_, liveness)| is_wanted(liveness)).map(|(index, _)| index)
     };
     Dead {
         findings,
-        idle: with(|fate| matches!(fate, Fate::Unmatchable | Fate::Taken(_))).collect(),
-        unjudged: subject.lines(with(|fate| *fate == Fate::Unknown)),
+        idle: with(|liveness| matches!(liveness, Liveness::Unmatchable | Liveness::Shadowed(_))).collect(),
+        unjudged: subject.lines(with(|liveness| *liveness == Liveness::Unknown)),
     }
 }
 
@@ -133,12 +139,12 @@ fn does_the_same(rule: &Rule, other: &Rule) -> bool {
     }
 }
 
-fn taken(subject: &Subject<'_>, index: usize, takers: &Takers) -> Finding {
+fn shadowed(subject: &Subject<'_>, index: usize, shadowing: &Shadowing) -> Finding {
     let entry = &subject.set.entries[index];
     let rule = &entry.rule;
     let is_telling =
-        |other: &usize| takers.loophole != Loophole::OrderOfWatches || subject.set.entries[*other].rule.is_hashed();
-    let telling: Vec<usize> = takers.entries.iter().copied().filter(is_telling).collect();
+        |other: &usize| shadowing.caveat != Caveat::OrderOfWatches || subject.set.entries[*other].rule.is_hashed();
+    let telling: Vec<usize> = shadowing.entries.iter().copied().filter(is_telling).collect();
     let others: Vec<&Rule> = telling.iter().map(|other| &subject.set.entries[*other].rule).collect();
     let related = subject.lines(telling);
     let by = named(&related, line_of(entry));
@@ -146,7 +152,7 @@ fn taken(subject: &Subject<'_>, index: usize, takers: &Takers) -> Finding {
     let all_drop = others.iter().all(|other| other.action == Action::Never || other.list == List::Exclude);
     let (code, reason, fix) = if others.iter().all(|other| does_the_same(rule, other)) {
         (Code::Redundant, format!("this rule adds nothing to {by}"), "remove it")
-    } else if takers.loophole == Loophole::OrderOfWatches {
+    } else if shadowing.caveat == Caveat::OrderOfWatches {
         let reason = format!(
             "the same file is watched first at {by}; when the file is replaced, the kernel may reverse the two"
         );
@@ -190,10 +196,10 @@ fn taken(subject: &Subject<'_>, index: usize, takers: &Takers) -> Finding {
     };
     let is_past_stop = |order: usize| subject.stop.is_some_and(|stop| order >= stop);
     let awaits_mending = !is_past_stop(entry.order)
-        && takers.entries.iter().any(|other| is_past_stop(subject.set.entries[*other].order));
+        && shadowing.entries.iter().any(|other| is_past_stop(subject.set.entries[*other].order));
     let reason = if awaits_mending { format!("once the load no longer stops, {reason}") } else { reason };
-    let is_sure = takers.loophole == Loophole::None && !awaits_mending;
-    let is_hedged = takers.loophole == Loophole::UnusualEvent;
+    let is_sure = shadowing.caveat == Caveat::None && !awaits_mending;
+    let is_hedged = shadowing.caveat == Caveat::UnusualEvent;
     let hedge = if is_hedged {
         ", but for oddities such as a hard link, a moved file, a change of user or io_uring"
     } else {
@@ -206,23 +212,23 @@ fn taken(subject: &Subject<'_>, index: usize, takers: &Takers) -> Finding {
     if code == Code::Redundant && is_hedged { finding.at_most(Severity::Note) } else { finding }
 }
 
-fn partly_idle(subject: &Subject<'_>, index: usize, idle_calls: &[((Abi, u32), Fate)]) -> Option<Finding> {
+fn partly_idle(subject: &Subject<'_>, index: usize, idle_calls: &[((Abi, u32), Liveness)]) -> Option<Finding> {
     let entry = &subject.set.entries[index];
-    let (mut unmatchable, mut lost, mut takers) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
-    for (call, fate) in idle_calls {
-        match fate {
+    let (mut unmatchable, mut lost, mut shadowing) = (BTreeSet::new(), BTreeSet::new(), BTreeSet::new());
+    for (call, liveness) in idle_calls {
+        match liveness {
             // auditctl adds calls of its own choosing to a rule with `perm`.
-            Fate::Unmatchable if entry.rule.perms().next().is_none() => unmatchable.extend([*call]),
-            Fate::Taken(by)
+            Liveness::Unmatchable if entry.rule.perms().next().is_none() => unmatchable.extend([*call]),
+            Liveness::Shadowed(by)
                 if !by.entries.iter().all(|other| does_the_same(&entry.rule, &subject.set.entries[*other].rule)) =>
             {
                 lost.insert(*call);
-                takers.extend(&by.entries);
+                shadowing.extend(&by.entries);
             }
             _ => {}
         }
     }
-    let related = subject.lines(takers.iter().copied());
+    let related = subject.lines(shadowing.iter().copied());
     let parts = [
         lost.first().map(|_| {
             format!("the events of {} go first to {}", describe::calls(&lost, 6), named(&related, line_of(entry)))
@@ -260,7 +266,7 @@ fn late_never(subject: &Subject<'_>, index: usize, logging: &[(usize, Reach, Con
     Some(if serves_later { finding.at_most(Severity::Note) } else { finding })
 }
 
-fn dead_keys(subject: &Subject<'_>, fates: &[Fate]) -> Vec<Finding> {
+fn dead_keys(subject: &Subject<'_>, by_entry: &[Liveness]) -> Vec<Finding> {
     let mut carriers: BTreeMap<&str, Vec<usize>> = BTreeMap::new();
     for (index, entry) in subject.entries() {
         let keys = entry.rule.key.iter().flat_map(|key| key.split(KEY_SEPARATOR)).filter(|key| !key.is_empty());
@@ -274,16 +280,16 @@ fn dead_keys(subject: &Subject<'_>, fates: &[Fate]) -> Vec<Finding> {
     let finding = |(key, entries): (&str, Vec<usize>)| {
         let (logging, dropping): (Vec<usize>, Vec<usize>) =
             entries.iter().partition(|entry| logs(&subject.set.entries[**entry].rule));
-        let loopholes = logging.iter().map(|entry| match &fates[*entry] {
-            Fate::Unmatchable => Some(Loophole::None),
-            Fate::Taken(takers) => Some(takers.loophole).filter(|loophole| *loophole != Loophole::OrderOfWatches),
+        let caveats = logging.iter().map(|entry| match &by_entry[*entry] {
+            Liveness::Unmatchable => Some(Caveat::None),
+            Liveness::Shadowed(shadowing) => Some(shadowing.caveat).filter(|caveat| *caveat != Caveat::OrderOfWatches),
             _ => None,
         });
-        let loophole = loopholes.collect::<Option<Vec<_>>>()?.into_iter().max();
-        let is_sure = loophole <= Some(Loophole::None) && (dropping.is_empty() || !has_heirs) && !has_proviso;
+        let caveat = caveats.collect::<Option<Vec<_>>>()?.into_iter().max();
+        let is_sure = caveat <= Some(Caveat::None) && (dropping.is_empty() || !has_heirs) && !has_proviso;
         let never = if is_sure { "can never appear in the log" } else { "will not appear in the log in ordinary use" };
         let related = subject.lines(entries);
-        let (why, fix, severity) = match loophole {
+        let (why, fix, severity) = match caveat {
             Some(_) => {
                 ("no rule that has it logs anything", "mend its rules, or stop searching for it", Severity::Warning)
             }

@@ -1,19 +1,22 @@
 //! Fields that do not fit the calls that their rule lists.
 
+use systoll_text::listed;
+
+use super::finding::Finding;
 use super::loggers::{Loggers, usual_conditions};
-use super::{Finding, Subject, argument_of, line_of};
+use super::subject::{Subject, argument_of, line_of};
 use crate::abi::{Abi, spelling};
 use crate::calls::{CallTable, Kernels};
 use crate::code::{Code, Severity};
-use crate::describe::{self, listed};
 use crate::families::{Member, families};
+use crate::load::expansion;
 use crate::load::wording::Wording;
-use crate::load::{expansion, names};
 use crate::mask::Mask;
 use crate::rule::{Action, Attr, Field, List, Op, Rule};
 use crate::set::Entry;
 use crate::target::Target;
 use crate::values::Values;
+use crate::{describe, names};
 
 pub fn check(subject: &Subject<'_>, loggers: &Loggers) -> Vec<Finding> {
     let any_kernel = subject.target.call_tables(Kernels::AllKnown);

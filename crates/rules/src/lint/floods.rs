@@ -2,11 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use super::{Finding, Subject, argument_of, line_of};
+use systoll_text::listed;
+
+use super::finding::Finding;
+use super::subject::{Subject, argument_of, line_of};
 use crate::code::{Code, Severity};
 use crate::describe;
-use crate::load::names::fs_type;
 use crate::mask::Mask;
+use crate::names::fs_type;
 use crate::reach::Reach;
 use crate::rule::{Action, Attr, Field, List, Op, Perm, Rule, UNSET};
 use crate::set::Entry;
@@ -14,7 +17,7 @@ use crate::target::{is_within, parent_of, without_trailing_slashes};
 use crate::version::Version;
 
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-enum Pace {
+enum Frequency {
     /// In a build, a backup or an upgrade.
     Bursts,
     /// On some machines, all day.
@@ -24,18 +27,18 @@ enum Pace {
 }
 
 #[rustfmt::skip]
-const BUSY_CALLS: [(Pace, &str); 3] = [
-    (Pace::Constant, "read write readv writev pread64 pwrite64 open openat close stat lstat fstat newfstatat statx lseek \
+const BUSY_CALLS: [(Frequency, &str); 3] = [
+    (Frequency::Constant, "read write readv writev pread64 pwrite64 open openat close stat lstat fstat newfstatat statx lseek \
         access faccessat faccessat2 readlink readlinkat getdents64 fcntl ioctl mmap munmap mprotect brk madvise futex \
         poll ppoll select pselect6 epoll_wait epoll_pwait epoll_ctl recvfrom recvmsg sendto sendmsg rt_sigaction \
         rt_sigprocmask nanosleep clock_nanosleep sched_yield"),
-    (Pace::Often, "execve clone clone3 exit_group socket connect accept accept4 semop semtimedop fsync fdatasync"),
-    (Pace::Bursts, "unlink unlinkat rename renameat chmod fchmod fchmodat chown fchown fchownat lchown"),
+    (Frequency::Often, "execve clone clone3 exit_group socket connect accept accept4 semop semtimedop fsync fdatasync"),
+    (Frequency::Bursts, "unlink unlinkat rename renameat chmod fchmod fchmodat chown fchown fchownat lchown"),
 ];
 
 /// A rule on one of the places, or on a directory above it, is busy for this kind of use.
-struct Busy {
-    pace: Pace,
+struct BusyPath {
+    frequency: Frequency,
     perm: Perm,
     /// Whether only daemons work there, which have no login user.
     is_of_daemons: bool,
@@ -43,42 +46,43 @@ struct Busy {
     why: &'static str,
 }
 
-const fn busy(pace: Pace, perm: Perm, places: &'static str, why: &'static str) -> Busy {
-    Busy { pace, perm, is_of_daemons: false, places, why }
+const fn busy(frequency: Frequency, perm: Perm, places: &'static str, why: &'static str) -> BusyPath {
+    BusyPath { frequency, perm, is_of_daemons: false, places, why }
 }
 
-const fn of_daemons(pace: Pace, places: &'static str, why: &'static str) -> [Busy; 2] {
+const fn of_daemons(frequency: Frequency, places: &'static str, why: &'static str) -> [BusyPath; 2] {
     [
-        Busy { pace, perm: Perm::READ, is_of_daemons: true, places, why },
-        Busy { pace, perm: Perm::WRITE, is_of_daemons: true, places, why },
+        BusyPath { frequency, perm: Perm::READ, is_of_daemons: true, places, why },
+        BusyPath { frequency, perm: Perm::WRITE, is_of_daemons: true, places, why },
     ]
 }
 
 const LIBRARIES: &str = "/lib64 /usr/lib64 /lib/LIBS /usr/lib/LIBS";
 #[rustfmt::skip]
-const BUSY_PLACES: [&[Busy]; 3] = [
+const BUSY_PLACES: [&[BusyPath]; 3] = [
     &[
-        busy(Pace::Constant, Perm::READ, LIBRARIES, "every program reads its libraries there as it starts"),
-        busy(Pace::Constant, Perm::READ, "/etc/ld.so.cache /etc/passwd /etc/group /etc/nsswitch.conf /etc/localtime \
+        busy(Frequency::Constant, Perm::READ, LIBRARIES, "every program reads its libraries there as it starts"),
+        busy(Frequency::Constant, Perm::READ, "/etc/ld.so.cache /etc/passwd /etc/group /etc/nsswitch.conf /etc/localtime \
             /usr/lib/locale /usr/share/locale /usr/share/zoneinfo", "nearly every program reads there as it starts"),
-        busy(Pace::Constant, Perm::READ, "/proc /sys/devices /sys/fs/cgroup", "monitors and runtimes read there without pause"),
-        busy(Pace::Constant, Perm::READ, "/home/USER /tmp /dev/null", "shells, editors and interpreters read there all the time"),
-        busy(Pace::Constant, Perm::WRITE, "/tmp /dev/null /dev/shm /run/systemd", "programs write there all the time"),
-        busy(Pace::Often, Perm::WRITE, "/home/USER /var/tmp /var/cache /var/log /proc", "many programs write there"),
-        busy(Pace::Often, Perm::READ, "/etc/hosts /etc/resolv.conf /etc/ssl/certs /etc/pki/tls/certs /dev/urandom /usr/bin \
+        busy(Frequency::Constant, Perm::READ, "/proc /sys/devices /sys/fs/cgroup", "monitors and runtimes read there without pause"),
+        busy(Frequency::Constant, Perm::READ, "/home/USER /tmp /dev/null", "shells, editors and interpreters read there all the time"),
+        busy(Frequency::Constant, Perm::WRITE, "/tmp /dev/null /dev/shm /run/systemd", "programs write there all the time"),
+        busy(Frequency::Often, Perm::WRITE, "/home/USER /var/tmp /var/cache /var/log /proc", "many programs write there"),
+        busy(Frequency::Often, Perm::READ, "/etc/hosts /etc/resolv.conf /etc/ssl/certs /etc/pki/tls/certs /dev/urandom /usr/bin \
             /bin /var/log /run/systemd", "many programs read there"),
-        busy(Pace::Often, Perm::EXEC, "/usr/bin /bin", "nearly every command is run from there"),
-        busy(Pace::Often, Perm::EXEC, LIBRARIES, "every program is started by the dynamic loader there"),
-        busy(Pace::Bursts, Perm::READ, "/opt /srv", ""),
-        busy(Pace::Bursts, Perm::WRITE, "/srv", ""),
+        busy(Frequency::Often, Perm::EXEC, "/usr/bin /bin", "nearly every command is run from there"),
+        busy(Frequency::Often, Perm::EXEC, LIBRARIES, "every program is started by the dynamic loader there"),
+        busy(Frequency::Bursts, Perm::READ, "/opt /srv", ""),
+        busy(Frequency::Bursts, Perm::WRITE, "/srv", ""),
     ],
-    &of_daemons(Pace::Constant, "/var/lib/docker /var/lib/containerd /var/lib/containers /var/lib/kubelet",
+    &of_daemons(Frequency::Constant, "/var/lib/docker /var/lib/containerd /var/lib/containers /var/lib/kubelet",
         "containers keep their files there"),
-    &of_daemons(Pace::Often, "/var/lib/postgresql /var/lib/pgsql /var/lib/mysql /var/lib/mongodb",
+    &of_daemons(Frequency::Often, "/var/lib/postgresql /var/lib/pgsql /var/lib/mysql /var/lib/mongodb",
         "a database keeps its files there"),
 ];
 const FILESYSTEM_LIST_SINCE: Version = Version(4, 15, 0);
 
+/// The findings on rules that log too much, and which rules those are.
 pub struct Floods {
     pub findings: Vec<Finding>,
     /// The entries that can fill a backlog, if only in a burst.
@@ -87,7 +91,7 @@ pub struct Floods {
 
 pub fn check(subject: &Subject<'_>, idle: &BTreeSet<usize>) -> Floods {
     let abi = subject.tables[0].abi;
-    let calls = BUSY_CALLS.map(|(pace, names)| (pace, abi.mask_of(names)));
+    let calls = BUSY_CALLS.map(|(frequency, names)| (frequency, abi.mask_of(names)));
     let mut floods = Floods { findings: module_paths(subject, idle).into_iter().collect(), busy: Vec::new() };
     for (index, entry) in subject.entries().filter(|(index, _)| !idle.contains(index)) {
         let rule = &entry.rule;
@@ -97,20 +101,20 @@ pub fn check(subject: &Subject<'_>, idle: &BTreeSet<usize>) -> Floods {
         let reach = || if rule.list == List::Task { Mask::ALL } else { Reach::of(rule, subject.tables).native() };
         let by_call = || {
             let (reach, told) = (reach(), |mask: Mask| describe::calls(&mask.iter().map(|nr| (abi, nr)).collect(), 3));
-            let (pace, busy) = calls.iter().find(|(_, busy)| reach.intersects(busy))?;
-            let how = if *pace == Pace::Constant { "all the time" } else { "often" };
-            Some((*pace, format!("this logs {}, which programs call {how}", told(reach & *busy))))
+            let (frequency, busy) = calls.iter().find(|(_, busy)| reach.intersects(busy))?;
+            let how = if *frequency == Frequency::Constant { "all the time" } else { "often" };
+            Some((*frequency, format!("this logs {}, which programs call {how}", told(reach & *busy))))
         };
         let found = rule.watched_path().map_or_else(by_call, |path| by_place(subject, entry, path, reach));
-        let Some((pace, why)) = found else { continue };
+        let Some((frequency, why)) = found else { continue };
         floods.busy.push(index);
         let ids =
             || rule.fields.iter().filter_map(Field::as_number).filter(|it| it.0.is_user_id() || it.0.is_group_id());
         let is_of_one_account = ids().any(|(_, op, id)| op == Op::Eq && id != 0 && id != UNSET);
-        let severity = match pace {
-            Pace::Constant if !is_of_one_account => Severity::Warning,
-            Pace::Constant => Severity::Note,
-            Pace::Often if ids().next().is_none() => Severity::Note,
+        let severity = match frequency {
+            Frequency::Constant if !is_of_one_account => Severity::Warning,
+            Frequency::Constant => Severity::Note,
+            Frequency::Often if ids().next().is_none() => Severity::Note,
             _ => continue,
         };
         let reason =
@@ -141,7 +145,7 @@ fn picks_few(field: &Field) -> bool {
     }
 }
 
-fn by_place(subject: &Subject<'_>, entry: &Entry, path: &str, reach: impl Fn() -> Mask) -> Option<(Pace, String)> {
+fn by_place(subject: &Subject<'_>, entry: &Entry, path: &str, reach: impl Fn() -> Mask) -> Option<(Frequency, String)> {
     let (rule, facts) = (&entry.rule, &subject.target.facts);
     // Only the link itself is watched.
     if facts.links.contains_key(path) {
@@ -163,15 +167,15 @@ fn by_place(subject: &Subject<'_>, entry: &Entry, path: &str, reach: impl Fn() -
     }
     let spares_daemons =
         rule.fields.iter().filter_map(Field::as_number).any(|it| it.0 == Attr::Auid && !it.1.holds(UNSET, it.2));
-    let is_hit = |busy: &&Busy| {
+    let is_hit = |busy: &&BusyPath| {
         let calls = || subject.tables[0].abi.mask_of(if busy.perm == Perm::EXEC { "execve" } else { "open openat" });
         rule.perms().all(|perm| perm.intersects(busy.perm))
             && !(busy.is_of_daemons && spares_daemons)
             && busy.places.split_whitespace().any(|busy| busy == place || (is_tree && is_within(busy, &place)))
             && reach().intersects(&calls())
     };
-    let busy = BUSY_PLACES.into_iter().flatten().filter(is_hit).min_by_key(|busy| std::cmp::Reverse(busy.pace))?;
-    Some((busy.pace, format!("{path} is a busy place: {}", busy.why)))
+    let busy = BUSY_PLACES.into_iter().flatten().filter(is_hit).min_by_key(|busy| std::cmp::Reverse(busy.frequency))?;
+    Some((busy.frequency, format!("{path} is a busy place: {}", busy.why)))
 }
 
 /// Each file that a module makes in tracefs or debugfs gives the call that loads it two PATH records.
@@ -204,6 +208,6 @@ fn module_paths(subject: &Subject<'_>, idle: &BTreeSet<usize>) -> Option<Finding
         "loading one module can write thousands of PATH records, for the files that it makes in {}",
         kinds.join(" and ")
     );
-    let fix = format!("add {}, unless you watch files there", describe::listed(&lines));
+    let fix = format!("add {}, unless you watch files there", listed(&lines));
     Some(Finding::new(Code::ModulePaths, line_of(entry), reason, fix))
 }

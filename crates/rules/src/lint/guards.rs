@@ -1,6 +1,7 @@
 //! Rules that were added after a tuned set, and that one of its guards hides.
 
-use super::{Finding, Subject, line_of, named};
+use super::finding::{Finding, named};
+use super::subject::{Subject, line_of};
 use crate::code::Code;
 use crate::describe;
 use crate::emit::GUARD_COMMENT;

@@ -1,11 +1,14 @@
 //! Paths that are not, on the target, what the rule takes them for.
 
+use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::{Compiled, Finding, Subject, line_of, named};
+use super::at_boot::Compiled;
+use super::finding::{Finding, named};
+use super::subject::{Subject, line_of};
 use crate::code::{Code, Severity};
 use crate::load::wording::Wording;
-use crate::objects::{Files, Futility, NamesOnly};
+use crate::objects::{Files, MisleadingPath, NamesOnly};
 use crate::rule::{Field, Op};
 use crate::source::Line;
 use crate::target::{PathFact, is_within, without_trailing_slashes};
@@ -31,7 +34,7 @@ impl Host<'_> {
 }
 
 /// The service that loads the rules at boot.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "kebab-case")]
 pub enum Service {
     #[default]
@@ -60,10 +63,8 @@ pub fn check(subject: &Subject<'_>, host: &Host<'_>) -> Vec<Finding> {
     for entry in &subject.set.entries {
         let (rule, line) = (&entry.rule, line_of(entry));
         for field in &rule.fields {
-            let (Field::Path(path) | Field::Dir(path) | Field::Watch(path) | Field::Exe { path, .. }) = field else {
-                continue;
-            };
-            let found = futile(field, host.files, line).or_else(|| wildcard(subject, path, line));
+            let Some(path) = field.path() else { continue };
+            let found = misleading(field, host.files, line).or_else(|| wildcard(subject, path, line));
             findings
                 .extend(found.or_else(|| symlink(subject, field, path, line)).or_else(|| kind(subject, field, line)));
             findings.extend(protected_home(&host.service, path, line));
@@ -90,14 +91,14 @@ pub fn check(subject: &Subject<'_>, host: &Host<'_>) -> Vec<Finding> {
     findings
 }
 
-fn futile(field: &Field, files: &dyn Files, line: &Line) -> Option<Finding> {
-    let why = Futility::of(field, files)?;
+fn misleading(field: &Field, files: &dyn Files, line: &Line) -> Option<Finding> {
+    let why = MisleadingPath::of(field, files)?;
     let holds = if matches!(field, Field::Exe { op: Op::Ne, .. }) { "holds for every process" } else { "never holds" };
     let (code, fix) = match &why {
-        Futility::OwnProcess(_) => {
+        MisleadingPath::OwnProcess(_) => {
             (Code::ProcSelf, "name the process by its number, or watch /proc with other fields".to_owned())
         }
-        Futility::Script(path, _) => (
+        MisleadingPath::Script(path, _) => (
             Code::ScriptExe,
             format!("to log its start, write `-w {path} -p x`; no rule can tell its other calls apart"),
         ),

@@ -1,20 +1,22 @@
 //! Lines that do not load, or not as they were meant, and what a load that stops loses.
 
-use super::{Finding, Job};
+use systoll_text::counted;
+
+use super::finding::Finding;
+use super::subject::Subject;
 use crate::abi::spelling::OLDEST;
 use crate::code::{Code, Severity};
-use crate::describe::counted;
 use crate::load::{Load, Refusal, When};
 use crate::source::{File, Line};
 
-pub fn check(job: &Job<'_>, load: &Load) -> Vec<Finding> {
+pub fn check(subject: &Subject<'_>, files: &[File], load: &Load) -> Vec<Finding> {
     let mut findings: Vec<Finding> = load.warnings.iter().map(Finding::from).collect();
-    findings.extend(old_auditctl(job));
+    findings.extend(old_auditctl(subject));
     let first_stop = |when: When| load.refusals.iter().find(|refusal| !refusal.skipped && refusal.when == when);
     let first_stops = [When::Always, When::Today].map(|when| first_stop(when).map(|stop| stop.order));
-    let lock = job.source.lines.iter().rposition(|line| line.text.split_whitespace().collect::<String>() == "-e2");
+    let lock = subject.source.lines.iter().rposition(|line| line.text.split_whitespace().collect::<String>() == "-e2");
     for refusal in &load.refusals {
-        let later = &job.source.lines[refusal.order + 1..];
+        let later = &subject.source.lines[refusal.order + 1..];
         let mut finding = Finding::from(&refusal.diagnostic);
         finding.reason += &consequence(refusal, later.len(), lock > Some(refusal.order));
         if first_stops.contains(&Some(refusal.order)) {
@@ -26,17 +28,17 @@ pub fn check(job: &Job<'_>, load: &Load) -> Vec<Finding> {
     }
     let is_glued =
         |file: &File| findings.iter().any(|found| found.code == Code::NoFinalNewline && found.line.file == file.name);
-    let unterminated: Vec<Finding> = job.files.iter().filter(|file| !is_glued(file)).filter_map(unterminated).collect();
+    let unterminated: Vec<Finding> = files.iter().filter(|file| !is_glued(file)).filter_map(unterminated).collect();
     [findings, unterminated].concat()
 }
 
-fn old_auditctl(job: &Job<'_>) -> Option<Finding> {
-    let release = job.target.auditctl.filter(|release| *release < OLDEST)?;
+fn old_auditctl(subject: &Subject<'_>) -> Option<Finding> {
+    let release = subject.target.auditctl.filter(|release| *release < OLDEST)?;
     let reason =
         format!("auditctl {release} is older than {OLDEST}, the first that systoll models, and may lack more names");
     Some(Finding::new(
         Code::OldAuditctl,
-        job.source.lines.first()?,
+        subject.source.lines.first()?,
         reason,
         "load the set on a machine of that kind first",
     ))

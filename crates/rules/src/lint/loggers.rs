@@ -10,8 +10,8 @@ use crate::rule::{Attr, FIRST_ERROR, Field, Op, Perm, Rule};
 use crate::target::{is_within, without_trailing_slashes};
 use crate::values::{Conditions, Values, of_field};
 
-/// Rules' fields with the calls that they reach, each under the one of its fields that fewest others have. A rule that
-/// asks no more than another is then found by that other's fields, without a look at all the rest.
+/// An index of logging rules, by the one of each rule's fields that fewest others have.
+/// A rule that asks no more than another is then found by that other's fields, without a look at all the rest.
 pub struct Loggers(FxHashMap<Option<Field>, Vec<(Vec<Field>, Reach)>>);
 
 impl Loggers {

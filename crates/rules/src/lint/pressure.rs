@@ -1,6 +1,7 @@
 //! What happens when records come faster than the daemon takes them.
 
-use super::{Finding, Subject, named};
+use super::finding::{Finding, named};
+use super::subject::Subject;
 use crate::code::{Code, Severity};
 use crate::source::Line;
 

@@ -3,17 +3,18 @@
 use std::collections::BTreeSet;
 
 use rustc_hash::FxHashSet;
+use systoll_text::listed;
 
+use super::finding::Finding;
 use super::loggers::Loggers;
-use super::{Finding, Subject, argument_of, line_of};
+use super::subject::{Subject, argument_of, line_of};
 use crate::abi::spelling;
 use crate::calls::{CallTable, PermTest};
 use crate::code::Code;
-use crate::describe::listed;
 use crate::families::{Member, families, socketcall_selector};
-use crate::load::names::ANY_RELEASE;
-use crate::load::wording::{Listed, Wording, call_word};
+use crate::load::wording::{Listed, Wording};
 use crate::mask::Mask;
+use crate::names::ANY_RELEASE;
 use crate::rule::{Action, Attr, Field, List, Op, Rule};
 use crate::set::Entry;
 
@@ -22,7 +23,7 @@ const MAX_LISTED_CALLS: usize = 100;
 
 /// A way around a rule.
 #[derive(PartialEq, Eq, PartialOrd, Ord, Hash)]
-enum Way {
+enum Bypass {
     /// With the places in which it has the arguments that the rule tests.
     Call(u32, Vec<usize>),
     /// With its first argument.
@@ -65,7 +66,7 @@ fn may_meet_perm(rule: &Rule, table: &CallTable, nr: u32) -> bool {
 }
 
 impl Search<'_> {
-    fn ways_around(&mut self, rule: &Rule, wording: &Wording, abi: usize) -> BTreeSet<Way> {
+    fn bypasses(&mut self, rule: &Rule, wording: &Wording, abi: usize) -> BTreeSet<Bypass> {
         let table = &self.subject.tables[abi];
         // Beside a list of the author's own, the calls that auditctl adds for `perm` are not the rule's job.
         let number = |call: &str| spelling::number(table.abi, call, ANY_RELEASE).or(call.parse().ok());
@@ -74,22 +75,23 @@ impl Search<'_> {
         let is_listed = |nr: u32| meant.contains(nr) && may_meet_perm(rule, table, nr);
         let arguments: BTreeSet<usize> = rule.fields.iter().filter_map(argument_of).collect();
         let arguments = Vec::from_iter(arguments);
-        let mut ways = BTreeSet::new();
+        let mut bypasses = BTreeSet::new();
         for family in &self.families[abi] {
             let Some((_, own)) = family.iter().find(|(nr, it)| it.stands_for_job && is_listed(*nr)) else { continue };
             let others = family.iter().filter(|(nr, _)| !rule.mask.contains(*nr));
-            ways.extend(others.filter_map(|(nr, other)| Some(Way::Call(*nr, own.places_in(other, &arguments)?))));
+            bypasses
+                .extend(others.filter_map(|(nr, other)| Some(Bypass::Call(*nr, own.places_in(other, &arguments)?))));
         }
         if let Some(nr) = table.abi.call_number("socketcall").filter(|_| arguments.is_empty()) {
             let names = rule.mask.iter().filter(|nr| is_listed(*nr)).filter_map(|nr| table.abi.call_name(nr));
-            ways.extend(names.filter_map(socketcall_selector).map(|selector| Way::Socketcall(nr, selector)));
+            bypasses.extend(names.filter_map(socketcall_selector).map(|selector| Bypass::Socketcall(nr, selector)));
         }
-        if ways.is_empty() {
-            return ways;
+        if bypasses.is_empty() {
+            return bypasses;
         }
         let logged = self.loggers.covering(&rule.fields).0[abi];
-        ways.retain(|way| {
-            let (Way::Call(nr, _) | Way::Socketcall(nr, _)) = *way;
+        bypasses.retain(|bypass| {
+            let (Bypass::Call(nr, _) | Bypass::Socketcall(nr, _)) = *bypass;
             let mut fields: Vec<Field> = rule.fields.iter().map(Field::resolved).collect();
             let is_told_for_all = |fields: &[Field]| {
                 self.told.contains(&(abi, fields.iter().filter(|it| argument_of(it).is_none()).cloned().collect(), nr))
@@ -99,16 +101,16 @@ impl Search<'_> {
             }
             for field in &mut fields {
                 let index = argument_of(field).and_then(|own| arguments.iter().position(|it| *it == own));
-                if let (Field::Number { attr, .. }, Some(index), Way::Call(_, places)) = (field, index, way) {
+                if let (Field::Number { attr, .. }, Some(index), Bypass::Call(_, places)) = (field, index, bypass) {
                     *attr = Attr::ARGUMENTS[places[index]];
                 }
             }
-            if let Way::Socketcall(_, value) = *way {
+            if let Bypass::Socketcall(_, value) = *bypass {
                 fields.push(Field::Number { attr: Attr::A0, op: Op::Eq, value });
             }
             self.told.insert((abi, fields, nr))
         });
-        ways
+        bypasses
     }
 
     fn finding(&mut self, entry: &Entry) -> Option<Finding> {
@@ -116,10 +118,10 @@ impl Search<'_> {
         let wording = Wording::of(&line.text);
         // Without `arch`, the names are the native ABI's.
         let index = self.subject.tables.iter().position(|table| rule.admits_arch(table.abi.audit_arch()))?;
-        let (abi, ways) = (self.subject.tables[index].abi, self.ways_around(rule, &wording, index));
-        ways.first()?;
+        let (abi, bypasses) = (self.subject.tables[index].abi, self.bypasses(rule, &wording, index));
+        bypasses.first()?;
         let mut names: Vec<String> =
-            ways.iter().map(|(Way::Call(nr, _) | Way::Socketcall(nr, _))| abi.show_call(*nr)).collect();
+            bypasses.iter().map(|(Bypass::Call(nr, _) | Bypass::Socketcall(nr, _))| abi.show_call(*nr)).collect();
         names.dedup();
         let (verb, them) = if names.len() == 1 { ("does", "it") } else { ("do", "them") };
         let reason =
@@ -132,10 +134,10 @@ impl Search<'_> {
         }
         let mut calls: Vec<Listed> = wording.calls().map(|call| (call.to_owned(), wording.arguments())).collect();
         let mut by_socketcall = Vec::new();
-        for way in ways {
-            match way {
-                Way::Call(nr, places) => calls.push((call_word(abi, nr, target.auditctl), places)),
-                Way::Socketcall(_, selector) => {
+        for bypass in bypasses {
+            match bypass {
+                Bypass::Call(nr, places) => calls.push((spelling::name_or_number(abi, nr, target.auditctl), places)),
+                Bypass::Socketcall(_, selector) => {
                     by_socketcall.push(wording.with_calls("socketcall").with_field(format!("a0={selector}")));
                 }
             }

@@ -4,7 +4,8 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashMap;
 
-use super::{Finding, Subject, line_of, named};
+use super::finding::{Finding, named};
+use super::subject::{Subject, line_of};
 use crate::cache::Geometry;
 use crate::calibration::Calibration;
 use crate::code::Code;

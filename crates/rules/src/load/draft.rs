@@ -1,12 +1,14 @@
 //! The rule that auditctl builds up as it reads the options of one line.
 
 use super::fields::{FieldReader, parse_perm, split_pair, unknown_field};
+use super::refused::Refused;
 use super::tokens::{c_number, starts_with_digit};
-use super::{Refused, expansion, names, unknown_calls};
+use super::{expansion, unknown_calls};
 use crate::abi::{Abi, spelling};
 use crate::calls::{CallTable, Kernels};
 use crate::code::Code;
 use crate::mask::{CALL_LIMIT, Mask};
+use crate::names;
 use crate::rule::{Action, Attr, Field, KEY_SEPARATOR, List, Op, Perm, Rule};
 use crate::target::{PathFact, Target, without_trailing_slashes};
 use crate::version::Version;
@@ -17,6 +19,7 @@ const NAME_MAX: usize = 255;
 /// These releases take `-A` for `-d`.
 const PREPEND_DELETES: std::ops::RangeInclusive<Version> = Version(4, 0, 4)..=Version(4, 1, 0);
 
+/// What a line does with its rule: `-a` or `-w`, `-A`, and `-d` or `-W`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Verb {
     Append,
@@ -24,6 +27,7 @@ pub enum Verb {
     Delete,
 }
 
+/// A rule as auditctl sends it to the kernel.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Request {
     pub verb: Verb,
@@ -33,6 +37,7 @@ pub struct Request {
     pub expands_perm: bool,
 }
 
+/// A rule whose line has been read only in part.
 pub struct Draft<'a> {
     target: &'a Target,
     auditctl: Version,

@@ -1,6 +1,6 @@
 //! From 3.1.3 on, auditctl adds syscalls to the mask when `-F perm=` follows an `arch` or a `-S`.
 
-use super::Refused;
+use super::refused::Refused;
 use crate::abi::{Abi, spelling};
 use crate::code::Code;
 use crate::mask::Mask;
@@ -43,7 +43,7 @@ const ADDED: [(Perm, &str, Version); 11] = [
 pub fn added_calls(perm: Perm, abi: Abi, auditctl: Version) -> Result<Mask, Refused> {
     let mut mask = Mask::EMPTY;
     let rows = ADDED.iter().filter(|row| perm.intersects(row.0) && auditctl >= row.2);
-    for name in rows.flat_map(|row| row.1.split_whitespace()) {
+    for name in rows.flat_map(|row| row.1.split_ascii_whitespace()) {
         match spelling::number(abi, name, auditctl) {
             Some(nr) => mask.insert(nr),
             None if auditctl >= SKIPS_MISSING_SINCE => {}

@@ -1,9 +1,10 @@
 //! `-F` and `-C`: from a token to a field, with auditctl's checks.
 
+use super::refused::Refused;
 use super::tokens::{c_number, starts_with_digit};
-use super::{Refused, names};
 use crate::abi::{Abi, Machine};
 use crate::code::Code;
+use crate::names;
 use crate::rule::{Attr, COMPARISONS, Field, Label, LabelTest, List, Op, Perm, UNSET};
 use crate::target::Target;
 use crate::version::Version;
@@ -25,7 +26,8 @@ pub struct Pair<'a> {
 
 /// The operator is sought anywhere in the token, two-character ones first.
 pub fn split_pair(token: &str) -> Result<Pair<'_>, Refused> {
-    let found = Op::ALL.iter().find_map(|op| token.split_once(op.word()).map(|(name, value)| (name, *op, value)));
+    let op = Op::ALL.iter().find(|op| token.contains(op.word()));
+    let found = op.and_then(|op| token.split_once(op.word()).map(|(name, value)| (name, *op, value)));
     match found {
         None => {
             Err(Refused::new(format!("`{token}` has no operator")).fix("write a field as name=value, with no spaces"))

@@ -1,9 +1,8 @@
 //! What the kernel demands of a rule that auditctl has accepted.
 
-use super::Refused;
-use crate::event::account;
+use super::refused::Refused;
 use crate::rule::{Attr, Field, List, Op, Rule};
-use crate::set::Need;
+use crate::set::Dependency;
 use crate::target::{Form, PathFact, Target, parent_of, without_trailing_slashes};
 use crate::version::Version;
 
@@ -22,9 +21,7 @@ pub fn check(rule: &Rule) -> Result<(), Refused> {
         return Err(Refused::new("the kernel takes only one exe in a rule").fix("write one rule for each"));
     }
     for field in &rule.fields {
-        let (Field::Dir(path) | Field::Path(path) | Field::Watch(path) | Field::Exe { path, .. }) = field else {
-            continue;
-        };
+        let Some(path) = field.path() else { continue };
         if !path.starts_with('/') {
             return Err(Refused::new(format!("the path `{path}` does not start with `/`")));
         }
@@ -36,6 +33,7 @@ pub fn check(rule: &Rule) -> Result<(), Refused> {
     Ok(())
 }
 
+/// How likely a dependency is to be missing, least first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Presence {
     /// Nothing says that it is missing today, but it may be at a later load.
@@ -44,11 +42,12 @@ pub enum Presence {
     Absent,
 }
 
-pub type Want = (Need, Presence);
+/// Something that a rule depends on, and that the target lacks or may lack.
+pub type UnmetDependency = (Dependency, Presence);
 
 /// What the rule needs of the target that it lacks, or may lack.
-pub fn wants(rule: &Rule, target: &Target) -> Vec<Want> {
-    let path_need = |path: &str, must_be_directory: bool| {
+pub fn unmet_deps(rule: &Rule, target: &Target) -> Vec<UnmetDependency> {
+    let path_dep = |path: &str, must_be_directory: bool| {
         let presence = match target.facts.path(path) {
             PathFact::Unknown => Presence::Unknown,
             PathFact::Absent => Presence::Absent,
@@ -56,40 +55,40 @@ pub fn wants(rule: &Rule, target: &Target) -> Vec<Want> {
             _ if target.is_settled(path) => return None,
             _ => Presence::Unsettled,
         };
-        let need = if must_be_directory || target.later.is_none() { Need::Path } else { Need::AnyFile };
-        Some((need(without_trailing_slashes(path).to_owned()), presence))
+        let dep = if must_be_directory || target.later.is_none() { Dependency::Path } else { Dependency::AnyFile };
+        Some((dep(without_trailing_slashes(path).to_owned()), presence))
     };
     let of_fields = rule.fields.iter().filter_map(|field| match field {
-        Field::Path(path) | Field::Watch(path) | Field::Exe { path, .. } => path_need(parent_of(path), true),
-        Field::Dir(path) => path_need(path, path.ends_with('/')),
-        Field::Account { attr, name, id: None, .. } => Some((account(*attr, name), Presence::Unknown)),
+        Field::Path(path) | Field::Watch(path) | Field::Exe { path, .. } => path_dep(parent_of(path), true),
+        Field::Dir(path) => path_dep(path, path.ends_with('/')),
+        Field::Account { attr, name, id: None, .. } => Some((Dependency::account(*attr, name), Presence::Unknown)),
         Field::Account { attr, name, .. } if target.later == Some(Form::File) && name != "root" => {
-            Some((account(*attr, name), Presence::Unsettled))
+            Some((Dependency::account(*attr, name), Presence::Unsettled))
         }
         // SELinux refuses every label until it has a policy, and AppArmor one of a profile that it lacks.
         Field::Label(test) if target.later.is_some() => {
-            let need = format!("a security policy that takes {}{}{}", test.label, test.op, test.text);
-            Some((Need::Other(need), Presence::Unsettled))
+            let dep = format!("a security policy that takes {}{}{}", test.label, test.op, test.text);
+            Some((Dependency::Other(dep), Presence::Unsettled))
         }
         _ => None,
     });
     // Vendors port features back, so an old release may or may not have them.
     let feature = newest_feature(rule).filter(|(since, _)| target.kernel.is_some_and(|kernel| kernel < *since));
     of_fields
-        .chain(rule.exe().and_then(|program| want_of_program(program, target)))
-        .chain(feature.map(|(_, what)| (Need::Other(format!("a kernel that has {what}")), Presence::Unknown)))
+        .chain(rule.exe().and_then(|program| unmet_program(program, target)))
+        .chain(feature.map(|(_, what)| (Dependency::Other(format!("a kernel that has {what}")), Presence::Unknown)))
         .collect()
 }
 
 /// Some kernels refuse an `exe` whose file is absent, and a plain file may meet one of those later.
-fn want_of_program(program: &str, target: &Target) -> Option<Want> {
+fn unmet_program(program: &str, target: &Target) -> Option<UnmetDependency> {
     let is_affected = target.kernel.is_some_and(|kernel| REFUSES_ABSENT_EXE.contains(&kernel));
     let presence = match target.facts.path(program) {
         PathFact::Absent | PathFact::Unknown if is_affected => Presence::Unknown,
         _ if target.later == Some(Form::File) || (is_affected && !target.is_settled(program)) => Presence::Unsettled,
         _ => return None,
     };
-    Some((Need::Other(format!("the program {program}, or a kernel that does without it")), presence))
+    Some((Dependency::Other(format!("the program {program}, or a kernel that does without it")), presence))
 }
 
 fn newest_feature(rule: &Rule) -> Option<(Version, &'static str)> {

@@ -1,8 +1,11 @@
 //! What one line asks of the kernel.
 
 use super::draft::{Draft, Request, Verb};
+use super::kernel;
+use super::pitfalls::with_likelier_fix;
+use super::refused::Refused;
 use super::tokens::{self, Opt, Options, c_number, starts_with_digit};
-use super::{Refused, kernel};
+use crate::set::Setting;
 use crate::target::Target;
 use crate::version::Version;
 
@@ -23,18 +26,13 @@ const LATER_OPTIONS: [(&str, Version); 5] = [
 pub enum Effect {
     /// `-i` or `-c`.
     GoOnAfterErrors(char),
-    Enabled(u32),
-    Failure(u32),
-    RateLimit(u32),
-    BacklogLimit(u32),
-    BacklogWaitTime(u32),
-    LoginuidImmutable,
+    Set(Setting, u32),
     DeleteAll {
         key: Option<String>,
     },
     Equivalence(String),
     /// An option that changes no rule and no setting, such as `-s` or `-m`, in full.
-    Errand(String),
+    Other(String),
 }
 
 impl Effect {
@@ -42,47 +40,32 @@ impl Effect {
     pub fn text(&self) -> String {
         match self {
             Effect::GoOnAfterErrors(letter) => format!("-{letter}"),
-            Effect::Enabled(value) => format!("-e {value}"),
-            Effect::Failure(value) => format!("-f {value}"),
-            Effect::RateLimit(value) => format!("-r {value}"),
-            Effect::BacklogLimit(value) => format!("-b {value}"),
-            Effect::BacklogWaitTime(value) => format!("--backlog_wait_time {value}"),
-            Effect::LoginuidImmutable => "--loginuid-immutable".to_owned(),
+            Effect::Set(option @ Setting::LoginuidImmutable, _) => option.to_string(),
+            Effect::Set(option, value) => format!("{option} {value}"),
             Effect::DeleteAll { key: None } => "-D".to_owned(),
             Effect::DeleteAll { key: Some(key) } => format!("-D -k {}", tokens::escape(key)),
             Effect::Equivalence(mounts) => format!("-q {}", tokens::escape(mounts)),
-            Effect::Errand(text) => text.clone(),
-        }
-    }
-
-    pub fn setting(&self) -> Option<(&'static str, u32)> {
-        match *self {
-            Effect::Enabled(value) => Some(("-e", value)),
-            Effect::Failure(value) => Some(("-f", value)),
-            Effect::RateLimit(value) => Some(("-r", value)),
-            Effect::BacklogLimit(value) => Some(("-b", value)),
-            Effect::BacklogWaitTime(value) => Some(("--backlog_wait_time", value)),
-            Effect::LoginuidImmutable => Some(("--loginuid-immutable", 1)),
-            _ => None,
+            Effect::Other(text) => text.clone(),
         }
     }
 
     /// Whether the state of the machine can make it fail. The longest wait is 600 s in ticks, of 10 ms at most.
     pub fn may_fail(&self) -> bool {
-        matches!(self, Effect::Equivalence(_) | Effect::Errand(_) | Effect::BacklogWaitTime(60_001..))
+        matches!(self, Effect::Equivalence(_) | Effect::Other(_) | Effect::Set(Setting::BacklogWaitTime, 60_001..))
     }
 }
 
+/// One line as one release of auditctl reads it.
 #[derive(Clone, Debug)]
 pub struct Parsed {
     pub effects: Vec<Effect>,
     pub request: Result<Option<Request>, Refused>,
 }
 
-pub fn parse(text: &str, target: &Target, auditctl: Version) -> Parsed {
-    let tokens = tokens::split(text, auditctl);
-    let mut reader =
-        Reader { text, tokens: &tokens, auditctl, draft: Draft::new(target, auditctl), effects: Vec::new() };
+/// `tokens` are all that the text has.
+pub fn parse(text: &str, tokens: &[String], target: &Target, auditctl: Version) -> Parsed {
+    let tokens = tokens::kept(text, tokens, auditctl);
+    let mut reader = Reader { text, tokens, auditctl, draft: Draft::new(target, auditctl), effects: Vec::new() };
     let request = match reader.read_options() {
         Ok(Next::Option) => reader.draft.finish().and_then(|request| {
             request.iter().try_for_each(|request| kernel::check(&request.rule))?;
@@ -91,7 +74,7 @@ pub fn parse(text: &str, target: &Target, auditctl: Version) -> Parsed {
         Ok(_) => Ok(None),
         Err(refused) => Err(refused),
     };
-    Parsed { effects: reader.effects, request: request.map_err(|refused| refused.explained_by(text)) }
+    Parsed { effects: reader.effects, request: request.map_err(|refused| with_likelier_fix(refused, text)) }
 }
 
 /// What auditctl does after an option.
@@ -158,21 +141,21 @@ impl Reader<'_> {
             true => Ok(c_number(text)),
             false => Err(Refused::new(format!("`{text}` is not a number up to {limit}"))),
         };
-        let errand = || Effect::Errand(self.text.trim_start().to_owned());
+        let other = || Effect::Other(self.text.trim_start().to_owned());
         let rest: Vec<&str> = self.tokens[1..].iter().map(String::as_str).collect();
         Ok(match (option, rest.as_slice()) {
             (Opt::Long(name, _), _) if LATER_OPTIONS.iter().any(|row| row.0 == *name && self.auditctl < row.1) => {
                 return Err(Refused::new(format!("auditctl {} does not have this option", self.auditctl)));
             }
             (&Opt::Short(letter @ ('i' | 'c'), _), _) => (Effect::GoOnAfterErrors(letter), Next::MustEnd),
-            (Opt::Short('e', text), _) => (Effect::Enabled(level('e', text)?), Next::Option),
-            (Opt::Short('f', text), _) => (Effect::Failure(level('f', text)?), Next::Option),
-            (Opt::Short('r', text), _) => (Effect::RateLimit(number(text, u32::MAX)?), Next::Option),
-            (Opt::Short('b', text), _) => (Effect::BacklogLimit(number(text, u32::MAX)?), Next::Option),
+            (Opt::Short('e', text), _) => (Effect::Set(Setting::Enabled, level('e', text)?), Next::Option),
+            (Opt::Short('f', text), _) => (Effect::Set(Setting::Failure, level('f', text)?), Next::Option),
+            (Opt::Short('r', text), _) => (Effect::Set(Setting::RateLimit, number(text, u32::MAX)?), Next::Option),
+            (Opt::Short('b', text), _) => (Effect::Set(Setting::BacklogLimit, number(text, u32::MAX)?), Next::Option),
             (Opt::Long("backlog_wait_time", text), _) => {
-                (Effect::BacklogWaitTime(number(text, MAX_BACKLOG_WAIT)?), Next::Option)
+                (Effect::Set(Setting::BacklogWaitTime, number(text, MAX_BACKLOG_WAIT)?), Next::Option)
             }
-            (Opt::Long("loginuid-immutable", _), _) => (Effect::LoginuidImmutable, Next::Done),
+            (Opt::Long("loginuid-immutable", _), _) => (Effect::Set(Setting::LoginuidImmutable, 1), Next::Done),
             (Opt::Short('D', _), []) => (Effect::DeleteAll { key: None }, Next::MustEnd),
             (Opt::Short('D', _), ["-k", key]) => (Effect::DeleteAll { key: Some((*key).to_owned()) }, Next::Done),
             (Opt::Short('q', mounts), _) if mounts.split(',').filter(|mount| !mount.is_empty()).count() == 2 => {
@@ -182,7 +165,7 @@ impl Reader<'_> {
             | (Opt::Short('l', _), ["-k", _])
             | (Opt::Short('m', _), [] | [_])
             | (Opt::Short('v', _), [])
-            | (Opt::Short('t', _) | Opt::Long(..), _) => (errand(), Next::Done),
+            | (Opt::Short('t', _) | Opt::Long(..), _) => (other(), Next::Done),
             (Opt::Short('R', _), _) => return Err(Refused::new("a rule file cannot read another with `-R`")),
             (Opt::Short(letter, _), _) => {
                 return Err(Refused::new(format!("auditctl does not take `-{letter}` with these arguments")));

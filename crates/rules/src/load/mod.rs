@@ -5,10 +5,9 @@ pub(crate) mod expansion;
 mod fields;
 mod kernel;
 mod line;
-pub mod names;
+mod pitfalls;
 mod refused;
 mod releases;
-mod slips;
 mod table;
 mod tokens;
 mod unknown_calls;
@@ -18,25 +17,31 @@ use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
 use draft::{Request, Verb};
-use kernel::{Presence, Want};
+use kernel::{Presence, UnmetDependency};
 use line::Effect;
 use refused::Refused;
 use releases::Disagreement;
-pub use releases::rule_of;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 use table::Table;
-pub use tokens::escape;
+use wording::Wording;
 
 use crate::abi::Abi;
 use crate::code::Code;
 use crate::rule::{Field, Rule};
-use crate::set::{Control, Entry, Equivalence, Need, Origin, RuleSet, Step};
+use crate::set::{Control, Dependency, Entry, Equivalence, Origin, RuleSet, Setting, Step};
 use crate::source::{Diagnostic, LOADED_NAME, Line, Source};
 use crate::target::{PathFact, Target};
+
+pub use releases::rule_of;
+pub use tokens::escape;
 
 /// Of settings and `-q` lines together. Each is kept with all that was loaded before it.
 const MAX_SNAPSHOTS: usize = 256;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// When a line is refused.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "kebab-case")]
 pub enum When {
     /// Whatever the target has.
     Always,
@@ -46,19 +51,23 @@ pub enum When {
     Perhaps,
 }
 
-#[derive(Clone, Debug)]
+/// A line that does not load, or may not.
+#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
 pub struct Refusal {
+    #[serde(flatten)]
     pub diagnostic: Diagnostic,
     pub when: When,
     /// Whether the load goes on past it, as it does after `-i` or `-c`.
     pub skipped: bool,
     /// The index of its line in the source.
+    #[serde(skip)]
     pub order: usize,
 }
 
+/// The result of `auditctl -R`: the set in the kernel, and the lines that did not get there.
 #[derive(Clone, Debug, Default)]
 pub struct Load {
-    /// Up to the first line that always stops the load. Lines that may load some day are in it, with their needs.
+    /// Up to the first line that always stops the load. It has the lines that may load some day too.
     pub set: RuleSet,
     /// Of the whole file, past any stop.
     pub refusals: Vec<Refusal>,
@@ -86,8 +95,8 @@ pub fn load(source: &Source, target: &Target, keep_going: bool) -> Load {
     };
     let set = RuleSet { origin, ..RuleSet::default() };
     let load = Load { set, warnings: source.warnings.clone(), ..Load::default() };
-    let (table, hurdles) = (Table::default(), HashSet::new());
-    let mut loader = Loader { target, goes_on: keep_going, table, hurdles, load, stopped: None };
+    let (table, hard_deps) = (Table::default(), HashSet::new());
+    let mut loader = Loader { target, goes_on: keep_going, table, hard_deps, load, stopped: None };
     for (order, line) in source.lines.iter().enumerate() {
         loader.read(order, line);
     }
@@ -114,7 +123,7 @@ fn settle_prepends(set: &mut RuleSet, target: &Target) {
         set.watches_by_file_name().into_values().filter(|watches| !watches.is_sorted_by_key(|entry| entry.order));
     let watches: BTreeSet<usize> = out_of_order.flatten().map(|entry| entry.order).collect();
     let order_matters = !watches.is_empty()
-        || !set.hurdles.is_empty()
+        || !set.hard_deps.is_empty()
         || !set.settings.equivalences.is_empty()
         || set.depends_on_auditctl
         || target.later.is_some();
@@ -131,7 +140,7 @@ struct Loader<'a> {
     goes_on: bool,
     table: Table,
     /// Those of the set, to look them up.
-    hurdles: HashSet<Need>,
+    hard_deps: HashSet<Dependency>,
     load: Load,
     /// The set as it stood at the first line that always stops the load.
     stopped: Option<RuleSet>,
@@ -161,7 +170,7 @@ impl Loader<'_> {
         if outcome.is_ok() {
             self.load
                 .warnings
-                .extend(slips::of_loading_line(&line.text, self.target).into_iter().map(|slip| slip.at(line)));
+                .extend(pitfalls::of_loading_line(&line.text, self.target).into_iter().map(|pitfall| pitfall.at(line)));
         }
         if let Err(refused) = outcome {
             if !self.goes_on && self.stopped.is_none() {
@@ -189,30 +198,23 @@ impl Loader<'_> {
     }
 
     fn apply(&mut self, effect: &Effect, order: usize) -> Result<(), Refused> {
-        if !matches!(
-            effect,
-            Effect::GoOnAfterErrors(_) | Effect::LoginuidImmutable | Effect::Equivalence(_) | Effect::Errand(_)
-        ) {
+        let works_when_locked = matches!(effect, Effect::Set(Setting::LoginuidImmutable, _));
+        if matches!(effect, Effect::Set(..) | Effect::DeleteAll { .. }) && !works_when_locked {
             self.check_unlocked()?;
         }
-        let RuleSet { settings, hurdles, doubt, .. } = &mut self.load.set;
-        let is_kept = !matches!(effect, Effect::GoOnAfterErrors(_) | Effect::DeleteAll { .. } | Effect::Errand(_));
+        let RuleSet { settings, hard_deps, doubt, .. } = &mut self.load.set;
+        let is_kept = matches!(effect, Effect::Set(..) | Effect::Equivalence(_));
         let has_room = settings.steps.len() + settings.equivalences.len() < MAX_SNAPSHOTS;
         if is_kept && !has_room {
             *doubt = Some(format!(
                 "the set has more than {MAX_SNAPSHOTS} settings and `-q` lines, which is systoll's limit"
             ));
-        } else if let Some((option, value)) = effect.setting() {
-            settings.steps.push(Step { option, value, hurdles: hurdles.iter().cloned().collect() });
+        } else if let Effect::Set(option, value) = *effect {
+            settings.steps.push(Step { option, value, hard_deps: hard_deps.iter().cloned().collect() });
         }
         match effect {
             Effect::GoOnAfterErrors(_) => self.goes_on = true,
-            Effect::Enabled(value) => settings.enabled = Some(*value),
-            Effect::Failure(value) => settings.failure = Some(*value),
-            Effect::RateLimit(value) => settings.rate_limit = Some(*value),
-            Effect::BacklogLimit(value) => settings.backlog_limit = Some(*value),
-            Effect::BacklogWaitTime(value) => settings.backlog_wait_time = Some(*value),
-            Effect::LoginuidImmutable => settings.loginuid_immutable = true,
+            Effect::Set(option, value) => settings.set(*option, *value),
             Effect::Equivalence(mounts) if has_room || settings.equivalences.is_empty() => {
                 let trees = self
                     .table
@@ -223,10 +225,10 @@ impl Loader<'_> {
                 settings.equivalences.push(Equivalence {
                     mounts: mounts.clone(),
                     trees,
-                    hurdles: hurdles.iter().cloned().collect(),
+                    hard_deps: hard_deps.iter().cloned().collect(),
                 });
             }
-            Effect::Equivalence(_) | Effect::Errand(_) => {}
+            Effect::Equivalence(_) | Effect::Other(_) => {}
             Effect::DeleteAll { key } => {
                 settings.clears_first |= key.is_none();
                 let deleted = self.table.delete_all(key.as_deref());
@@ -242,15 +244,15 @@ impl Loader<'_> {
 
     /// For a later load, keeps the rules before a line apart from those after it.
     fn part_rules_at(&mut self, text: &str) {
-        let need = Need::Other(format!("`{text}` to succeed"));
-        if self.target.later.is_some() && self.table.entries().next().is_some() && self.hurdles.insert(need.clone()) {
-            self.load.set.hurdles.push(need);
+        let dep = Dependency::Other(format!("`{text}` to succeed"));
+        if self.target.later.is_some() && self.table.entries().next().is_some() && self.hard_deps.insert(dep.clone()) {
+            self.load.set.hard_deps.push(dep);
         }
     }
 
     /// A rule that a later line deletes would stay if the load stopped in between.
     fn note_deleted(&mut self, deleted: &[Entry]) {
-        if let Some(entry) = deleted.iter().find(|entry| entry.hurdles < self.load.set.hurdles.len()) {
+        if let Some(entry) = deleted.iter().find(|entry| entry.hard_deps < self.load.set.hard_deps.len()) {
             self.load.set.doubt =
                 Some(format!("the load may stop between {} and the line that deletes it", entry.lines[0].place()));
         }
@@ -266,15 +268,15 @@ impl Loader<'_> {
         self.check_unlocked()?;
         let Request { verb, rule, from_watch, expands_perm } = request;
         let is_later = self.target.later.is_some();
-        let mut wants = kernel::wants(&rule, self.target);
+        let mut unmet_deps = kernel::unmet_deps(&rule, self.target);
         if releases.some_refuse {
             let presence = if self.target.auditctl.is_none() { Presence::Unknown } else { Presence::Unsettled };
-            wants.push((Need::Other(format!("an auditctl that takes `{}`", line.text.trim())), presence));
+            unmet_deps.push((Dependency::Other(format!("an auditctl that takes `{}`", line.text.trim())), presence));
         }
         let mut entry = Entry {
             lines: vec![line.clone()],
             order,
-            needs: wants.iter().map(|want| want.0.clone()).collect(),
+            deps: unmet_deps.iter().map(|unmet| unmet.0.clone()).collect(),
             calls_may_change: is_later && (expands_perm || releases.in_calls),
             from_watch,
             prepended: verb == Verb::Prepend,
@@ -286,18 +288,18 @@ impl Loader<'_> {
         if verb == Verb::Delete {
             return self.delete(&entry);
         }
-        wants.extend(if is_later { self.repeat_at_later_load(&mut entry)? } else { self.repeat_today(&entry)? });
-        self.report_wants(&wants, order, line);
-        entry.pinned = entry.pinned.take().or_else(|| self.reason_to_pin(&entry.rule, &wants, releases));
-        entry.needs = wants.into_iter().map(|want| want.0).collect();
-        for need in entry.needs.iter().filter(|_| !self.goes_on) {
-            if self.hurdles.insert(need.clone()) {
-                self.load.set.hurdles.push(need.clone());
+        unmet_deps.extend(if is_later { self.repeat_at_later_load(&mut entry)? } else { self.repeat_today(&entry)? });
+        self.report_unmet(&unmet_deps, order, line);
+        entry.pinned = entry.pinned.take().or_else(|| self.reason_to_pin(&entry.rule, &unmet_deps, releases));
+        entry.deps = unmet_deps.into_iter().map(|unmet| unmet.0).collect();
+        for dep in entry.deps.iter().filter(|_| !self.goes_on) {
+            if self.hard_deps.insert(dep.clone()) {
+                self.load.set.hard_deps.push(dep.clone());
                 entry.stops_load = true;
             }
         }
-        entry.may_be_skipped = entry.needs.iter().any(|need| !self.hurdles.contains(need));
-        self.table.add(Entry { hurdles: self.hurdles.len(), ..entry });
+        entry.may_be_skipped = entry.deps.iter().any(|dep| !self.hard_deps.contains(dep));
+        self.table.add(Entry { hard_deps: self.hard_deps.len(), ..entry });
         Ok(())
     }
 
@@ -316,18 +318,18 @@ impl Loader<'_> {
     }
 
     /// What the entry needs in order not to be refused as a duplicate.
-    fn repeat_today(&self, entry: &Entry) -> Result<Option<Want>, Refused> {
+    fn repeat_today(&self, entry: &Entry) -> Result<Option<UnmetDependency>, Refused> {
         let rule = &entry.rule;
         // `-A` sets a flag that no stored rule has, so the kernel never finds its duplicate.
         let Some(earlier) = self.table.find(rule).filter(|_| !entry.prepended) else { return Ok(None) };
         let is_watch = |rule: &Rule| rule.fields.iter().any(|field| matches!(field, Field::Watch(_)));
         let path = rule.watched_path().filter(|_| is_watch(rule) != is_watch(&earlier.rule));
-        let need = format!("{} to be a directory, or it repeats an earlier rule", path.ok_or(duplicate_of(earlier))?);
-        Ok(Some((Need::Other(need), Presence::Absent)))
+        let dep = format!("{} to be a directory, or it repeats an earlier rule", path.ok_or(duplicate_of(earlier))?);
+        Ok(Some((Dependency::Other(dep), Presence::Absent)))
     }
 
     /// Likewise. Two lines that may be one rule at some load both stay as written, so that they are in the output too.
-    fn repeat_at_later_load(&mut self, entry: &mut Entry) -> Result<Option<Want>, Refused> {
+    fn repeat_at_later_load(&mut self, entry: &mut Entry) -> Result<Option<UnmetDependency>, Refused> {
         let lookalikes = self.table.lookalikes(entry);
         let repeated = lookalikes.iter().find(|rank| !entry.prepended && is_surely_same(self.table.at(**rank), entry));
         if let Some(rank) = repeated {
@@ -338,18 +340,18 @@ impl Loader<'_> {
             self.table.at(*rank).pinned.get_or_insert_with(reason);
             entry.pinned = Some(reason());
         }
-        let need = || Need::Other(format!("`{}` not to repeat an earlier rule", entry.lines[0].text.trim()));
-        Ok((!lookalikes.is_empty() && !entry.prepended).then(|| (need(), Presence::Unsettled)))
+        let dep = || Dependency::Other(format!("`{}` not to repeat an earlier rule", entry.lines[0].text.trim()));
+        Ok((!lookalikes.is_empty() && !entry.prepended).then(|| (dep(), Presence::Unsettled)))
     }
 
-    fn reason_to_pin(&self, rule: &Rule, wants: &[Want], releases: Disagreement) -> Option<String> {
-        let unknown = wants.iter().find(|want| want.1 == Presence::Unknown);
+    fn reason_to_pin(&self, rule: &Rule, unmet_deps: &[UnmetDependency], releases: Disagreement) -> Option<String> {
+        let unknown = unmet_deps.iter().find(|unmet| unmet.1 == Presence::Unknown);
         match (rule.fields.first(), unknown) {
             _ if releases.is_any() && self.target.auditctl.is_none() => {
                 Some("releases of auditctl read it differently, and the target's is unknown".to_owned())
             }
             _ if releases.some_refuse => Some("not every release of auditctl takes it".to_owned()),
-            (_, Some((need, _))) => Some(format!("it needs {need}, and whether the target has that is unknown")),
+            (_, Some((dep, _))) => Some(format!("it needs {dep}, and whether the target has that is unknown")),
             (Some(Field::Watch(path)), _) if self.target.facts.path(path) == PathFact::Unknown => {
                 Some(format!("whether {path} is a file or a directory is unknown"))
             }
@@ -357,24 +359,24 @@ impl Loader<'_> {
         }
     }
 
-    fn report_wants(&mut self, wants: &[Want], order: usize, line: &Line) {
-        let Some((need, presence)) = wants.iter().max_by_key(|want| want.1) else { return };
-        let (refused, when) = match (need, presence) {
+    fn report_unmet(&mut self, unmet_deps: &[UnmetDependency], order: usize, line: &Line) {
+        let Some((dep, presence)) = unmet_deps.iter().max_by_key(|unmet| unmet.1) else { return };
+        let (refused, when) = match (dep, presence) {
             (_, Presence::Unsettled) => return,
-            (Need::Path(path) | Need::AnyFile(path), Presence::Absent) => (
+            (Dependency::Path(path) | Dependency::AnyFile(path), Presence::Absent) => (
                 Refused::of(Code::MissingDirectory, format!("the directory {path} does not exist"))
                     .fix("create it, or remove the line"),
                 When::Today,
             ),
-            (_, Presence::Absent) => (Refused::of(Code::Duplicate, format!("it needs {need}")), When::Today),
+            (_, Presence::Absent) => (Refused::of(Code::Duplicate, format!("it needs {dep}")), When::Today),
             (_, Presence::Unknown) => {
-                let code = if matches!(need, Need::User(_) | Need::Group(_)) {
+                let code = if matches!(dep, Dependency::User(_) | Dependency::Group(_)) {
                     Code::UnknownAccount
                 } else {
                     Code::MayNotLoad
                 };
                 (
-                    Refused::of(code, format!("it needs {need}, and whether the target has that is unknown")),
+                    Refused::of(code, format!("it needs {dep}, and whether the target has that is unknown")),
                     When::Perhaps,
                 )
             }
@@ -385,10 +387,8 @@ impl Loader<'_> {
 
 /// Whether a line lists a call that no ABI has yet.
 fn names_new_call(text: &str) -> bool {
-    let words: Vec<&str> = text.split_whitespace().collect();
-    let mut calls = words.windows(2).filter(|pair| pair[0] == "-S").flat_map(|pair| pair[1].split(','));
     let is_name = |call: &str| call != "all" && call.starts_with(|c: char| c.is_ascii_lowercase());
-    calls.any(|call| is_name(call) && Abi::ALL.iter().all(|abi| abi.call_number(call).is_none()))
+    Wording::of(text).calls().any(|call| is_name(call) && Abi::ALL.iter().all(|abi| abi.call_number(call).is_none()))
 }
 
 fn duplicate_of(earlier: &Entry) -> Refused {
@@ -401,5 +401,5 @@ fn is_surely_same(earlier: &Entry, later: &Entry) -> bool {
     earlier.lines[0].text.trim() == later.lines[0].text.trim()
         || (earlier.rule == later.rule
             && !(earlier.calls_may_change || later.calls_may_change)
-            && earlier.needs.iter().all(|need| later.needs.contains(need)))
+            && earlier.deps.iter().all(|dep| later.deps.contains(dep)))
 }

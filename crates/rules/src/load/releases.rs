@@ -2,11 +2,12 @@
 
 use super::draft::Request;
 use super::line::{self, Parsed};
+use super::tokens;
 use crate::mask::Mask;
 use crate::rule::Rule;
 use crate::target::{Form, Target};
 
-/// How those releases differ on a line.
+/// How the releases of auditctl that a target may have differ on a line.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub struct Disagreement {
     pub some_refuse: bool,
@@ -20,10 +21,15 @@ impl Disagreement {
     }
 }
 
+/// One for each release, the likeliest first.
+fn readings(text: &str, target: &Target) -> Vec<Parsed> {
+    let tokens = tokens::split(text);
+    target.auditctl_releases().into_iter().map(|release| line::parse(text, &tokens, target, release)).collect()
+}
+
 /// The likeliest reading. Where the target's release is unknown, it has every call that any would put in its mask.
 pub fn parse(text: &str, target: &Target) -> (Parsed, Disagreement) {
-    let mut readings: Vec<Parsed> =
-        target.auditctl_releases().into_iter().map(|release| line::parse(text, target, release)).collect();
+    let mut readings = readings(text, target);
     // Until auditctl expands its `perm`, every call enters such a rule, which is the costliest there is. A bundle may
     // narrow it, since it is proved again after an upgrade.
     if let Ok(Some(own)) = &mut readings[0].request
@@ -54,8 +60,7 @@ pub fn parse(text: &str, target: &Target) -> (Parsed, Disagreement) {
 
 /// The rule that a line adds, if every release of auditctl that the target may have takes it so or refuses it.
 pub fn rule_of(text: &str, target: &Target) -> Option<Rule> {
-    let readings =
-        target.auditctl_releases().into_iter().filter_map(|release| line::parse(text, target, release).request.ok());
+    let readings = readings(text, target).into_iter().filter_map(|parsed| parsed.request.ok());
     let readings: Vec<Option<Request>> = readings.collect();
     let first = readings.first()?.clone().filter(|_| readings.iter().all(|other| *other == readings[0]))?;
     Some(first.rule)

@@ -7,6 +7,7 @@ use rustc_hash::FxHashMap;
 use crate::rule::{Field, Rule};
 use crate::set::Entry;
 
+/// The kernel's rule lists during a load, indexed for finding duplicates.
 #[derive(Default)]
 pub struct Table {
     /// By rank: the lowest has the highest priority.

@@ -1,10 +1,13 @@
 //! Splitting a line into options, as auditctl and getopt do.
 
-use super::Refused;
+use super::refused::Refused;
 use crate::version::Version;
 
 /// Only spaces separate; a backslash escapes a space or a backslash, except in the first token.
-pub fn split_whole(line: &str) -> Vec<String> {
+pub fn split(line: &str) -> Vec<String> {
+    if !line.contains('\\') {
+        return line.split(' ').filter(|token| !token.is_empty()).map(str::to_owned).collect();
+    }
     let mut tokens = vec![String::new()];
     let mut chars = line.trim_start_matches(' ').chars().peekable();
     while let Some(c) = chars.next() {
@@ -20,14 +23,10 @@ pub fn split_whole(line: &str) -> Vec<String> {
     tokens
 }
 
-/// The tokens that this release keeps.
-pub fn split(line: &str, auditctl: Version) -> Vec<String> {
-    let mut tokens = split_whole(line);
-    if auditctl < Version(4, 2, 0) {
-        // Its array of tokens is sized by the line's length, and the rest is dropped without a word.
-        tokens.truncate(line.len() / 3 + 1);
-    }
-    tokens
+/// Those of a line's tokens that this release keeps.
+pub fn kept<'a>(line: &str, tokens: &'a [String], auditctl: Version) -> &'a [String] {
+    // Its array of tokens is sized by the line's length, and the rest is dropped without a word.
+    if auditctl < Version(4, 2, 0) { &tokens[..tokens.len().min(line.len() / 3 + 1)] } else { tokens }
 }
 
 /// The inverse of `split`, for one token.
@@ -35,6 +34,7 @@ pub fn escape(token: &str) -> String {
     token.replace('\\', "\\\\").replace(' ', "\\ ")
 }
 
+/// One option with its value, which is empty for a flag.
 #[derive(Debug, PartialEq, Eq)]
 pub enum Opt<'a> {
     Short(char, &'a str),
@@ -52,6 +52,7 @@ const LONG: [(&str, bool); 5] = [
     ("signal", true),
 ];
 
+/// getopt over the tokens of one line.
 pub struct Options<'a> {
     tokens: &'a [String],
     /// What is left of a token that holds several flags.
@@ -152,13 +153,13 @@ mod tests {
     #[test]
     fn escapes_survive_a_round_trip() {
         let token = r"/a b\c\ d";
-        assert_eq!(split(&format!("-w  {} ", escape(token)), Version(3, 0, 9)), ["-w", token]);
+        assert_eq!(split(&format!("-w  {} ", escape(token))), ["-w", token]);
     }
 
     #[test]
     fn old_releases_drop_tokens_of_a_dense_line() {
         let line = "-S 1 -S 2 -S 3 -S 4 -S 5 -S 6";
-        assert_eq!(split(line, Version(3, 0, 9)).len(), 10);
-        assert_eq!(split(line, Version(4, 2, 0)).len(), 12);
+        assert_eq!(kept(line, &split(line), Version(3, 0, 9)).len(), 10);
+        assert_eq!(kept(line, &split(line), Version(4, 2, 0)).len(), 12);
     }
 }

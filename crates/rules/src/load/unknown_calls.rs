@@ -1,11 +1,12 @@
 //! A line that lists calls which its ABI or its auditctl lacks, and the line that logs the same jobs there.
 
-use super::Refused;
+use systoll_text::listed;
+
+use super::refused::Refused;
 use super::tokens::starts_with_digit;
-use super::wording::{Listed, Wording, call_word};
+use super::wording::{Listed, Wording};
 use crate::abi::{Abi, spelling};
 use crate::code::Code;
-use crate::describe::listed;
 use crate::families::{Member, successor};
 use crate::version::Version;
 
@@ -27,7 +28,7 @@ pub fn refusal(text: &str, first: &str, abi: Abi, auditctl: Version) -> Refused 
     }
 
     let arguments = wording.arguments();
-    let word = |name: &str| Some(call_word(abi, abi.call_number(name)?, Some(auditctl)));
+    let word = |name: &str| Some(spelling::name_or_number(abi, abi.call_number(name)?, Some(auditctl)));
     let (mut calls, mut changes): (Vec<Listed>, Vec<String>) = Default::default();
     for name in own() {
         if is_known(name) {

@@ -4,10 +4,8 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use super::fields::split_pair;
-use super::tokens::{Opt, Options, escape, split_whole};
-use crate::abi::{Abi, spelling};
+use super::tokens::{Opt, Options, escape, split};
 use crate::rule::Attr;
-use crate::version::Version;
 
 /// The options of a rule's line, each with its value.
 #[derive(Clone)]
@@ -16,14 +14,9 @@ pub struct Wording(Vec<(char, String)>);
 /// A call to list, and where it has the arguments that the line tests.
 pub type Listed = (String, Vec<usize>);
 
-/// The name by which this release knows a call, or else its number.
-pub fn call_word(abi: Abi, nr: u32, auditctl: Option<Version>) -> String {
-    spelling::portable_name(abi, nr, auditctl).map_or_else(|| nr.to_string(), str::to_owned)
-}
-
 impl Wording {
     pub fn of(text: &str) -> Wording {
-        let tokens = split_whole(text);
+        let tokens = split(text);
         let short =
             |option| if let Opt::Short(letter, value) = option { Some((letter, value.to_owned())) } else { None };
         Wording(Options::new(&tokens).flatten().filter_map(short).collect())

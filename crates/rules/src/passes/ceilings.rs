@@ -1,12 +1,12 @@
 //! What each call costs under the source, which no rewriting may exceed.
 
-use super::costs::{ROUNDING, commonest, plain_call, usual_hot_calls};
 use crate::calls::CallTable;
-use crate::cost::{Caller, ExitRules, HOT_CALLS, Model, instructions};
+use crate::cost::instructions::{ROUNDING, WALK};
+use crate::cost::{Caller, ExitRules, HOT_CALLS, Model, hot_call_numbers};
 use crate::event::Event;
 use crate::mask::Mask;
 use crate::set::RuleSet;
-use crate::workload::Usage;
+use crate::workload::{Usage, commonest};
 
 /// A mix of calls, and its instructions under the source.
 #[derive(Clone)]
@@ -19,6 +19,7 @@ pub struct Ceiling {
     may_pass_guards: bool,
 }
 
+/// All the limits on what a rewritten set may cost.
 #[derive(Default)]
 pub struct Ceilings {
     /// For the hot calls as they are reported, and for the workload as a whole.
@@ -38,7 +39,7 @@ impl Ceiling {
     pub fn is_broken_by(&self, rules: &ExitRules<'_>, model: &Model<'_>) -> bool {
         let excess = self.cost(rules, model) - self.instructions - ROUNDING;
         let guards = || rules.set.entries.iter().filter(|entry| self.may_pass_guards && entry.lines.is_empty()).count();
-        excess > 0.0 && excess > guards() as f64 * instructions::WALK
+        excess > 0.0 && excess > guards() as f64 * WALK
     }
 }
 
@@ -58,13 +59,14 @@ impl Ceilings {
         let own = commonest(workload, model);
         let hot = HOT_CALLS.iter().flat_map(|hot| Caller::ALL.map(|caller| (hot, caller))).map(|(hot, caller)| {
             let numbers = hot.calls.iter().filter_map(|name| table.abi.call_number(name));
-            numbers.map(|nr| (plain_call(nr, caller, model), 1.0)).collect()
+            numbers.map(|nr| (model.event_of(false, nr, caller.process()), 1.0)).collect()
         });
         let busy = hot.chain([own.clone()]).map(|calls| ceiling(calls, false)).collect();
 
-        let first: Mask = usual_hot_calls(table).collect();
+        let first: Mask = hot_call_numbers(table.abi).collect();
         let numbers = first.iter().chain((table.abi.assigned_calls() - first).iter());
-        let usual = numbers.flat_map(|nr| Caller::ALL.map(|caller| plain_call(nr, caller, model)));
+        let processes = Caller::ALL.map(Caller::process);
+        let usual = numbers.flat_map(|nr| processes.clone().map(|process| model.event_of(false, nr, process)));
         let single = own.into_iter().map(|(event, _)| event).chain(usual);
         Ceilings { busy, single: single.map(|event| ceiling(vec![(event, 1.0)], true)).collect() }
     }

@@ -3,37 +3,19 @@
 use super::ceilings::Ceiling;
 use super::list::RuleList;
 use crate::calls::CallTable;
-use crate::cost::{Caller, Cost, HOT_CALLS, Model};
-use crate::event::{Act, Event, Process};
+use crate::cost::instructions::ROUNDING;
+use crate::cost::{Caller, Cost, HOT_CALLS, Model, hot_call_numbers};
+use crate::event::{Event, Process, Trigger};
 use crate::interpret::Interpreter;
 use crate::mask::Mask;
 use crate::rule::{Action, Attr, Op, Rule};
 use crate::set::{Entry, RuleSet};
-use crate::workload::Usage;
+use crate::workload::{Usage, commonest};
 
-/// Of a workload, the passes look at the commonest usages and the kinds of process that make the very commonest.
-const MOST_USAGES: usize = 32;
+/// Of a workload, the passes look at the kinds of process that make its very commonest calls.
 const MOST_CALLERS: usize = 4;
-/// Sums of the same terms in another order may differ by this many instructions.
-pub const ROUNDING: f64 = 1e-6;
 
-pub fn usual_hot_calls(table: &CallTable) -> impl Iterator<Item = u32> {
-    HOT_CALLS.iter().flat_map(|hot| hot.calls).filter_map(|name| table.abi.call_number(name))
-}
-
-pub fn plain_call(nr: u32, caller: Caller, model: &Model<'_>) -> Event {
-    model.event_of(&Usage { is_32_bit: false, nr, process: caller.process(), per_second: 0.0 })
-}
-
-/// Commonest first, each with its share of the calls.
-pub fn commonest(workload: &[Usage], model: &Model<'_>) -> Vec<(Event, f64)> {
-    let mut usages: Vec<&Usage> = workload.iter().filter(|usage| usage.per_second > 0.0).collect();
-    usages.sort_by(|a, b| b.per_second.total_cmp(&a.per_second));
-    usages.truncate(MOST_USAGES);
-    let all: f64 = usages.iter().map(|usage| usage.per_second).sum();
-    usages.iter().map(|usage| (model.event_of(usage), usage.per_second / all)).collect()
-}
-
+/// Tells a pass whether a rewrite pays.
 pub struct Costs<'a> {
     pub model: &'a Model<'a>,
     tables: &'a [CallTable; 2],
@@ -53,7 +35,8 @@ impl<'a> Costs<'a> {
         ceilings: &'a [Ceiling],
     ) -> Costs<'a> {
         let workload = commonest(workload, model);
-        let usual = usual_hot_calls(&tables[0]).flat_map(|nr| Caller::ALL.map(|caller| plain_call(nr, caller, model)));
+        let usual = hot_call_numbers(tables[0].abi)
+            .flat_map(|nr| Caller::ALL.map(|caller| model.event_of(false, nr, caller.process())));
         let busy = usual.chain(workload.iter().map(|usage| usage.0.clone())).collect();
         Costs { model, tables, like, workload, busy, ceilings }
     }
@@ -61,11 +44,11 @@ impl<'a> Costs<'a> {
     /// Native ones, the workload's first.
     pub fn hot_calls(&self) -> impl Iterator<Item = u32> {
         let abi = self.tables[0].abi;
-        let own = self.workload.iter().filter_map(move |(event, _)| match &event.act {
-            Act::Call(call) if call.abi == abi => Some(call.nr),
+        let own = self.workload.iter().filter_map(move |(event, _)| match &event.trigger {
+            Trigger::Call(call) if call.abi == abi => Some(call.nr),
             _ => None,
         });
-        own.chain(usual_hot_calls(&self.tables[0]))
+        own.chain(hot_call_numbers(abi))
     }
 
     /// Those whom a guard with conditions may serve.
@@ -147,7 +130,7 @@ impl<'a> Costs<'a> {
 
     /// Whether a rule in another's place saves the busy calls something: if not, its line stays as it was written.
     pub fn is_worth_rewriting(&self, old: &Rule, new: &Rule) -> bool {
-        let enters = |event: &&Event| matches!(&event.act, Act::Call(call) if old.mask.contains(call.nr));
+        let enters = |event: &&Event| matches!(&event.trigger, Trigger::Call(call) if old.mask.contains(call.nr));
         if !self.busy.iter().any(|event| enters(&event)) {
             return false;
         }
@@ -159,8 +142,10 @@ impl<'a> Costs<'a> {
     /// Whether it is a `never` rule that ends the walk for some hot call.
     pub fn takes_hot_call(&self, rule: &Rule) -> bool {
         let interpreter = Interpreter { set: self.like, tables: self.tables };
-        let takes = |event: &Event| match &event.act {
-            Act::Call(call) => rule.mask.contains(call.nr) && interpreter.first_refusal(rule, event, call).is_none(),
+        let takes = |event: &Event| match &event.trigger {
+            Trigger::Call(call) => {
+                rule.mask.contains(call.nr) && interpreter.first_refusal(rule, event, call).is_none()
+            }
             _ => false,
         };
         rule.action == Action::Never && self.busy.iter().any(takes)

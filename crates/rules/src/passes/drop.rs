@@ -1,15 +1,32 @@
 //! Dropping rules that can never match, and rules or calls that earlier rules always take first.
 
 use std::collections::BTreeMap;
+use std::sync::Arc;
 
+use super::costs::Costs;
 use super::list::{RuleList, Slot};
 use super::narrow::with_mask;
-use super::sieve::Sieve;
-use super::{Costs, Dropped, DroppedFor};
+use super::prefilter::Prefilter;
 use crate::mask::Mask;
 use crate::reach::Reach;
 use crate::rule::{Attr, Field};
+use crate::source::Line;
 use crate::values::Values;
+
+/// Why a rule, or some of its calls, could go.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum DroppedFor {
+    Dead,
+    /// By the rules at these places.
+    Shadowed(Vec<String>),
+}
+
+/// The lines of a rule that a pass has dropped or trimmed.
+#[derive(Clone, Debug)]
+pub struct Dropped {
+    pub lines: Vec<Arc<Line>>,
+    pub reason: DroppedFor,
+}
 
 pub fn dead(list: &mut RuleList<'_>, dropped: &mut Vec<Dropped>) -> usize {
     let before = dropped.len();
@@ -28,15 +45,15 @@ pub fn shadowed(
     trimmed: &mut Vec<Dropped>,
 ) -> usize {
     let mut changes = 0;
-    let mut sieve = Sieve::of(list);
+    let mut prefilter = Prefilter::of(list);
     let mut index = 0;
     while index < list.len() {
         let slot = &list[index];
-        let candidates = || sieve.earlier_than(index, slot).map(|earlier| &list[earlier]);
+        let candidates = || prefilter.earlier_than(index, slot).map(|earlier| &list[earlier]);
         let (left, by) = if slot.can_change() { uncovered(slot, candidates(), list) } else { (slot.reach, Vec::new()) };
         if left.is_empty() && !by.is_empty() && can_go(list, index) {
             dropped.push(Dropped { lines: list.remove(index).lines, reason: DroppedFor::Shadowed(by) });
-            sieve.remove(index);
+            prefilter.remove(index);
             changes += 1;
             continue;
         }
@@ -61,7 +78,7 @@ fn uncovered<'a>(slot: &Slot, earlier: impl Iterator<Item = &'a Slot>, list: &Ru
     let mut left = slot.reach;
     let mut by = Vec::new();
     let mut partial: BTreeMap<Attr, Vec<(&Slot, Reach)>> = BTreeMap::new();
-    let can_cover = |other: &&Slot| other.entry.can_be_moved() && other.entry.hurdles <= slot.entry.hurdles;
+    let can_cover = |other: &&Slot| other.entry.can_be_moved() && other.entry.hard_deps <= slot.entry.hard_deps;
     for other in earlier.filter(can_cover) {
         if !other.reach.intersects(&left) || !other.conditions.opaque.iter().all(|field| implies(slot, field)) {
             continue;

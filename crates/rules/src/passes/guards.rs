@@ -1,6 +1,6 @@
 //! Guards: `never` rules at the head of the list that end the walk for calls that nothing below would log.
 
-use super::Costs;
+use super::costs::Costs;
 use super::list::{RuleList, Slot};
 use crate::event::Process;
 use crate::guard::Policy;
@@ -42,7 +42,7 @@ pub fn run(list: &mut RuleList<'_>, policy: &Policy, costs: &Costs<'_>, added: &
 /// The first place for a guard. It must never be the only rule that loads, since it would then turn the collection of
 /// names on. So where the very first rule may stop the load, it goes behind that.
 fn head_of(list: &RuleList<'_>) -> Option<usize> {
-    let is_sure = |slot: &Slot, hurdles| slot.rule().list.is_counted() && slot.entry.is_counted_past(hurdles);
+    let is_sure = |slot: &Slot, hard_deps| slot.rule().list.is_counted() && slot.entry.is_counted_past(hard_deps);
     let appended = list.slots().take_while(|slot| slot.entry.prepended).count();
     if list.slots().any(|slot| is_sure(slot, 0)) {
         return Some(appended);
@@ -68,9 +68,9 @@ impl Guards<'_, '_> {
         fields.push(Field::Number { attr: Attr::Arch, op: Op::Eq, value: self.list.tables[0].abi.audit_arch() });
         let first = self.list.slots().map(|slot| slot.entry.order).min().unwrap_or(0);
         let ahead = self.list.slots().take(place).next_back().filter(|slot| !slot.entry.prepended);
-        let (order, hurdles) = ahead.map_or((first, 0), |slot| (slot.entry.order, slot.entry.hurdles));
+        let (order, hard_deps) = ahead.map_or((first, 0), |slot| (slot.entry.order, slot.entry.hard_deps));
         let rule = Rule { list: List::Exit, action: Action::Never, mask, fields, key: None };
-        Entry { order, hurdles, is_rewritten: true, ..Entry::bare(rule) }
+        Entry { order, hard_deps, is_rewritten: true, ..Entry::bare(rule) }
     }
 
     /// Just past the rules at the head that already end the walk for hot calls.

@@ -5,11 +5,10 @@ use std::rc::Rc;
 use rustc_hash::{FxHashMap, FxHashSet};
 
 use crate::calls::CallTable;
-use crate::event::account;
 use crate::interpret::raises_audit_signals;
 use crate::reach::Reach;
 use crate::rule::{Field, List, Rule};
-use crate::set::{Entry, RuleSet};
+use crate::set::{Dependency, Entry, RuleSet};
 use crate::values::Conditions;
 
 /// An entry, with what the passes ask about it again and again.
@@ -46,6 +45,7 @@ impl Slot {
     }
 }
 
+/// The entries in order of priority, with the checks that keep a change to them loadable.
 #[derive(Clone)]
 pub struct RuleList<'a> {
     pub tables: &'a [CallTable; 2],
@@ -72,10 +72,11 @@ fn with_unknown_ids(entries: &[Entry]) -> Rc<[Rule]> {
             tests.entry((rule.action, &rule.key, attr, op)).or_default().insert(field);
         }
     }
-    let without_ids = |Entry { rule, needs, .. }: &Entry| {
+    let without_ids = |Entry { rule, deps, .. }: &Entry| {
         let field = |field: &Field| match field {
             Field::Account { attr, op, name, id: Some(_) }
-                if needs.contains(&account(*attr, name)) && tests[&(rule.action, &rule.key, *attr, *op)].len() > 1 =>
+                if deps.contains(&Dependency::account(*attr, name))
+                    && tests[&(rule.action, &rule.key, *attr, *op)].len() > 1 =>
             {
                 Field::Account { attr: *attr, op: *op, name: name.clone(), id: None }
             }
@@ -113,13 +114,13 @@ impl<'a> RuleList<'a> {
     /// The entries in place of those of `like`.
     pub fn to_set(&self, like: &RuleSet) -> RuleSet {
         let entries = self.slots().map(|slot| slot.entry.clone()).collect();
-        let RuleSet { origin, controls, settings, hurdles, doubt, depends_on_auditctl, entries: _ } = like;
+        let RuleSet { origin, controls, settings, hard_deps, doubt, depends_on_auditctl, entries: _ } = like;
         RuleSet {
             origin: *origin,
             entries,
             controls: controls.clone(),
             settings: settings.clone(),
-            hurdles: hurdles.clone(),
+            hard_deps: hard_deps.clone(),
             doubt: doubt.clone(),
             depends_on_auditctl: *depends_on_auditctl,
         }
@@ -155,17 +156,17 @@ impl<'a> RuleList<'a> {
 
     /// Whether `new` can stand in for the entries at `old` as far as the load and the kernel's two counters go.
     pub fn can_replace(&self, old: &[usize], new: Option<&Rule>) -> bool {
-        self.can_replace_past(old.iter().map(|index| self[*index].entry.hurdles).min().unwrap_or(0), old, new)
+        self.can_replace_past(old.iter().map(|index| self[*index].entry.hard_deps).min().unwrap_or(0), old, new)
     }
 
     pub fn can_add(&self, entry: &Entry) -> bool {
-        self.can_replace_past(entry.hurdles, &[], Some(&entry.rule))
+        self.can_replace_past(entry.hard_deps, &[], Some(&entry.rule))
     }
 
-    fn can_replace_past(&self, hurdles: usize, old: &[usize], new: Option<&Rule>) -> bool {
+    fn can_replace_past(&self, hard_deps: usize, old: &[usize], new: Option<&Rule>) -> bool {
         let keeps = |is_kind: &dyn Fn(&Rule) -> bool, goes_by_calls: bool| {
             let stays_anyway = |(index, slot): (usize, &Slot)| {
-                let is_sure = slot.entry.is_counted_past(hurdles) && !(goes_by_calls && slot.entry.calls_may_change);
+                let is_sure = slot.entry.is_counted_past(hard_deps) && !(goes_by_calls && slot.entry.calls_may_change);
                 !old.contains(&index) && is_sure && is_kind(slot.rule())
             };
             old.iter().any(|index| is_kind(self[*index].rule())) == new.is_some_and(is_kind)
@@ -191,7 +192,7 @@ impl<'a> RuleList<'a> {
 
     /// Whether two neighbours can change places.
     pub fn commute(&self, a: &Slot, b: &Slot) -> bool {
-        if a.entry.hurdles != b.entry.hurdles
+        if a.entry.hard_deps != b.entry.hard_deps
             || a.entry.prepended
             || b.entry.prepended
             || a.entry.stops_load

@@ -113,7 +113,7 @@ fn join(
         let next = numbers.len();
         slot.can_go().then(|| {
             *numbers
-                .entry((Rule { mask: Mask::EMPTY, fields, ..slot.rule().clone() }, slot.entry.hurdles))
+                .entry((Rule { mask: Mask::EMPTY, fields, ..slot.rule().clone() }, slot.entry.hard_deps))
                 .or_insert(next)
         })
     };

@@ -10,46 +10,49 @@ mod list;
 mod merge;
 mod narrow;
 mod order;
-mod sieve;
+mod prefilter;
 
 use std::collections::BTreeMap;
-use std::sync::Arc;
 
 use ceilings::{Ceiling, Ceilings};
 use costs::Costs;
 use list::RuleList;
+use systoll_text::worded;
 
 use crate::calls::CallTable;
 use crate::cost::Model;
 use crate::guard::Policy;
 use crate::mask::Mask;
-use crate::rule::worded;
 use crate::set::RuleSet;
-use crate::source::Line;
 use crate::workload::Usage;
+
+pub use drop::{Dropped, DroppedFor};
 
 /// Far more than any set has needed; it only bounds the time.
 const MAX_ROUNDS: usize = 12;
 /// Of the cold calls that a rewriting has made dearer, so many are watched in the next.
 const MORE_CEILINGS: usize = 8;
 
-worded!(Pass {
-    DropDead = "drop-dead",
-    DropShadowed = "drop-shadowed",
-    MergeMasks = "merge-masks",
-    MergePerms = "merge-perms",
-    FuseTwins = "fuse-twins",
-    MergeValues = "merge-values",
-    FuseByPerm = "fuse-by-perm",
-    Narrow = "narrow",
-    OrderFields = "order-fields",
-    Reorder = "reorder",
-    Guard = "guard",
-});
+worded!(
+    /// A named rewrite. They run in this order.
+    Pass {
+        DropDead = "drop-dead",
+        DropShadowed = "drop-shadowed",
+        MergeMasks = "merge-masks",
+        MergePerms = "merge-perms",
+        FuseTwins = "fuse-twins",
+        MergeValues = "merge-values",
+        FuseByPerm = "fuse-by-perm",
+        Narrow = "narrow",
+        OrderFields = "order-fields",
+        Reorder = "reorder",
+        Guard = "guard",
+    }
+);
 
 impl Pass {
     /// What it did, to follow a count of rules.
-    pub fn deed(self) -> &'static str {
+    pub fn description(self) -> &'static str {
         match self {
             Pass::DropDead => "dropped that can never match",
             Pass::DropShadowed => "dropped or trimmed that earlier rules shadow",
@@ -66,19 +69,7 @@ impl Pass {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum DroppedFor {
-    Dead,
-    /// By the rules at these places.
-    Shadowed(Vec<String>),
-}
-
-#[derive(Clone, Debug)]
-pub struct Dropped {
-    pub lines: Vec<Arc<Line>>,
-    pub reason: DroppedFor,
-}
-
+/// A set as the passes have left it, not yet proved.
 #[derive(Clone)]
 pub struct Rewritten {
     pub set: RuleSet,

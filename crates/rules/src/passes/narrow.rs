@@ -1,6 +1,6 @@
 //! Narrowing: a rule with `perm` keeps in its mask only the calls on which `perm` can hold.
 
-use super::Costs;
+use super::costs::Costs;
 use super::list::RuleList;
 use crate::calls::CallTable;
 use crate::interpret::raises_audit_signals;

@@ -1,6 +1,6 @@
 //! Ordering: fields within a rule, and rules within the list.
 
-use super::Costs;
+use super::costs::Costs;
 use super::list::RuleList;
 use crate::abi::Abi;
 use crate::cost::field_instructions;
@@ -69,7 +69,7 @@ pub fn rules(list: &mut RuleList<'_>, costs: &Costs<'_>) -> usize {
         if passed.clone().any(|other| other >= place) {
             let order = list[place].entry.order;
             let entry = list.remove(index);
-            list.insert(place, Entry { order: if entry.needs.is_empty() { order } else { entry.order }, ..entry });
+            list.insert(place, Entry { order: if entry.deps.is_empty() { order } else { entry.order }, ..entry });
             moved += 1;
         }
     }

@@ -8,7 +8,7 @@ use std::collections::BTreeMap;
 
 use rustc_hash::FxHashSet;
 
-use super::class::{Class, Effect, Item, Lane, Scans};
+use super::class::{Class, Effect, FilterStage, Item, Scans};
 use super::logic::{Bounded, Cond, Region, Sample};
 use super::pieces::{Column, Piece, any_matches, first_matches, hash_groups};
 use super::search::Search;
@@ -40,12 +40,12 @@ impl Piece<'_> {
         self.effects().into_iter().flatten().next()
     }
 
-    fn lane(&self) -> Lane {
-        self.items.iter().flatten().next().map_or(Lane::First, |item| item.lane)
+    fn stage(&self) -> FilterStage {
+        self.items.iter().flatten().next().map_or(FilterStage::First, |item| item.stage)
     }
 
     fn is_hashed(&self) -> bool {
-        matches!(self.lane(), Lane::Hash(_))
+        matches!(self.stage(), FilterStage::Hash(_))
     }
 
     fn is_one_sided(&self) -> bool {
@@ -76,6 +76,7 @@ struct Check<'s, 'a, 'r> {
     doubt: Option<[Option<usize>; 2]>,
 }
 
+/// How far a class is compared: by the rules that only one set has, or in full.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Depth {
     LoneRules,
@@ -84,8 +85,10 @@ pub enum Depth {
 
 /// Returns whether that has settled the class.
 pub fn compare(search: &mut Search<'_>, class: &Class, depth: Depth) -> Bounded<bool> {
-    let columns = |lane| class.items.each_ref().map(|items| Column::of(items.iter().filter(|item| item.lane == lane)));
-    let (first, inline, groups) = (columns(Lane::First), columns(Lane::Inline), hash_groups(&class.items));
+    let columns =
+        |stage| class.items.each_ref().map(|items| Column::of(items.iter().filter(|item| item.stage == stage)));
+    let (first, inline, groups) =
+        (columns(FilterStage::First), columns(FilterStage::Inline), hash_groups(&class.items));
     let ignored = search.ignored(class.traits.scans);
     let base = class.traits.region(&mut search.encoder)?.without(&ignored);
     let mut check = Check { search, class, base, confirmed: false, leads: 0, doubt: None };
@@ -171,7 +174,8 @@ impl<'r> Check<'_, '_, 'r> {
     /// Whether an `always` rule of either set can have the last word.
     fn anything_logs(&mut self, first: &'r [Column; 2]) -> Bounded<bool> {
         let is_always = |item: &Item| item.effect.action == Action::Always;
-        let mut logs = self.class.items.iter().flatten().any(|item| item.lane != Lane::First && is_always(item));
+        let mut logs =
+            self.class.items.iter().flatten().any(|item| item.stage != FilterStage::First && is_always(item));
         for column in first {
             for position in (0..column.items.len()).filter(|position| is_always(&column.items[*position])) {
                 logs = logs || self.find(&column.first_is(Some(position)))?.is_some();
@@ -221,7 +225,7 @@ impl<'r> Check<'_, '_, 'r> {
             };
             if differs {
                 // Where side records do not count, a `never` rule may show only in the operations that it keeps unlogged.
-                let operations = self.class.items.iter().flatten().filter(|item| item.lane == Lane::Inline);
+                let operations = self.class.items.iter().flatten().filter(|item| item.stage == FilterStage::Inline);
                 for operation in operations.filter(|_| self.class.traits.lossless).take(MAX_LEADS) {
                     if !self.is_settled() {
                         self.confirm(&piece.region.and(&Region::of(operation.cond)), None)?;
@@ -322,7 +326,7 @@ impl<'r> Check<'_, '_, 'r> {
     fn check_swap_across_scans(&mut self, x: &Piece<'r>, y: &Piece<'r>, hashed: &[Piece<'r>]) -> Bounded<()> {
         let effect = y.effect();
         let are_alike = if x.is_hashed() { x.effect() == effect } else { x.effects() == [effect; 2] };
-        if !y.is_hashed() && are_alike && x.lane() == y.lane() {
+        if !y.is_hashed() && are_alike && x.stage() == y.stage() {
             return Ok(());
         }
         self.search.encoder.logic.spend(hashed.len())?;
@@ -338,7 +342,7 @@ impl<'r> Check<'_, '_, 'r> {
             |third: &&Piece<'_>| third.outranks(x).contains(&true) || third.outranks(y).contains(&true);
         let thirds: Vec<&Piece<'r>> =
             hashed.iter().filter(|third| third.effect() != effect).filter(outranks_either).take(MAX_THIRDS).collect();
-        if y.is_hashed() && are_alike && thirds.is_empty() && x.lane() != Lane::Inline {
+        if y.is_hashed() && are_alike && thirds.is_empty() && x.stage() != FilterStage::Inline {
             return Ok(());
         }
         if self.find(&x.region)?.is_none() || self.find(&y.region)?.is_none() {

@@ -7,6 +7,7 @@ use super::logic::{Bounded, Cond, Region};
 use crate::calls::PermTest;
 use crate::rule::Field;
 
+/// The branches of an "if, else if" so far, against which the next is tested.
 pub struct Cases {
     /// `None` once the conditions have outgrown the prover, after which every case counts as possible.
     encoder: Option<Encoder>,

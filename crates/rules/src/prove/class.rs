@@ -10,8 +10,9 @@ use crate::mask::{CALL_LIMIT, Mask};
 use crate::rule::{Action, Attr, Field, List, Op, Perm};
 use crate::set::{Entry, RuleSet};
 
+/// Which of the kernel's filters tries a rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub enum Lane {
+pub enum FilterStage {
     /// The list that is walked first: the exit list, or the io_uring list on a worker.
     First,
     /// The io_uring list, for operations that run inside a syscall.
@@ -32,14 +33,14 @@ pub struct Effect {
 pub struct Item {
     /// The index of its entry, which is its rank in priority.
     pub rank: usize,
-    pub lane: Lane,
+    pub stage: FilterStage,
     pub cond: Cond,
     pub effect: Effect,
 }
 
 impl Item {
-    pub fn meaning(&self) -> (Lane, Cond, Effect) {
-        (self.lane, self.cond, self.effect)
+    pub fn meaning(&self) -> (FilterStage, Cond, Effect) {
+        (self.stage, self.cond, self.effect)
     }
 }
 
@@ -68,6 +69,7 @@ pub enum Scans {
     AllAgain,
 }
 
+/// What the calls of a class have in common, apart from their rules.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Traits {
     /// `None` for an io_uring worker.
@@ -110,6 +112,7 @@ impl Traits {
     }
 }
 
+/// Calls on which each set has the same rules to try.
 #[derive(Debug)]
 pub struct Class {
     pub traits: Traits,
@@ -146,6 +149,7 @@ struct Form {
     perms: Vec<Perm>,
 }
 
+/// One of the two sets, with its rules as conditions.
 pub struct Side<'a> {
     pub set: &'a RuleSet,
     /// When each entry is loaded.
@@ -188,13 +192,13 @@ impl<'a> Side<'a> {
                     let ops = ops.collect::<Bounded<Vec<_>>>()?;
                     parts.push(encoder.logic.any(ops)?);
                 }
-                let lane = match site {
-                    Some(site) => Lane::Hash(numbering.site(site)),
-                    None if rule.list == List::Uring => Lane::Inline,
-                    None => Lane::First,
+                let stage = match site {
+                    Some(site) => FilterStage::Hash(numbering.site(site)),
+                    None if rule.list == List::Uring => FilterStage::Inline,
+                    None => FilterStage::First,
                 };
                 let effect = Effect { action: rule.action, key: rule.key.as_deref().map(|key| numbering.key(key)) };
-                let item = Item { rank, lane, cond: encoder.logic.all(parts)?, effect };
+                let item = Item { rank, stage, cond: encoder.logic.all(parts)?, effect };
                 let has_arch = rule.arch_tests().next().is_some();
                 forms.push(Form { item, needs_name: rule.needs_name(), has_arch, perms: rule.perms().collect() });
             }
@@ -209,7 +213,8 @@ impl<'a> Side<'a> {
         let mut items = Vec::new();
         for form in &self.forms {
             let entry = &self.set.entries[form.item.rank];
-            let is_tried = if form.item.lane == Lane::Inline { runs_uring } else { entry.widest_mask().contains(nr) };
+            let is_tried =
+                if form.item.stage == FilterStage::Inline { runs_uring } else { entry.widest_mask().contains(nr) };
             if !is_tried
                 || (nameless && form.needs_name)
                 || (form.has_arch && !entry.rule.admits_arch(table.abi.audit_arch()))
@@ -235,17 +240,21 @@ impl<'a> Side<'a> {
     pub fn worker_items(&self) -> Vec<Item> {
         let tried = self.forms.iter().filter(|form| {
             let rule = &self.set.entries[form.item.rank].rule;
-            let in_mask = match form.item.lane {
-                Lane::First => false,
-                Lane::Inline => true,
-                Lane::Hash(_) => rule.mask.contains(0),
+            let in_mask = match form.item.stage {
+                FilterStage::First => false,
+                FilterStage::Inline => true,
+                FilterStage::Hash(_) => rule.mask.contains(0),
             };
             in_mask && form.perms.is_empty() && rule.admits_arch(0) && form.item.cond != Cond::FALSE
         });
         tried
-            .map(
-                |form| if form.item.lane == Lane::Inline { Item { lane: Lane::First, ..form.item } } else { form.item },
-            )
+            .map(|form| {
+                if form.item.stage == FilterStage::Inline {
+                    Item { stage: FilterStage::First, ..form.item }
+                } else {
+                    form.item
+                }
+            })
             .collect()
     }
 }

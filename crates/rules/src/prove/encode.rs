@@ -11,8 +11,9 @@ use super::logic::{Atom, Bounded, Cond, Logic, Word};
 use crate::calls::{PermTest, SYS_BIND};
 use crate::interpret::works_on_plain_lists;
 use crate::rule::{Attr, FIRST_ERROR, Field, Op, Perm, Rule, UNSET};
-use crate::set::{Need, RuleSet};
+use crate::set::{Dependency, RuleSet};
 
+/// Turns fields into conditions, each once.
 pub struct Encoder {
     pub logic: Logic,
     /// For each attribute of names, where the intervals start that no rule tells apart within.
@@ -20,22 +21,23 @@ pub struct Encoder {
     fields: FxHashMap<Field, Cond>,
     /// Valuations that no event has.
     pub impossible: Vec<Cond>,
-    /// The hurdles that all sets meet first, in one order. One number stands for them, however many they are.
-    pub shared_hurdles: Vec<Need>,
+    /// The hard dependencies that all sets meet first, in one order. One number stands for them all.
+    pub shared_hard_deps: Vec<Dependency>,
 }
 
-/// The hurdles that all of these sets start with.
-pub fn shared_hurdles<'a>(sets: &[&'a RuleSet]) -> &'a [Need] {
-    let in_common =
-        |a: &'a [Need], b: &'a [Need]| &a[..a.iter().zip(b).take_while(|(own, other)| own == other).count()];
-    sets.iter().map(|set| &set.hurdles[..]).reduce(in_common).unwrap_or_default()
+/// The hard dependencies that all of these sets start with.
+pub fn shared_hard_deps<'a>(sets: &[&'a RuleSet]) -> &'a [Dependency] {
+    let in_common = |a: &'a [Dependency], b: &'a [Dependency]| {
+        &a[..a.iter().zip(b).take_while(|(own, other)| own == other).count()]
+    };
+    sets.iter().map(|set| &set.hard_deps[..]).reduce(in_common).unwrap_or_default()
 }
 
 impl Encoder {
     pub fn new(sets: &[&RuleSet]) -> Bounded<Encoder> {
         let fields: BTreeSet<&Field> = sets.iter().flat_map(|set| set.rules()).flat_map(|rule| &rule.fields).collect();
         let encoder = Encoder::for_fields(&fields, sets.iter().map(|set| 2 * set.entries.len()).sum())?;
-        Ok(Encoder { shared_hurdles: shared_hurdles(sets).to_vec(), ..encoder })
+        Ok(Encoder { shared_hard_deps: shared_hard_deps(sets).to_vec(), ..encoder })
     }
 
     pub fn for_fields(fields: &BTreeSet<&Field>, entries: usize) -> Bounded<Encoder> {
@@ -49,7 +51,7 @@ impl Encoder {
             intervals,
             fields: FxHashMap::default(),
             impossible: Vec::new(),
-            shared_hurdles: Vec::new(),
+            shared_hard_deps: Vec::new(),
         };
         encoder.impossible = encoder.impossible_valuations(fields)?;
         Ok(encoder)
@@ -106,20 +108,20 @@ impl Encoder {
 
     /// When the kernel holds each of the entries.
     pub fn loaded(&mut self, set: &RuleSet) -> Bounded<Vec<Cond>> {
-        let mut past_hurdles = vec![Cond::TRUE];
-        for left in (0..self.shared_hurdles.len() as u32).rev() {
-            past_hurdles.push(self.logic.compare(Word::HurdlesLeft, Op::Le, left)?);
+        let mut past_hard_deps = vec![Cond::TRUE];
+        for left in (0..self.shared_hard_deps.len() as u32).rev() {
+            past_hard_deps.push(self.logic.compare(Word::HardDepsLeft, Op::Le, left)?);
         }
-        for need in &set.hurdles[self.shared_hurdles.len()..] {
-            let present = self.logic.not_atom(Atom::Missing(need.clone()))?;
-            past_hurdles.push(self.logic.and(past_hurdles[past_hurdles.len() - 1], present)?);
+        for dep in &set.hard_deps[self.shared_hard_deps.len()..] {
+            let present = self.logic.not_atom(Atom::Missing(dep.clone()))?;
+            past_hard_deps.push(self.logic.and(past_hard_deps[past_hard_deps.len() - 1], present)?);
         }
-        let places: FxHashMap<&Need, usize> = set.hurdles.iter().zip(0..).collect();
+        let places: FxHashMap<&Dependency, usize> = set.hard_deps.iter().zip(0..).collect();
         let loaded = set.entries.iter().map(|entry| {
-            let is_open = |need: &&Need| places.get(need).is_none_or(|at| *at >= entry.hurdles);
-            let missing = entry.needs.iter().filter(is_open).map(|need| Atom::Missing(need.clone()));
+            let is_open = |dep: &&Dependency| places.get(dep).is_none_or(|at| *at >= entry.hard_deps);
+            let missing = entry.deps.iter().filter(is_open).map(|dep| Atom::Missing(dep.clone()));
             let mut obstacles = missing.chain(entry.rule.exe().map(|path| Atom::ProgramGone(path.to_owned())));
-            obstacles.try_fold(past_hurdles[entry.hurdles], |all, obstacle| {
+            obstacles.try_fold(past_hard_deps[entry.hard_deps], |all, obstacle| {
                 let absent = self.logic.not_atom(obstacle)?;
                 self.logic.and(all, absent)
             })
@@ -219,7 +221,7 @@ impl Encoder {
         self.logic.all(conds)
     }
 
-    /// See `World::exe_rebound`.
+    /// See `SystemState::exe_rebound`.
     fn exe_of_watch(&mut self, exe: &Field, op: Op, watched: &str) -> Bounded<Cond> {
         let is_rebound = self.logic.atom(Atom::ExeRebound(watched.to_owned()))?;
         let (as_meant, as_rebound) = (self.field(exe)?, self.field(&Field::Exe { op, path: watched.to_owned() })?);

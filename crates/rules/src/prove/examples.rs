@@ -2,23 +2,25 @@
 
 use rustc_hash::FxHashMap;
 
-use super::class::{Item, Lane, Numbering, Side, Traits};
+use super::class::{FilterStage, Item, Numbering, Side, Traits};
 use super::logic::{Atom, Bounded, Cond, Region};
 use super::search::Search;
 use crate::calls::CallTable;
-use crate::event::{Act, Event};
+use crate::event::{Event, Trigger};
 use crate::rule::{Field, List, Rule};
 use crate::set::RuleSet;
 
+/// Whether an example is to match its rule, or miss it narrowly.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Aim {
+pub enum Expectation {
     Match,
     /// Every field holds but the one at this position.
     Miss(usize),
 }
 
+/// An event for a rule, or why there is none.
 #[derive(Clone, Debug)]
-pub enum Found {
+pub enum Example {
     Event(Box<Event>),
     /// Proved: no event of this call gets to the rule.
     Dead,
@@ -28,6 +30,7 @@ pub enum Found {
     Unknown,
 }
 
+/// Makes events that exercise the rules of one set.
 pub struct Examples<'a> {
     search: Search<'a>,
     side: Side<'a>,
@@ -51,33 +54,36 @@ impl<'a> Examples<'a> {
     }
 
     /// An event of one call, given by its ABI's index and number, aimed at an exit or io_uring rule.
-    pub fn of_call(&mut self, entry: usize, abi: usize, nr: u32, aim: Aim) -> Found {
+    pub fn of_call(&mut self, entry: usize, abi: usize, nr: u32, expected: Expectation) -> Example {
         self.search.encoder.logic.refill();
-        self.try_call(entry, abi, nr, aim).unwrap_or(Found::Unknown)
+        self.try_call(entry, abi, nr, expected).unwrap_or(Example::Unknown)
     }
 
     /// An event aimed at a rule of the task, user or exclude list. Earlier rules of the list are not avoided.
-    pub fn of_plain_rule(&mut self, entry: usize, aim: Aim) -> Found {
+    pub fn of_plain_rule(&mut self, entry: usize, expected: Expectation) -> Example {
         self.search.encoder.logic.refill();
-        self.try_plain_rule(entry, aim).unwrap_or(Found::Unknown)
+        self.try_plain_rule(entry, expected).unwrap_or(Example::Unknown)
     }
 
-    fn try_call(&mut self, entry: usize, abi: usize, nr: u32, aim: Aim) -> Bounded<Found> {
+    fn try_call(&mut self, entry: usize, abi: usize, nr: u32, expected: Expectation) -> Bounded<Example> {
         let table = &self.search.tables[abi];
         let encoder = &mut self.search.encoder;
         if !self.items.contains_key(&(abi, nr)) {
             self.items.insert((abi, nr), self.side.items(encoder, table, nr)?);
         }
         let items = &self.items[&(abi, nr)];
-        let Some(own) = items.iter().find(|item| item.rank == entry) else { return Ok(Found::Dead) };
+        let Some(own) = items.iter().find(|item| item.rank == entry) else { return Ok(Example::Dead) };
         let rule = &self.side.set.entries[entry].rule;
         // A lower rule of the hash can still be picked, so only those of the list make another dead.
-        let higher: Vec<Cond> =
-            items.iter().filter(|item| item.rank < entry && item.lane == Lane::First).map(|item| item.cond).collect();
+        let higher: Vec<Cond> = items
+            .iter()
+            .filter(|item| item.rank < entry && item.stage == FilterStage::First)
+            .map(|item| item.cond)
+            .collect();
         let traits = Traits::of(table, nr, false);
         let impossible = encoder.impossible.clone();
         let mut region = traits.region(encoder)?.without(&impossible);
-        if let Aim::Miss(missed) = aim {
+        if let Expectation::Miss(missed) = expected {
             for (position, field) in rule.fields.iter().enumerate() {
                 let holds = if let Field::Perm(perm) = field {
                     encoder.perm(*perm, table.perm_test(nr))?
@@ -90,26 +96,26 @@ impl<'a> Examples<'a> {
             region = region.and(&Region::of(own.cond).without(&higher));
         }
         if encoder.logic.find(&region)?.is_none() {
-            return Ok(Found::Dead);
+            return Ok(Example::Dead);
         }
-        if let Some(path) = rule.watched_path().filter(|_| aim == Aim::Match) {
+        if let Some(path) = rule.watched_path().filter(|_| expected == Expectation::Match) {
             let around = self.search.vocabulary.trees_around(path).into_iter();
             region
                 .within
                 .extend(around.map(|tree| encoder.logic.atom(Atom::Under(tree))).collect::<Bounded<Vec<_>>>()?);
         }
         let Some(sample) = self.search.plain_sample(&region.without(&self.unusual))? else {
-            return Ok(Found::OutOfTheOrdinary);
+            return Ok(Example::OutOfTheOrdinary);
         };
-        let scene = self.search.scene(&sample)?.in_place(&self.search.vocabulary);
-        let mut event = scene.event(&traits, nr, None);
-        if let (Act::Call(call), List::Uring) = (&mut event.act, rule.list) {
-            call.inline_ops.push(scene.as_inline_op());
+        let witness = self.search.witness(&sample)?.in_place(&self.search.vocabulary);
+        let mut event = witness.event(&traits, nr, None);
+        if let (Trigger::Call(call), List::Uring) = (&mut event.trigger, rule.list) {
+            call.inline_ops.push(witness.as_inline_op());
         }
-        Ok(Found::Event(Box::new(event)))
+        Ok(Example::Event(Box::new(event)))
     }
 
-    fn try_plain_rule(&mut self, entry: usize, aim: Aim) -> Bounded<Found> {
+    fn try_plain_rule(&mut self, entry: usize, expected: Expectation) -> Bounded<Example> {
         let rule = &self.side.set.entries[entry].rule;
         let encoder = &mut self.search.encoder;
         let mut within = Vec::new();
@@ -117,19 +123,22 @@ impl<'a> Examples<'a> {
             let alone = Rule { fields: vec![field.clone()], key: None, ..*rule };
             let holds =
                 if rule.list == List::Task { encoder.at_fork(&alone)? } else { encoder.on_plain_list(&alone)?.0 };
-            within.push(if aim == Aim::Miss(position) { encoder.logic.not(holds)? } else { holds });
+            within.push(if expected == Expectation::Miss(position) { encoder.logic.not(holds)? } else { holds });
         }
         let impossible = encoder.impossible.clone();
         let region = Region { within, outside: vec![&impossible] };
         if encoder.logic.find(&region)?.is_none() {
-            return Ok(Found::Dead);
+            return Ok(Example::Dead);
         }
         let Some(sample) = self.search.plain_sample(&region.without(&self.unusual))? else {
-            return Ok(Found::OutOfTheOrdinary);
+            return Ok(Example::OutOfTheOrdinary);
         };
-        let scene = self.search.scene(&sample)?;
-        let act =
-            if rule.list == List::User { Act::UserMessage(scene.record_type) } else { Act::Record(scene.record_type) };
-        Ok(Found::Event(Box::new(scene.with_act(act, None))))
+        let witness = self.search.witness(&sample)?;
+        let trigger = if rule.list == List::User {
+            Trigger::UserMessage(witness.record_type)
+        } else {
+            Trigger::Record(witness.record_type)
+        };
+        Ok(Example::Event(Box::new(witness.with_trigger(trigger, None))))
     }
 }

@@ -31,6 +31,7 @@ struct Block {
     values: u64,
 }
 
+/// The variables that have one value wherever a condition holds.
 pub struct Forced {
     /// Low bits and atoms tell rules apart soonest, so the last block is also kept at hand.
     last: Block,

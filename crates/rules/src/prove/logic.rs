@@ -10,7 +10,7 @@ use super::forced::Forced;
 pub use super::forced::Sample;
 use crate::event::ordinary;
 use crate::rule::{Attr, Field, LabelTest, Op, Perm};
-use crate::set::Need;
+use crate::set::Dependency;
 
 /// The most nodes that one diagram may have.
 const MAX_NODES: usize = 200_000;
@@ -21,10 +21,11 @@ const LAST_WORK: usize = 3_000_000;
 /// Rules that are merged mostly lie within so many of each other.
 pub const NEIGHBOURS: usize = 8;
 
-/// The proof has outgrown its limits.
+/// The error of a proof that has outgrown its limits.
 #[derive(Debug)]
 pub struct TooLarge;
 
+/// The result of a step that counts towards those limits.
 pub type Bounded<T> = Result<T, TooLarge>;
 
 /// A 32-bit variable.
@@ -33,14 +34,14 @@ pub enum Word {
     Attr(Attr),
     UringOp,
     OpenHow,
-    /// How many of the hurdles that all sets share the load does not get past.
-    HurdlesLeft,
+    /// How many of the hard dependencies that all sets share the load does not get past.
+    HardDepsLeft,
 }
 
 /// A yes-or-no variable. Each is false in the most ordinary event.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Atom {
-    Missing(Need),
+    Missing(Dependency),
     IsDirectory(String),
     /// auditctl leaves the call at hand out of this line's mask.
     LeavesOutCall(String),
@@ -112,6 +113,7 @@ impl<'a> Region<'a> {
     }
 }
 
+/// The store of all conditions, as binary decision diagrams, and the count of work done on them.
 pub struct Logic {
     variables: BddVariableSet,
     /// Each word's variables, highest bit first.
@@ -141,7 +143,7 @@ impl Logic {
         let mut words: FxHashMap<Word, Vec<BddVariable>> = FxHashMap::default();
         let mut usual = Vec::new();
         let groups = [vec![Word::UringOp], vec![Word::OpenHow]].into_iter().chain(singles).chain(families);
-        for group in groups.chain([vec![Word::HurdlesLeft]]) {
+        for group in groups.chain([vec![Word::HardDepsLeft]]) {
             for (bit, word) in (0..32).rev().flat_map(|bit| group.iter().map(move |word| (bit, *word))) {
                 words.entry(word).or_default().push(BddVariable::from_index(usual.len()));
                 usual.push(matches!(word, Word::Attr(attr) if ordinary(attr) >> bit & 1 == 1));
@@ -393,13 +395,13 @@ impl Logic {
         Ok(self.find(region)?.is_none().then(|| self.covers.get(&start).cloned().unwrap_or_default()))
     }
 
-    /// As `find`, but granting each of the wishes, in order, that the region leaves room for.
-    pub fn find_preferring(&mut self, region: &Region<'_>, wishes: &[Cond]) -> Bounded<Option<Sample>> {
+    /// As `find`, but granting each of the preferences, in order, that the region leaves room for.
+    pub fn find_preferring(&mut self, region: &Region<'_>, preferences: &[Cond]) -> Bounded<Option<Sample>> {
         let Some(mut best) = self.find(region)? else { return Ok(None) };
         let mut region = region.clone();
-        for wish in wishes {
-            region.within.push(*wish);
-            if !self.holds(*wish, &best) {
+        for preference in preferences {
+            region.within.push(*preference);
+            if !self.holds(*preference, &best) {
                 match self.find(&region)? {
                     Some(better) => best = better,
                     None => drop(region.within.pop()),

@@ -4,15 +4,17 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 use std::sync::Arc;
 
+use systoll_text::printable;
+
 use crate::abi::Abi;
 use crate::calls::CallTable;
 use crate::cost::Caller;
 use crate::describe;
-use crate::event::{Act, Event, World, record};
+use crate::event::{Event, Trigger, record};
 use crate::interpret::Interpreter;
 use crate::rule::show_key;
-use crate::set::{Entry, Need, Origin, RuleSet, Step};
-use crate::source::{Line, printable};
+use crate::set::{Dependency, Entry, Origin, RuleSet, Setting, Step};
+use crate::source::Line;
 use crate::target::{Facts, PathFact, Target};
 
 pub const SIDES: [&str; 2] = ["A", "B"];
@@ -21,7 +23,7 @@ pub const SIDES: [&str; 2] = ["A", "B"];
 #[derive(Clone, Debug)]
 pub enum Mismatch {
     /// The sets leave an option at these values; `None` where one does not set it.
-    Setting { option: &'static str, values: [Option<u32>; 2] },
+    Setting { option: Setting, values: [Option<u32>; 2] },
     /// When its path goes, the kernel drops this rule with a record, and the other set has no such record.
     RemovalRecord { side: usize, line: Arc<Line>, path: String, key: Option<String> },
     /// A loaded rule that asks for more than the other set does, and that a guard keeps from firing.
@@ -31,15 +33,6 @@ pub enum Mismatch {
 }
 
 impl Mismatch {
-    pub fn kind(&self) -> &'static str {
-        match self {
-            Mismatch::Setting { .. } => "setting",
-            Mismatch::RemovalRecord { .. } => "removal-record",
-            Mismatch::HiddenRule { .. } => "hidden-rule",
-            Mismatch::StaleWatch { .. } => "stale-watch",
-        }
-    }
-
     /// The set that has the rule at fault, and its line.
     pub fn rule(&self) -> Option<(usize, &Line)> {
         match self {
@@ -86,25 +79,25 @@ impl fmt::Display for Mismatch {
     }
 }
 
-/// Each option with the value that every boot starts with, if there is one.
-const OPTIONS: [(&str, Option<u32>); 6] = [
-    ("-e", Some(1)),
-    ("-f", Some(1)),
-    ("-b", None),
-    ("-r", Some(0)),
-    ("--backlog_wait_time", None),
-    ("--loginuid-immutable", None),
-];
+/// The value that every boot starts with, if there is one.
+fn value_at_boot(option: Setting) -> Option<u32> {
+    match option {
+        Setting::Enabled | Setting::Failure => Some(1),
+        Setting::RateLimit => Some(0),
+        _ => None,
+    }
+}
 
-/// Where the loads meet no hurdle.
+/// Where the loads meet no hard dependency.
 pub fn in_settings(sets: &[RuleSet; 2]) -> Vec<Mismatch> {
     in_settings_without(sets, |_| false)
 }
 
 /// The kernel has a value for each option, so against it only those count that the other set gives.
-fn in_settings_without(sets: &[RuleSet; 2], stops: impl Fn(&BTreeSet<Need>) -> bool) -> Vec<Mismatch> {
-    let differing = OPTIONS.into_iter().filter_map(|(option, at_boot)| {
-        let reached = |step: &&Step| step.option == option && !stops(&step.hurdles);
+fn in_settings_without(sets: &[RuleSet; 2], stops: impl Fn(&BTreeSet<Dependency>) -> bool) -> Vec<Mismatch> {
+    let differing = Setting::ALL.iter().filter_map(|&option| {
+        let at_boot = value_at_boot(option);
+        let reached = |step: &&Step| step.option == option && !stops(&step.hard_deps);
         let values = sets.each_ref().map(|set| set.settings.steps.iter().rfind(reached).map(|step| step.value));
         let is_left_to_kernel = |side: usize| {
             values[side].is_none() && sets[side].origin != Origin::Kernel && sets[1 - side].origin == Origin::Kernel
@@ -121,13 +114,14 @@ pub fn in_settings_at_stops(sets: &[RuleSet; 2], facts: &Facts) -> Result<Vec<Mi
         return Ok(Vec::new());
     }
     let absent = facts.paths.iter().filter(|(_, fact)| **fact == PathFact::Absent);
-    let absent: BTreeSet<Need> = absent.map(|(path, _)| Need::Path(facts.real_path(path).to_owned())).collect();
-    let today = in_settings_without(sets, |hurdles| !hurdles.is_disjoint(&absent));
-    let parting = |need: &Need| {
-        let mismatch = in_settings_without(sets, |hurdles| hurdles.contains(need)).pop()?;
-        Some(format!("without {need}, a load stops part-way, and then {mismatch}"))
+    let absent: BTreeSet<Dependency> =
+        absent.map(|(path, _)| Dependency::Path(facts.real_path(path).to_owned())).collect();
+    let today = in_settings_without(sets, |hard_deps| !hard_deps.is_disjoint(&absent));
+    let parting = |dep: &Dependency| {
+        let mismatch = in_settings_without(sets, |hard_deps| hard_deps.contains(dep)).pop()?;
+        Some(format!("without {dep}, a load stops part-way, and then {mismatch}"))
     };
-    match sets.iter().flat_map(|set| &set.hurdles).filter(|_| today.is_empty()).find_map(parting) {
+    match sets.iter().flat_map(|set| &set.hard_deps).filter(|_| today.is_empty()).find_map(parting) {
         Some(doubt) => Err(doubt),
         None => Ok(today),
     }
@@ -137,8 +131,7 @@ pub fn in_settings_at_stops(sets: &[RuleSet; 2], facts: &Facts) -> Result<Vec<Mi
 pub fn in_removal_records(sets: &[RuleSet; 2], target: &Target, tables: &[CallTable; 2]) -> Vec<Mismatch> {
     let is_excluded = |set: &RuleSet| {
         Caller::ALL.into_iter().map(Caller::process).all(|process| {
-            let act = Act::Record(record::CONFIG_CHANGE);
-            let event = Event { world: World::default(), born_as: process.clone(), process, act };
+            let event = Event::by(process, Trigger::Record(record::CONFIG_CHANGE));
             Interpreter { set, tables }.run(&event).decided_by.is_some()
         })
     };

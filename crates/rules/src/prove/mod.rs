@@ -6,125 +6,51 @@ mod class;
 mod covers;
 mod encode;
 mod examples;
-mod fates;
 mod forced;
 mod lists;
+mod liveness;
 mod logic;
 mod mismatch;
 mod pieces;
+mod proof;
 mod search;
 mod stale;
 mod watches;
 mod witness;
 
-use std::collections::BTreeSet;
-
 use calls::Depth;
-pub use cases::Cases;
 use class::{Class, Item, Numbering, Side, Traits};
-pub use covers::{COVERS_ASSUMES, REQUIRES_NOTHING, companions_dropped};
-pub use examples::{Aim, Examples, Found};
-pub use fates::{Fate, Fates, Loophole, Takers};
 use logic::Bounded;
-pub use mismatch::{Mismatch, SIDES, in_settings};
 use rustc_hash::FxHashMap;
 use search::Search;
 use stale::StaleWatches;
 
-use crate::abi::Abi;
 use crate::calls::{CallTable, Kernels};
-use crate::describe;
-use crate::event::Event;
 use crate::guard::Policy;
-use crate::interpret::Outcome;
 use crate::keep::beside;
 use crate::load::load;
 use crate::mask::CALL_LIMIT;
-use crate::rule::{Action, Field, worded};
+use crate::rule::Field;
 use crate::set::{Origin, RuleSet};
 use crate::source::Source;
 use crate::target::{Form, PathFact, Target, without_trailing_slashes};
+
+pub use cases::Cases;
+pub use covers::{COVERS_ASSUMES, REQUIRES_NOTHING, companions_dropped};
+pub use examples::{Example, Examples, Expectation};
+pub use liveness::{Caveat, Liveness, LivenessAnalysis, Shadowing};
+pub use mismatch::{Mismatch, SIDES, in_settings};
+pub use proof::{Change, Difference, Group, Proof, Question, Verdict};
 
 /// The comparison ends at this many open questions.
 const MAX_DOUBTS: usize = 10;
 /// The most things that a load may stop for, past those that both sets meet alike. Each is part of the condition of
 /// every later rule.
-const MAX_HURDLES: usize = 256;
+const MAX_HARD_DEPS: usize = 256;
 
-worded!(
-    /// What the second set does to an event, against the first.
-    Change { Lost = "lost", Gained = "gained", Rekeyed = "re-keyed" }
-);
-
-worded!(Verdict { Same = "same", Different = "different", Undecided = "undecided" });
-
-impl Change {
-    pub fn between([a, b]: &[Outcome; 2]) -> Option<Change> {
-        let (a, b) = a.written.iter().zip(&b.written).find(|(a, b)| a != b)?;
-        Some(
-            match (a.records.is_subset(&b.records) && a.files <= b.files, a.records == b.records && a.files == b.files)
-            {
-                (false, _) => Change::Lost,
-                (true, false) => Change::Gained,
-                (true, true) => Change::Rekeyed,
-            },
-        )
-    }
-}
-
-/// Differences of one kind by the same deciding entries are reported as one.
-pub type Group = (Change, [Option<usize>; 2]);
-
-/// An event that the interpreter has logged differently under the two sets.
-#[derive(Clone, Debug)]
-pub struct Difference {
-    pub change: Change,
-    pub event: Event,
-    pub outcomes: [Outcome; 2],
-    /// The calls that differ in the same way, by the same lines.
-    pub calls: BTreeSet<(Abi, u32)>,
-}
-
-impl Difference {
-    /// The set in which a `never` rule takes the event, if no rule of the other matches it.
-    pub fn ended_early_by(&self, sets: &[RuleSet; 2]) -> Option<usize> {
-        let action = |side: usize| self.outcomes[side].decided_by.map(|index| sets[side].entries[index].rule.action);
-        (0..2).find(|side| action(*side) == Some(Action::Never) && action(1 - side).is_none())
-    }
-}
-
-#[derive(Clone, Debug)]
-pub struct Proof {
-    /// The sets as compared; `Outcome::decided_by` points into them.
-    pub sets: [RuleSet; 2],
-    pub differences: Vec<Difference>,
-    pub mismatches: Vec<Mismatch>,
-    /// Whether there are more differences than are listed.
-    pub truncated: bool,
-    /// What could be neither proved nor refuted.
-    pub doubts: Vec<String>,
-}
-
-impl Proof {
-    /// All that keeps the verdict from being "same", in words.
-    pub fn objections(&self) -> Vec<String> {
-        let events =
-            self.differences.iter().map(|found| format!("{}: {}", found.change, describe::event(&found.event, &[])));
-        events.chain(self.mismatches.iter().map(ToString::to_string)).chain(self.doubts.iter().cloned()).collect()
-    }
-
-    pub fn verdict(&self) -> Verdict {
-        match (self.differences.is_empty() && self.mismatches.is_empty(), self.doubts.is_empty()) {
-            (false, _) => Verdict::Different,
-            (true, false) => Verdict::Undecided,
-            (true, true) => Verdict::Same,
-        }
-    }
-}
-
-/// For how long the sets must stay the same.
+/// The kernels, and the states of the target's paths, for which a proof holds.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Horizon {
+pub enum ProofScope {
     /// On the target's kernel, with each path standing for what it leads to today.
     Today,
     /// On the target's kernel, whatever an absent path becomes.
@@ -132,46 +58,39 @@ pub enum Horizon {
     /// On any kernel of the target's series, and whatever an absent path becomes.
     Series,
     /// On every kernel that we know, and whatever an absent path becomes.
-    Lasting,
+    AllKernels,
 }
 
-impl Horizon {
+impl ProofScope {
     /// A bundle falls back on another series of kernels, and a plain file cannot.
-    pub fn of_tuning(form: Form, only_this_kernel: bool) -> Horizon {
+    pub fn of_tuning(form: Form, only_this_kernel: bool) -> ProofScope {
         match form {
-            _ if only_this_kernel => Horizon::ThisKernel,
-            Form::Bundle => Horizon::Series,
-            Form::File => Horizon::Lasting,
+            _ if only_this_kernel => ProofScope::ThisKernel,
+            Form::Bundle => ProofScope::Series,
+            Form::File => ProofScope::AllKernels,
         }
     }
 
     pub fn kernels(self) -> Kernels {
         match self {
-            Horizon::Today | Horizon::ThisKernel => Kernels::Target,
-            Horizon::Series => Kernels::Series,
-            Horizon::Lasting => Kernels::AllKnown,
+            ProofScope::Today | ProofScope::ThisKernel => Kernels::Target,
+            ProofScope::Series => Kernels::Series,
+            ProofScope::AllKernels => Kernels::AllKnown,
         }
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Question {
-    /// Do the two sets log the same?
-    Same,
-    /// Does the second log every event that the first does, under whatever key?
-    Covers,
-}
-
+/// Compares two sets for one target.
 #[derive(Clone, Copy)]
-pub struct Judge<'a> {
+pub struct Prover<'a> {
     pub target: &'a Target,
     pub policy: &'a Policy,
-    pub horizon: Horizon,
+    pub scope: ProofScope,
 }
 
-impl Judge<'_> {
+impl Prover<'_> {
     pub fn call_tables(&self) -> [CallTable; 2] {
-        self.policy.call_tables(self.target, self.horizon.kernels())
+        self.policy.call_tables(self.target, self.scope.kernels())
     }
 
     /// Compares what two texts load, under every release of auditctl that the target may have.
@@ -196,7 +115,7 @@ impl Judge<'_> {
         }
         let proofs = self.target.auditctl_releases().into_iter().map(|release| {
             let target = Target { auditctl: Some(release), ..self.target.clone() };
-            (release, Judge { target: &target, ..*self }.ask_of_events(question, load_both(&target)))
+            (release, Prover { target: &target, ..*self }.ask_of_events(question, load_both(&target)))
         });
         let mut proofs: Vec<_> = proofs.collect();
         let count = |verdict| proofs.iter().filter(|(_, proof)| proof.verdict() == verdict).count();
@@ -244,7 +163,7 @@ impl Judge<'_> {
     }
 
     fn ask_of_events(&self, question: Question, mut sets: [RuleSet; 2]) -> Proof {
-        if self.horizon != Horizon::Today {
+        if self.scope != ProofScope::Today {
             return self.ask_as_spelled(question, sets);
         }
         sets.iter_mut().for_each(|set| self.settle_paths(set));
@@ -261,10 +180,10 @@ impl Judge<'_> {
         let tables = CallTable::for_rules(self.call_tables(), sets.iter().flat_map(RuleSet::rules));
         let mut doubts: Vec<String> = sets.iter().filter_map(|set| set.doubt.clone()).collect();
         let (mut differences, mut truncated, mut finished) = (Vec::new(), false, false);
-        let shared = encode::shared_hurdles(&[&sets[0], &sets[1]]).len();
-        if sets.iter().any(|set| set.hurdles.len() > shared + MAX_HURDLES) {
+        let shared = encode::shared_hard_deps(&[&sets[0], &sets[1]]).len();
+        if sets.iter().any(|set| set.hard_deps.len() > shared + MAX_HARD_DEPS) {
             doubts.push(format!(
-                "the loads may stop for more than {MAX_HURDLES} reasons that they do not share, which is systoll's limit; use -i or --keep-going"
+                "the loads may stop for more than {MAX_HARD_DEPS} reasons that they do not share, which is systoll's limit; use -i or --keep-going"
             ));
         } else if let Ok(mut search) = Search::new([&sets[0], &sets[1]], &tables) {
             search.only_losses = question == Question::Covers;
@@ -285,7 +204,7 @@ impl Judge<'_> {
         for entry in &mut set.entries {
             for field in &mut entry.rule.fields {
                 match field {
-                    Field::Watch(path) if entry.needs.is_empty() && facts.path(path) == PathFact::Absent => {
+                    Field::Watch(path) if entry.deps.is_empty() && facts.path(path) == PathFact::Absent => {
                         *field = Field::Path(path.clone())
                     }
                     // A final slash matters only on a symbolic link, which it makes the kernel follow.

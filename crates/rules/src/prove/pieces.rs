@@ -4,10 +4,10 @@ use std::collections::{BTreeMap, VecDeque};
 
 use rustc_hash::FxHashSet;
 
-use super::class::{Item, Lane};
+use super::class::{FilterStage, Item};
 use super::logic::{Bounded, Cond, Logic, NEIGHBOURS, Region};
 
-/// The items of one lane, and their conditions side by side for use in regions.
+/// The items of one filter stage, and their conditions side by side for use in regions.
 #[derive(Default)]
 pub struct Column {
     pub items: Vec<Item>,
@@ -29,7 +29,7 @@ impl Column {
     }
 }
 
-/// A piece may turn out to be empty: that is checked only when something hangs on it.
+/// The events in which one rule of either set is in play. Whether there are any is checked only when that matters.
 #[derive(Clone)]
 pub struct Piece<'a> {
     /// The rule of each set, if that set has one here.
@@ -116,8 +116,8 @@ pub fn first_matches<'a>(logic: &mut Logic, [a, b]: &'a [Column; 2]) -> Bounded<
 pub fn hash_groups(items: &[Vec<Item>; 2]) -> Vec<[Column; 2]> {
     let mut groups: BTreeMap<_, [Column; 2]> = BTreeMap::new();
     for (side, items) in items.iter().enumerate() {
-        for item in items.iter().filter(|item| matches!(item.lane, Lane::Hash(_))) {
-            let column = &mut groups.entry((item.lane, item.effect)).or_default()[side];
+        for item in items.iter().filter(|item| matches!(item.stage, FilterStage::Hash(_))) {
+            let column = &mut groups.entry((item.stage, item.effect)).or_default()[side];
             column.items.push(*item);
             column.conds.push(item.cond);
         }

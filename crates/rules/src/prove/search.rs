@@ -5,11 +5,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use super::class::{Class, Scans, Traits};
 use super::encode::Encoder;
 use super::logic::{Atom, Bounded, Cond, Region, Sample, Word};
-use super::witness::{Scene, Staging, Vocabulary};
-use super::{Change, Difference, Group};
+use super::proof::{Change, Difference, Group};
+use super::witness::{VariantBuilder, Vocabulary, Witness};
 use crate::abi::Abi;
 use crate::calls::{CallTable, PermTest};
-use crate::event::{Act, Event, Process, record};
+use crate::event::{Event, Process, Trigger, record};
 use crate::interpret::{Interpreter, Outcome};
 use crate::rule::{Attr, Field, Op, Perm, Rule};
 use crate::set::RuleSet;
@@ -25,19 +25,20 @@ const EXAMPLE_CALLS: &str = "openat open execve chmod unlink rename write connec
 const URING_EXAMPLE_CALLS: &str = "io_uring_enter vfork clone ioctl";
 const EACCES: u32 = 13u32.wrapping_neg();
 
+/// A comparison in progress.
 pub struct Search<'a> {
     pub encoder: Encoder,
     pub sets: [&'a RuleSet; 2],
     pub tables: &'a [CallTable; 2],
     pub vocabulary: Vocabulary,
     /// A process that both task lists leave to the exit rules.
-    pub born_as: Option<Process>,
+    pub forked_as: Option<Process>,
     /// Set where they leave none, and only processes older than the rules get that far.
     pub forked_before_load: bool,
     /// Where both exclude lists drop every record of a syscall.
     pub silenced: Cond,
     /// What a plain example has if it can, most important first.
-    pub wishes: Vec<Cond>,
+    pub preferences: Vec<Cond>,
     /// Each with how far-fetched its example is.
     pub differences: BTreeMap<Group, (Difference, u32)>,
     pub doubts: Vec<String>,
@@ -49,22 +50,22 @@ impl<'a> Search<'a> {
     pub fn new(sets: [&'a RuleSet; 2], tables: &'a [CallTable; 2]) -> Bounded<Search<'a>> {
         let mut encoder = Encoder::new(&sets)?;
         let logic = &mut encoder.logic;
-        let mut wishes = Perm::ALL
+        let mut preferences = Perm::ALL
             .letters()
             .map(|letter| logic.not_atom(Atom::KernelAddsClass(letter)))
             .collect::<Bounded<Vec<_>>>()?;
         let with_exe = sets.iter().flat_map(|set| set.rules()).filter(|rule| rule.is_hashed() && rule.exe().is_some());
         for path in with_exe.filter_map(Rule::watched_path) {
-            wishes.push(logic.not_atom(Atom::ExeRebound(path.to_owned()))?);
+            preferences.push(logic.not_atom(Atom::ExeRebound(path.to_owned()))?);
         }
-        wishes.extend([logic.not_atom(Atom::NeverReturns)?, logic.not_atom(Atom::WideResult)?]);
-        wishes.extend([
+        preferences.extend([logic.not_atom(Atom::NeverReturns)?, logic.not_atom(Atom::WideResult)?]);
+        preferences.extend([
             logic.compare(Word::Attr(Attr::Exit), Op::Eq, 0)?,
             logic.compare(Word::Attr(Attr::Exit), Op::Eq, EACCES)?,
         ]);
         for family in [&Attr::USER_IDS[..4], &Attr::GROUP_IDS] {
             for pair in family.windows(2).rev() {
-                wishes.push(logic.equal(pair[0], pair[1])?);
+                preferences.push(logic.equal(pair[0], pair[1])?);
             }
         }
         let compared =
@@ -73,7 +74,7 @@ impl<'a> Search<'a> {
                 _ => None,
             });
         for id in compared.collect::<BTreeSet<_>>() {
-            wishes.push(logic.not_atom(Atom::Owner(id, Op::Ne))?);
+            preferences.push(logic.not_atom(Atom::Owner(id, Op::Ne))?);
         }
         let (vocabulary, differences) = (Vocabulary::of(&sets), BTreeMap::new());
         Ok(Search {
@@ -81,10 +82,10 @@ impl<'a> Search<'a> {
             sets,
             tables,
             vocabulary,
-            born_as: None,
+            forked_as: None,
             forked_before_load: false,
             silenced: Cond::FALSE,
-            wishes,
+            preferences,
             differences,
             doubts: Vec::new(),
             only_losses: false,
@@ -103,13 +104,13 @@ impl<'a> Search<'a> {
     }
 
     pub fn plain_sample(&mut self, region: &Region<'_>) -> Bounded<Option<Sample>> {
-        self.encoder.logic.find_preferring(region, &self.wishes)
+        self.encoder.logic.find_preferring(region, &self.preferences)
     }
 
-    pub fn scene(&mut self, sample: &Sample) -> Bounded<Scene> {
-        let mut scene = Scene::read(&mut self.encoder, &self.vocabulary, sample)?;
-        scene.world.forked_before_load = self.forked_before_load;
-        Ok(scene)
+    pub fn witness(&mut self, sample: &Sample) -> Bounded<Witness> {
+        let mut witness = Witness::read(&mut self.encoder, &self.vocabulary, sample)?;
+        witness.system.forked_before_load = self.forked_before_load;
+        Ok(witness)
     }
 
     pub fn interpreters(&self) -> [Interpreter<'a>; 2] {
@@ -117,9 +118,9 @@ impl<'a> Search<'a> {
     }
 
     /// A type of side record that neither set excludes for this process.
-    pub fn side_record(&self, scene: &Scene) -> Option<u32> {
+    pub fn side_record(&self, witness: &Witness) -> Option<u32> {
         let is_written = |kind: &u32| {
-            let event = scene.with_act(Act::Record(*kind), None);
+            let event = witness.with_trigger(Trigger::Record(*kind), None);
             self.interpreters().iter().all(|interpreter| interpreter.run(&event).decided_by.is_none())
         };
         [record::AVC, record::LOGIN].into_iter().find(is_written)
@@ -127,17 +128,23 @@ impl<'a> Search<'a> {
 
     /// Whether some event that this valuation stands for is logged differently. If so, it is recorded.
     pub fn confirm(&mut self, class: &Class, sample: &Sample, earlier: Option<&Sample>) -> Bounded<bool> {
-        let scene = self.scene(sample)?;
-        let earlier = earlier.map(|sample| self.scene(sample)).transpose()?;
+        let witness = self.witness(sample)?;
+        let earlier = earlier.map(|sample| self.witness(sample)).transpose()?;
         let traits = &class.traits;
         let nr = traits.abi.map_or(0, |abi| example_call(abi, &class.calls));
-        if self.is_speculative(traits, nr, scene.world.added_classes) {
+        if self.is_speculative(traits, nr, witness.system.added_classes) {
             return Ok(false);
         }
-        let side_record = self.side_record(&scene).filter(|_| !traits.lossless);
-        let staging = Staging { vocabulary: &self.vocabulary, traits, nr, born_as: self.born_as.as_ref(), side_record };
-        for mut variant in staging.variants(&scene, earlier.as_ref()) {
-            if let Act::Call(call) = &mut variant.event.act
+        let side_record = self.side_record(&witness).filter(|_| !traits.lossless);
+        let builder = VariantBuilder {
+            vocabulary: &self.vocabulary,
+            traits,
+            nr,
+            forked_as: self.forked_as.as_ref(),
+            side_record,
+        };
+        for mut variant in builder.variants(&witness, earlier.as_ref()) {
+            if let Trigger::Call(call) = &mut variant.event.trigger
                 && !call.inline_ops.is_empty()
             {
                 call.nr = first_named(call.abi, URING_EXAMPLE_CALLS, &class.calls).unwrap_or(nr);
@@ -205,8 +212,8 @@ impl<'a> Search<'a> {
 }
 
 fn loses_event(event: &Event, [a, b]: &[Outcome; 2]) -> bool {
-    let heads = match event.act {
-        Act::UserMessage(kind) | Act::Record(kind) => [kind; 2],
+    let heads = match event.trigger {
+        Trigger::UserMessage(kind) | Trigger::Record(kind) => [kind; 2],
         _ => [record::SYSCALL, record::URINGOP],
     };
     let mut steps = a.written.iter().zip(&b.written);

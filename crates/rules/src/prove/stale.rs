@@ -3,7 +3,8 @@
 
 use std::collections::BTreeSet;
 
-use super::{Mismatch, Proof, Question, Verdict};
+use super::mismatch::Mismatch;
+use super::proof::{Proof, Question, Verdict};
 use crate::rule::Rule;
 use crate::set::RuleSet;
 use crate::target::Facts;
@@ -16,6 +17,7 @@ struct Stale {
     mismatch: Mismatch,
 }
 
+/// The watches of both sets that stop working once their file is replaced.
 pub struct StaleWatches(Vec<Stale>);
 
 impl StaleWatches {

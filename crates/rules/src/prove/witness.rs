@@ -6,33 +6,37 @@ use std::ops::Bound;
 use super::class::{Scans, Traits};
 use super::encode::Encoder;
 use super::logic::{Atom, Bounded, Sample, Word};
-use crate::event::{Act, Call, Event, Life, Name, Numbers, Process, Returned, UringOp, Work, World, account, ordinary};
-use crate::load::names::FILE_TYPES;
+use crate::event::{
+    Call, Event, Name, NameType, Numbers, Process, Returned, SystemState, Trigger, UringOp, Work, ordinary,
+};
+use crate::names::FILE_TYPES;
 use crate::rule::{Attr, Field, Op};
-use crate::set::{Need, RuleSet};
+use crate::set::{Dependency, RuleSet};
 use crate::target::is_within;
 
-/// The most watched files whose order and fate are varied in one event.
+/// The most watched files whose order and nametype are varied in one event.
 const MAX_VARIED_NAMES: usize = 3;
 
 /// What the rules mention, as far as making events needs it.
+#[derive(Default)]
 pub struct Vocabulary {
     trees: BTreeSet<String>,
     file_types: BTreeSet<u32>,
-    unknown_accounts: BTreeMap<Need, BTreeSet<Field>>,
+    unknown_accounts: BTreeMap<Dependency, BTreeSet<Field>>,
 }
 
 impl Vocabulary {
     pub fn of(sets: &[&RuleSet]) -> Vocabulary {
-        let mut vocabulary =
-            Vocabulary { trees: BTreeSet::new(), file_types: BTreeSet::new(), unknown_accounts: BTreeMap::new() };
+        let mut vocabulary = Vocabulary::default();
         for field in sets.iter().flat_map(|set| set.rules()).flat_map(|rule| &rule.fields) {
             match field {
                 Field::Dir(path) | Field::Watch(path) => vocabulary.trees.insert(path.clone()),
                 Field::Number { attr: Attr::FileType, value, .. } => vocabulary.file_types.insert(*value),
-                Field::Account { attr, name, id: None, .. } => {
-                    vocabulary.unknown_accounts.entry(account(*attr, name)).or_default().insert(field.clone())
-                }
+                Field::Account { attr, name, id: None, .. } => vocabulary
+                    .unknown_accounts
+                    .entry(Dependency::account(*attr, name))
+                    .or_default()
+                    .insert(field.clone()),
                 _ => false,
             };
         }
@@ -52,10 +56,10 @@ impl Vocabulary {
     }
 }
 
-/// A valuation, read back.
+/// A valuation of the variables, read back as a process, its work and the state of the system.
 #[derive(Clone)]
-pub struct Scene {
-    pub world: World,
+pub struct Witness {
+    pub system: SystemState,
     pub process: Process,
     args: [u32; 4],
     open_how: u32,
@@ -66,27 +70,27 @@ pub struct Scene {
     pub fs_type: u32,
 }
 
-impl Scene {
-    pub fn read(encoder: &mut Encoder, vocabulary: &Vocabulary, sample: &Sample) -> Bounded<Scene> {
+impl Witness {
+    pub fn read(encoder: &mut Encoder, vocabulary: &Vocabulary, sample: &Sample) -> Bounded<Witness> {
         let failed = encoder.failed()?;
         let logic = &encoder.logic;
         let number = |attr| logic.word(sample, Word::Attr(attr));
         let own =
             Attr::USER_IDS.into_iter().chain(Attr::GROUP_IDS).chain([Attr::Pid, Attr::Ppid, Attr::Pers, Attr::Session]);
         let mut process = Process { numbers: own.map(|attr| (attr, number(attr))).collect(), ..Process::default() };
-        let mut world = World::default();
-        let left = logic.word(sample, Word::HurdlesLeft) as usize;
-        world.missing.extend(encoder.shared_hurdles.iter().rev().take(left).next_back().cloned());
+        let mut system = SystemState::default();
+        let left = logic.word(sample, Word::HardDepsLeft) as usize;
+        system.missing.extend(encoder.shared_hard_deps.iter().rev().take(left).next_back().cloned());
         let returned = Some(Returned { value: number(Attr::Exit), success: !logic.holds(failed, sample) });
         let mut work = Work { returned, ..Work::default() };
         for atom in logic.true_atoms(sample).cloned() {
             match atom {
-                Atom::Missing(need) => world.missing.extend([need]),
-                Atom::IsDirectory(path) => world.directories.extend([path]),
-                Atom::ProgramGone(path) => world.removed_programs.extend([path]),
-                Atom::LabelUnresolved(test) => world.unresolved_labels.extend([test]),
-                Atom::KernelAddsClass(letter) => world.added_classes = world.added_classes | letter,
-                Atom::ExeRebound(path) => world.exe_rebound.extend([path]),
+                Atom::Missing(dep) => system.missing.extend([dep]),
+                Atom::IsDirectory(path) => system.directories.extend([path]),
+                Atom::ProgramGone(path) => system.removed_programs.extend([path]),
+                Atom::LabelUnresolved(test) => system.unresolved_labels.extend([test]),
+                Atom::KernelAddsClass(letter) => system.added_classes = system.added_classes | letter,
+                Atom::ExeRebound(path) => system.exe_rebound.extend([path]),
                 Atom::Runs(path) => process.exe.extend([path]),
                 Atom::InGroup(gid) => process.groups.extend([gid]),
                 Atom::Label(test) if test.label.is_of_subject() => process.labels.extend([test]),
@@ -99,21 +103,21 @@ impl Scene {
         work.names = read_names(encoder, vocabulary, sample, &process);
         let (args, record_type, fs_type) = (Attr::ARGUMENTS.map(number), number(Attr::MsgType), number(Attr::FsType));
         let (open_how, uring_op) = (logic.word(sample, Word::OpenHow), logic.word(sample, Word::UringOp));
-        for (need, fields) in &vocabulary.unknown_accounts {
-            world.accounts.insert(need.clone(), choose_id(encoder, sample, fields, &process, &work)?);
+        for (dep, fields) in &vocabulary.unknown_accounts {
+            system.accounts.insert(dep.clone(), choose_id(encoder, sample, fields, &process, &work)?);
         }
-        Ok(Scene { world, process, args, open_how, uring_op, work, record_type, fs_type })
+        Ok(Witness { system, process, args, open_how, uring_op, work, record_type, fs_type })
     }
 
-    /// The same scene with each name in every watched directory that its path suggests.
-    pub fn in_place(&self, vocabulary: &Vocabulary) -> Scene {
-        let mut scene = self.clone();
-        for name in &mut scene.work.names {
+    /// The same witness with each name in every watched directory that its path suggests.
+    pub fn in_place(&self, vocabulary: &Vocabulary) -> Witness {
+        let mut witness = self.clone();
+        for name in &mut witness.work.names {
             let path = name.paths.first().or(name.trees.first());
             name.trees = path.map(|path| vocabulary.trees_around(path)).unwrap_or_default();
         }
         // A name that stands only for a directory is not needed if another name lies in that directory too.
-        let names = &mut scene.work.names;
+        let names = &mut witness.work.names;
         for index in (0..names.len()).rev() {
             let own = &names[index];
             let stands_in = |(other, name): (usize, &Name)| {
@@ -123,26 +127,26 @@ impl Scene {
                 names.remove(index);
             }
         }
-        scene
+        witness
     }
 
-    pub fn event(&self, traits: &Traits, nr: u32, born_as: Option<&Process>) -> Event {
+    pub fn event(&self, traits: &Traits, nr: u32, forked_as: Option<&Process>) -> Event {
         let work = self.work.clone();
-        let act = match traits.abi {
+        let trigger = match traits.abi {
             Some(abi) => {
-                Act::Call(Call { abi, nr, args: self.args, open_how: self.open_how, inline_ops: Vec::new(), work })
+                Trigger::Call(Call { abi, nr, args: self.args, open_how: self.open_how, inline_ops: Vec::new(), work })
             }
-            None => Act::Worker { op: self.uring_op, work },
+            None => Trigger::Worker { op: self.uring_op, work },
         };
-        self.with_act(act, born_as)
+        self.with_trigger(trigger, forked_as)
     }
 
-    pub fn with_act(&self, act: Act, born_as: Option<&Process>) -> Event {
+    pub fn with_trigger(&self, trigger: Trigger, forked_as: Option<&Process>) -> Event {
         Event {
-            world: self.world.clone(),
-            born_as: born_as.unwrap_or(&self.process).clone(),
+            system: self.system.clone(),
+            forked_as: forked_as.unwrap_or(&self.process).clone(),
             process: self.process.clone(),
-            act,
+            trigger,
         }
     }
 
@@ -226,13 +230,13 @@ fn choose_id(
         .unwrap_or(0))
 }
 
-/// One way to play a scene, and how far-fetched it is.
+/// One event that a witness may stand for, and how far-fetched it is.
 pub struct Variant {
     pub event: Event,
     pub oddness: u32,
 }
 
-/// The ways to arrange a scene's names that the valuation leaves open, with how far-fetched each is.
+/// The ways to arrange a witness's names that the valuation leaves open, with how far-fetched each is.
 fn arrangements(names: &[Name], scans: Scans) -> Vec<(Vec<Name>, u32)> {
     let watched = names.iter().take(MAX_VARIED_NAMES).filter(|name| !name.paths.is_empty()).count();
     let mut orders = vec![(names.to_vec(), 0)];
@@ -244,10 +248,10 @@ fn arrangements(names: &[Name], scans: Scans) -> Vec<(Vec<Name>, u32)> {
     }
     let mut all = orders;
     for index in (0..watched).filter(|_| scans != Scans::Once) {
-        for ((mut varied, oddness), life) in
-            all.clone().into_iter().flat_map(|base| [(base.clone(), Life::Removed), (base, Life::Created)])
+        for ((mut varied, oddness), nametype) in
+            all.clone().into_iter().flat_map(|base| [(base.clone(), NameType::Delete), (base, NameType::Create)])
         {
-            varied[index].life = life;
+            varied[index].nametype = nametype;
             all.push((varied, oddness + 1));
         }
     }
@@ -255,8 +259,8 @@ fn arrangements(names: &[Name], scans: Scans) -> Vec<(Vec<Name>, u32)> {
         let mut linked = names[0].clone();
         linked.paths = names[..watched].iter().flat_map(|name| name.paths.clone()).collect();
         linked.trees = names[..watched].iter().flat_map(|name| name.trees.clone()).collect();
-        let lives = [Life::Stays, Life::Removed].into_iter().take(if scans == Scans::Once { 1 } else { 2 });
-        all.extend(lives.map(|life| ([&[Name { life, ..linked.clone() }], &names[watched..]].concat(), 3)));
+        let nametypes = [NameType::Normal, NameType::Delete].into_iter().take(if scans == Scans::Once { 1 } else { 2 });
+        all.extend(nametypes.map(|nametype| ([&[Name { nametype, ..linked.clone() }], &names[watched..]].concat(), 3)));
     }
     let as_device = |name: &Name| Name {
         rdev: (name.numbers.get(Attr::DevMajor), name.numbers.get(Attr::DevMinor)),
@@ -270,28 +274,30 @@ fn arrangements(names: &[Name], scans: Scans) -> Vec<(Vec<Name>, u32)> {
     all
 }
 
-pub struct Staging<'a> {
+/// Makes the events of one call that a witness leaves open.
+pub struct VariantBuilder<'a> {
     pub vocabulary: &'a Vocabulary,
     pub traits: &'a Traits,
     pub nr: u32,
-    pub born_as: Option<&'a Process>,
+    pub forked_as: Option<&'a Process>,
     /// The type of side record to try, where one counts.
     pub side_record: Option<u32>,
 }
 
-impl Staging<'_> {
-    /// The events that a scene may stand for, plainest first. `earlier` is played as an io_uring operation inside the call.
-    pub fn variants(&self, scene: &Scene, earlier: Option<&Scene>) -> Vec<Variant> {
-        let in_place = scene.in_place(self.vocabulary);
-        let is_moved = in_place.work.names != scene.work.names;
+impl VariantBuilder<'_> {
+    /// The events that a witness may stand for, plainest first.
+    /// `earlier` becomes an io_uring operation inside the call.
+    pub fn variants(&self, witness: &Witness, earlier: Option<&Witness>) -> Vec<Variant> {
+        let in_place = witness.in_place(self.vocabulary);
+        let is_moved = in_place.work.names != witness.work.names;
         let mut variants = Vec::new();
-        for (scene, oddness) in [(&in_place, 0), (scene, 8)].into_iter().take(1 + usize::from(is_moved)) {
-            for (names, arrangement_oddness) in arrangements(&scene.work.names, self.traits.scans) {
-                let mut scene = scene.clone();
+        for (witness, oddness) in [(&in_place, 0), (witness, 8)].into_iter().take(1 + usize::from(is_moved)) {
+            for (names, arrangement_oddness) in arrangements(&witness.work.names, self.traits.scans) {
+                let mut witness = witness.clone();
                 let oddness = oddness + arrangement_oddness + names.len().saturating_sub(1) as u32;
-                scene.work.names = names;
+                witness.work.names = names;
                 variants.extend(
-                    self.with_operations(&scene, earlier)
+                    self.with_operations(&witness, earlier)
                         .into_iter()
                         .map(|(event, extra)| Variant { event, oddness: oddness + extra }),
                 );
@@ -305,13 +311,13 @@ impl Staging<'_> {
             });
             variants.extend(changed.collect::<Vec<_>>());
         };
-        if scene
+        if witness
             .work
             .names
             .iter()
             .any(|name| !name.paths.is_empty() || name.numbers.unusual().any(|attr| attr == Attr::Inode))
         {
-            vary(2, &|event| event.world.watches_reversed = true);
+            vary(2, &|event| event.system.watches_reversed = true);
         }
         if self.side_record.is_some() {
             vary(1, &|event| event.work_mut().into_iter().for_each(|work| work.side_record = self.side_record));
@@ -320,12 +326,12 @@ impl Staging<'_> {
         variants
     }
 
-    fn with_operations(&self, scene: &Scene, earlier: Option<&Scene>) -> Vec<(Event, u32)> {
-        let plain = scene.event(self.traits, self.nr, self.born_as);
+    fn with_operations(&self, witness: &Witness, earlier: Option<&Witness>) -> Vec<(Event, u32)> {
+        let plain = witness.event(self.traits, self.nr, self.forked_as);
         let mut with_op = plain.clone();
-        match &mut with_op.act {
-            Act::Call(call) if self.traits.scans == Scans::AllAgain => {
-                call.inline_ops.push(earlier.unwrap_or(scene).as_inline_op());
+        match &mut with_op.trigger {
+            Trigger::Call(call) if self.traits.scans == Scans::AllAgain => {
+                call.inline_ops.push(earlier.unwrap_or(witness).as_inline_op());
                 if earlier.is_none() {
                     call.work.names.clear();
                 }

@@ -2,7 +2,9 @@
 
 use std::cmp::Ordering;
 
-use super::{Diagnostic, File, Line, MAX_LINE_BYTES, RawLine, Source, check_is_text, check_line_count, raw_lines};
+use super::Source;
+use super::file::{File, MAX_LINE_BYTES, RawLine, check_is_text, check_line_count, raw_lines};
+use super::line::{Diagnostic, Line};
 use crate::code::Code;
 use crate::target::Target;
 use crate::version::Version;
@@ -20,12 +22,8 @@ impl Source {
         let (mut files, unread): (Vec<&File>, Vec<&File>) = files.iter().partition(is_read);
         let unread = unread.iter().map(|file| {
             let cause = "augenrules before 4.2 never reads this file, since its name has a space";
-            Diagnostic::new(
-                Code::UnreadFile,
-                Line { file: file.name.clone(), number: 1, text: String::new() },
-                cause,
-                "rename it, or move it away",
-            )
+            let line = Line { file: file.name.clone(), number: 1, text: String::new() };
+            Diagnostic::new(Code::UnreadFile, line, cause, "rename it, or move it away")
         });
         let (mut errors, mut warnings): (Vec<Diagnostic>, Vec<Diagnostic>) =
             unread.partition(|_| target.auditctl.is_none());
@@ -44,18 +42,11 @@ impl Source {
         }
         let merged = merge(lines.clone(), <[u8]>::trim_ascii);
         let source = Source::finish(folder, merged.clone(), warnings)?;
-        match ambiguous_line(&merged, &merge(lines, |text| text)).filter(|_| !target.has_gawk) {
-            Some(line) => {
-                let cause = "augenrules treats this line one way under gawk and another under mawk";
-                Err(vec![Diagnostic::new(
-                    Code::AwkDependent,
-                    line.to_line(),
-                    cause,
-                    "remove the spaces or tabs around it",
-                )])
-            }
-            None => Ok(source),
-        }
+        let Some(line) = ambiguous_line(&merged, &merge(lines, |text| text)).filter(|_| !target.has_gawk) else {
+            return Ok(source);
+        };
+        let cause = "augenrules treats this line one way under gawk and another under mawk";
+        Err(vec![Diagnostic::new(Code::AwkDependent, line.to_line(), cause, "remove the spaces or tabs around it")])
     }
 }
 

@@ -1,8 +1,11 @@
 //! Saved output of `auditctl -l`, which is nearly a rule file.
 
-use super::{Diagnostic, File, Line, MAX_LINE_BYTES, MAX_LINES, abridged};
+use systoll_text::abridged;
+
+use super::file::{File, MAX_LINE_BYTES, MAX_LINES};
+use super::line::{Diagnostic, Line};
 use crate::code::Code;
-use crate::load::names::file_type_name;
+use crate::names::file_type_name;
 
 const HIDDEN: &str = "this looks like the output of `auditctl -l`, which shows a `never` rule on a path as a `-w`, \
     `exe!=` as `exe=` in some releases, `dir=` and `path=` alike, and no settings";

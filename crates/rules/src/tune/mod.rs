@@ -1,93 +1,29 @@
 //! The main job: rewrite, write out, read back, prove.
 
+mod job;
 mod notes;
 
-use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::collections::HashSet;
 
-pub use notes::{assumptions, unchecked_kernel_caution};
-
-use crate::calibration::Calibration;
 use crate::calls::CallTable;
-use crate::cost::{Caller, Cost, HOT_CALLS, Model};
-use crate::emit;
+use crate::cost::{Caller, Model, hot_call_numbers};
 use crate::guard::{Level, Policy};
 use crate::keep::{self, Keep, Listed};
 use crate::load::{Load, load};
-use crate::mask::Mask;
-use crate::passes::{Dropped, Pass, Rewriter, Rewritten};
-use crate::prove::{Horizon, Judge, Question};
-use crate::reliance;
+use crate::passes::{Pass, Rewriter, Rewritten};
+use crate::prove::{ProofScope, Prover, Question};
 use crate::rule::Rule;
 use crate::set::RuleSet;
 use crate::source::Source;
 use crate::target::{Form, Target};
 use crate::workload::{Price, Toll, Usage};
+use crate::{emit, preconditions};
 
-#[derive(Clone, Copy)]
-pub struct Job<'a> {
-    pub source: &'a Source,
-    /// The source as loaded for the target today; it must not stop part-way.
-    pub load: &'a Load,
-    pub keep_going: bool,
-    pub target: &'a Target,
-    pub form: Form,
-    pub policy: &'a Policy,
-    pub passes: &'a [Pass],
-    /// Whether the perm classes of the target's very kernel may be relied on.
-    pub only_this_kernel: bool,
-    /// Whether a call may cost more than under the source, where others gain by it.
-    pub allows_dearer: bool,
-    /// For the figures alone: the passes go by instructions.
-    pub calibration: &'a Calibration,
-    /// The calls to tune for; if there are none, the usual hot ones.
-    pub workload: &'a [Usage],
-    pub keep: &'a Keep,
-}
-
-/// The size of a set, and what it costs the hot calls.
-#[derive(Clone, Debug)]
-pub struct Summary {
-    /// Of the rules that load today.
-    pub rules: usize,
-    pub exit_list_entries: usize,
-    pub costs: [Cost; HOT_CALLS.len()],
-}
-
-impl Summary {
-    pub fn of(set: &RuleSet, model: &Model<'_>) -> Summary {
-        let (rules, exit_list_entries) = model.sizes(set);
-        Summary { rules, exit_list_entries, costs: model.of_hot_calls(set, Caller::Service) }
-    }
-}
-
-/// A rule file that is proved to log what its source does.
-pub struct Tuned {
-    pub text: String,
-    /// As the passes left it: for any later load, and with the source's lines.
-    pub set: RuleSet,
-    /// The text as it loads today.
-    pub loaded: RuleSet,
-    pub changes: BTreeMap<Pass, usize>,
-    pub dropped: Vec<Dropped>,
-    pub trimmed: Vec<Dropped>,
-    /// Passes that were taken back because their work could not be proved.
-    pub withdrawn: Vec<Pass>,
-    /// What stood in the way of that proof.
-    pub withdrawn_for: Vec<String>,
-    /// Native calls that a new guard takes.
-    pub guarded: Mask,
-    /// Those of them that write side records, which lose their companions.
-    pub lossy: Mask,
-    /// Whether a guard was left out only because other calls would pay for walking past it.
-    pub has_forgone_guard: bool,
-    /// What the user must know before loading it.
-    pub cautions: Vec<String>,
-    pub assumptions: Vec<String>,
-    pub facts_relied_on: BTreeSet<String>,
-}
+pub use job::{Job, Summary, Tuned};
+pub use notes::{assumptions, unchecked_kernel_caution};
 
 /// The source as a later load may find it, which is what the passes work on.
-struct Subject {
+struct LaterLoad {
     target: Target,
     load: Load,
     /// With the rules marked that must stay.
@@ -96,25 +32,25 @@ struct Subject {
 }
 
 impl Job<'_> {
-    pub fn horizon(&self) -> Horizon {
-        Horizon::of_tuning(self.form, self.only_this_kernel)
+    pub fn scope(&self) -> ProofScope {
+        ProofScope::of_tuning(self.form, self.only_this_kernel)
     }
 
-    fn subject(&self) -> Subject {
+    fn later_load(&self) -> LaterLoad {
         let target = self.target.at_later_load(self.form);
         let load = load(self.source, &target, self.keep_going);
         let marked = self.keep.marked(&load.set, &target);
         let all = keep::beside(marked.clone(), self.keep.foreign.as_ref(), &target);
-        let tables = CallTable::for_rules(self.policy.call_tables(&target, self.horizon().kernels()), all.rules());
-        Subject { target, load, marked, tables }
+        let tables = CallTable::for_rules(self.policy.call_tables(&target, self.scope().kernels()), all.rules());
+        LaterLoad { target, load, marked, tables }
     }
 
     /// Gives `work` a way to rewrite the source without some passes.
-    fn with_rewriter<T>(&self, subject: &Subject, work: impl FnOnce(&dyn Fn(&[Pass]) -> Rewritten) -> T) -> T {
+    fn with_rewriter<T>(&self, later: &LaterLoad, work: impl FnOnce(&dyn Fn(&[Pass]) -> Rewritten) -> T) -> T {
         // The passes see the foreign rules, and cannot change them or lean on them.
-        let all = keep::beside(subject.marked.clone(), self.keep.foreign.as_ref(), &subject.target);
-        let model = Model::new(&all, self.target, &subject.tables, self.calibration);
-        let rewriter = Rewriter::new((!self.allows_dearer).then_some(&all), &subject.tables, &model, self.workload);
+        let all = keep::beside(later.marked.clone(), self.keep.foreign.as_ref(), &later.target);
+        let model = Model::new(&all, self.target, &later.tables, self.calibration);
+        let rewriter = Rewriter::new((!self.allows_dearer).then_some(&all), &later.tables, &model, self.workload);
         // It rests on which calls are in no perm class, and a plain file outlives the kernels where that is known.
         let fits_form = |pass: &Pass| *pass != Pass::FuseByPerm || self.form == Form::Bundle;
         work(&|withdrawn| {
@@ -134,18 +70,18 @@ impl Job<'_> {
 
     /// The error is what kept even an unchanged copy from being proved.
     pub fn run(&self) -> Result<Tuned, Vec<String>> {
-        let subject = &self.subject();
-        self.with_rewriter(subject, |rewrite| {
-            let mut first_obstacles: Vec<String> = subject.load.set.doubt.iter().cloned().collect();
+        let later = &self.later_load();
+        self.with_rewriter(later, |rewrite| {
+            let mut first_obstacles: Vec<String> = later.load.set.doubt.iter().cloned().collect();
             if first_obstacles.is_empty() {
                 // If the proof fails, a pass has gone wrong or gone beyond the prover. Find one to do without.
                 let full = rewrite(&[]);
                 let active: Vec<Pass> = full.changes.iter().filter(|pass| *pass.1 > 0).map(|pass| *pass.0).collect();
                 let fallbacks = active.chunks(1).map(|withdrawn| (rewrite(withdrawn), withdrawn));
                 for (rewritten, withdrawn) in [(full, &[][..])].into_iter().chain(fallbacks) {
-                    let body = emit::body(&rewritten.set, self.target, &subject.tables);
-                    let tuned = self.present(subject, rewritten, &body)?;
-                    match self.prove(&subject.target, &subject.marked, &tuned.text) {
+                    let body = emit::body(&rewritten.set, self.target, &later.tables);
+                    let tuned = self.present(later, rewritten, &body)?;
+                    match self.prove(&later.target, &later.marked, &tuned.text) {
                         Ok(()) => {
                             return Ok(Tuned {
                                 withdrawn: withdrawn.to_vec(),
@@ -159,7 +95,7 @@ impl Job<'_> {
                 }
             }
             // The very same lines meet every later change alike, so today's proof is enough.
-            let tuned = self.present(subject, rewrite(self.passes), &self.source.text())?;
+            let tuned = self.present(later, rewrite(self.passes), &self.source.text())?;
             self.prove(self.target, &self.load.set, &tuned.text)?;
             Ok(Tuned { withdrawn: self.passes.to_vec(), withdrawn_for: first_obstacles, ..tuned })
         })
@@ -167,9 +103,9 @@ impl Job<'_> {
 
     /// What tuning would come to, as it loads today. It is not proved.
     fn estimate(&self) -> Option<RuleSet> {
-        let subject = &Some(self.subject()).filter(|subject| subject.load.set.doubt.is_none())?;
-        let set = self.with_rewriter(subject, |rewrite| rewrite(&[]).set);
-        let text = Source::from_text("", &emit::body(&set, self.target, &subject.tables)).ok()?;
+        let later = &Some(self.later_load()).filter(|later| later.load.set.doubt.is_none())?;
+        let set = self.with_rewriter(later, |rewrite| rewrite(&[]).set);
+        let text = Source::from_text("", &emit::body(&set, self.target, &later.tables)).ok()?;
         Some(load(&text, self.target, true).set)
     }
 
@@ -191,7 +127,7 @@ impl Job<'_> {
     }
 
     fn with_model<T>(&self, work: impl FnOnce(&Model<'_>) -> T) -> T {
-        let tables = self.policy.call_tables(self.target, self.horizon().kernels());
+        let tables = self.policy.call_tables(self.target, self.scope().kernels());
         work(&Model::new(&self.load.set, self.target, &tables, self.calibration))
     }
 
@@ -207,11 +143,8 @@ impl Job<'_> {
 
     /// Of a second of the workload, or else of one of each hot call.
     pub fn toll(&self, after: &RuleSet) -> Toll {
-        let hot = HOT_CALLS.iter().flat_map(|hot| hot.calls).filter_map(|name| {
-            let nr = self.target.machine.native().call_number(name)?;
-            Some(Usage { is_32_bit: false, nr, process: Caller::Service.process(), per_second: 1.0 })
-        });
-        let hot: Vec<Usage> = hot.collect();
+        let once = |nr| Usage { is_32_bit: false, nr, process: Caller::Service.process(), per_second: 1.0 };
+        let hot: Vec<Usage> = hot_call_numbers(self.target.machine.native()).map(once).collect();
         let job = Job { workload: if self.workload.is_empty() { &hot } else { self.workload }, ..*self };
         Toll { before: job.price(&self.load.set).total(), after: job.price(after).total() }
     }
@@ -229,18 +162,18 @@ impl Job<'_> {
         }
         // A listing stands for the rule file that it was read as.
         let source = Source { lines: self.source.lines.clone(), warnings: Vec::new() };
-        let judge = Judge { target, policy: self.policy, horizon: self.horizon() };
+        let prover = Prover { target, policy: self.policy, scope: self.scope() };
         let keep_going = [self.keep_going, false];
-        let objections = judge
+        let objections = prover
             .ask_of_sources(Question::Same, [&source, &output], keep_going, self.keep.foreign.as_ref())
             .objections();
         if objections.is_empty() { Ok(()) } else { Err(objections) }
     }
 
     /// It fails if the text would not load today.
-    fn present(&self, subject: &Subject, rewritten: Rewritten, body: &str) -> Result<Tuned, Vec<String>> {
+    fn present(&self, later: &LaterLoad, rewritten: Rewritten, body: &str) -> Result<Tuned, Vec<String>> {
         let Rewritten { set, changes, dropped, trimmed, guarded, has_forgone_guard } = rewritten;
-        let lossy = guarded - self.policy.quiet_calls(&subject.tables).native();
+        let lossy = guarded - self.policy.quiet_calls(&later.tables).native();
         let mut tuned = Tuned {
             text: String::new(),
             loaded: RuleSet::default(),
@@ -254,10 +187,10 @@ impl Job<'_> {
             has_forgone_guard,
             cautions: notes::cautions(self, guarded, lossy),
             assumptions: assumptions(
-                &Judge { target: &subject.target, policy: self.policy, horizon: self.horizon() },
+                &Prover { target: &later.target, policy: self.policy, scope: self.scope() },
                 self.keep.foreign.is_some(),
             ),
-            facts_relied_on: reliance::directories_of(&set)
+            facts_relied_on: preconditions::directories_of(&set)
                 .iter()
                 .map(|path| format!("{path} is a directory"))
                 .collect(),
@@ -265,11 +198,12 @@ impl Job<'_> {
         };
         // Lines that may not load are still in the output, so it must go on past them as the source was read to.
         let relies_on_keep_going = self.keep_going && {
-            let strictly = load(self.source, &subject.target, false);
-            strictly.set.hurdles != subject.load.set.hurdles || strictly.refusals.iter().any(|refusal| !refusal.skipped)
+            let strictly = load(self.source, &later.target, false);
+            strictly.set.hard_deps != later.load.set.hard_deps
+                || strictly.refusals.iter().any(|refusal| !refusal.skipped)
         };
         let go_on = if relies_on_keep_going { "-i\n" } else { "" };
-        tuned.text = notes::header(self, &subject.load, &tuned) + go_on + body;
+        tuned.text = notes::header(self, &later.load, &tuned) + go_on + body;
         let today = load(&read_back(&tuned.text)?, self.target, false);
         match today.stop() {
             Some(refusal) => Err(vec![refusal.diagnostic.to_string()]),

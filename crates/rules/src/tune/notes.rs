@@ -1,26 +1,28 @@
 //! What a tuned set says of itself: its assumptions, its cautions, and the comment at its head.
 
-use super::{Job, Tuned};
-use crate::describe::{self, listed};
+use systoll_text::listed;
+
+use super::job::{Job, Tuned};
+use crate::describe;
 use crate::emit::{self, comment};
 use crate::guard::Level;
 use crate::load::{Load, When};
 use crate::mask::Mask;
 use crate::passes::DroppedFor;
-use crate::prove::{Horizon, Judge};
+use crate::prove::{ProofScope, Prover};
 use crate::target::{Form, Target};
 
 /// What the passes and the prover share, so that a proof cannot vouch for it.
-pub fn assumptions(&Judge { target, policy, horizon }: &Judge<'_>, has_foreign: bool) -> Vec<String> {
+pub fn assumptions(&Prover { target, policy, scope }: &Prover<'_>, has_foreign: bool) -> Vec<String> {
     let releases = match (target.auditctl, target.later) {
         (None, _) => "every auditctl from 2.8 to 4.2".to_owned(),
         (Some(version), Some(Form::File)) => format!("auditctl {version} or a later one"),
         (Some(version), _) => format!("auditctl {version}"),
     };
-    let kernels = match horizon {
-        Horizon::Today | Horizon::ThisKernel if target.kernel_is_checked() => "this kernel".to_owned(),
+    let kernels = match scope {
+        ProofScope::Today | ProofScope::ThisKernel if target.kernel_is_checked() => "this kernel".to_owned(),
         _ => {
-            format!("every known kernel, with any new call up to number {}", horizon.kernels().last_spare_call(target))
+            format!("every known kernel, with any new call up to number {}", scope.kernels().last_spare_call(target))
         }
     };
     let mut all =

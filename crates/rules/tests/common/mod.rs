@@ -7,7 +7,7 @@ use systoll_rules::guard::Policy;
 use systoll_rules::keep::Keep;
 use systoll_rules::load::{Load, load};
 use systoll_rules::passes::Pass;
-use systoll_rules::prove::{Horizon, Judge, Proof};
+use systoll_rules::prove::{Proof, ProofScope, Prover};
 use systoll_rules::source::Source;
 use systoll_rules::target::{Facts, Form, PathFact, Target};
 use systoll_rules::tune::{Job, Tuned};
@@ -70,7 +70,7 @@ pub fn loaded(short: &str, target: &Target) -> Load {
 }
 
 pub fn diff(a: &str, b: &str, target: &Target, policy: &Policy) -> Proof {
-    Judge { target, policy, horizon: Horizon::Today }.compare_sources([&source(a), &source(b)], [false; 2])
+    Prover { target, policy, scope: ProofScope::Today }.compare_sources([&source(a), &source(b)], [false; 2])
 }
 
 pub fn tune(source: &Source, target: &Target, policy: &Policy, passes: &[Pass]) -> Tuned {

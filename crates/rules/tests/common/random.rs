@@ -2,9 +2,11 @@
 
 use fastrand::Rng;
 use systoll_rules::calls::CallTable;
-use systoll_rules::event::{Act, Call, Event, Life, Name, Process, Returned, UringOp, Work, World, record};
+use systoll_rules::event::{
+    Call, Event, Name, NameType, Process, Returned, SystemState, Trigger, UringOp, Work, record,
+};
 use systoll_rules::rule::{Attr, Label, LabelTest, Op, Perm, UNSET};
-use systoll_rules::set::Need;
+use systoll_rules::set::Dependency;
 
 const CALLS: &str =
     "openat open unlink rename chmod fchmod execve truncate read write getpid futex kill mount connect io_uring_enter";
@@ -146,7 +148,11 @@ fn work(random: &mut Rng, names: usize, may_remove: bool) -> Work {
         numbers: [(Attr::ObjUid, one(random, &[0, 5, 1000])), (Attr::FileType, one(random, &[0o100000, 0o040000]))]
             .into_iter()
             .collect(),
-        life: if may_remove { one(random, &[Life::Stays, Life::Removed, Life::Created]) } else { Life::Stays },
+        nametype: if may_remove {
+            one(random, &[NameType::Normal, NameType::Delete, NameType::Create])
+        } else {
+            NameType::Normal
+        },
         ..Name::default()
     };
     let value = one(random, &[0, 0, 3, -1, -2, -5, -13]);
@@ -171,18 +177,18 @@ pub fn event(random: &mut Rng, tables: &[CallTable; 2], quiet_is_trusted: bool) 
             .unwrap(),
         _ => table.abi.call_number(pick(random, CALLS)).unwrap(),
     };
-    let world = World {
-        missing: [Need::Path("/gone".to_owned()), Need::User("ghost".to_owned())]
+    let system = SystemState {
+        missing: [Dependency::Path("/gone".to_owned()), Dependency::User("ghost".to_owned())]
             .into_iter()
             .filter(|_| random.bool())
             .collect(),
         directories: ["/etc/new".to_owned()].into_iter().filter(|_| random.bool()).collect(),
-        accounts: [(Need::User("ghost".to_owned()), one(random, &[5, 7]))].into(),
+        accounts: [(Dependency::User("ghost".to_owned()), one(random, &[5, 7]))].into(),
         removed_programs: ["/usr/bin/y".to_owned()].into_iter().filter(|_| random.usize(..10) == 0).collect(),
         watches_reversed: random.bool(),
         exe_rebound: FILES.into_iter().filter(|_| random.usize(..4) == 0).map(str::to_owned).collect(),
         added_classes: one(random, &[Perm::NONE, Perm::ALL]),
-        ..World::default()
+        ..SystemState::default()
     };
     let names = if table.nameless.contains(nr) { 0 } else { random.usize(..4) };
     let mut own = work(random, names, table.may_remove_entry.contains(nr));
@@ -193,9 +199,9 @@ pub fn event(random: &mut Rng, tables: &[CallTable; 2], quiet_is_trusted: bool) 
     let inline_ops = (0..operations)
         .map(|_| UringOp { op: one(random, &[18, 36]), process: process(random), work: work(random, 1, true) })
         .collect();
-    let act = match random.usize(..30) {
-        0 => Act::Worker { op: one(random, &[18, 36]), work: work(random, 2, true) },
-        _ => Act::Call(Call {
+    let trigger = match random.usize(..30) {
+        0 => Trigger::Worker { op: one(random, &[18, 36]), work: work(random, 2, true) },
+        _ => Trigger::Call(Call {
             abi: table.abi,
             nr,
             args: [(); 4].map(|()| random.u32(..6)),
@@ -204,5 +210,5 @@ pub fn event(random: &mut Rng, tables: &[CallTable; 2], quiet_is_trusted: bool) 
             work: own,
         }),
     };
-    Event { world, born_as: process(random), process: process(random), act }
+    Event { system, forked_as: process(random), process: process(random), trigger }
 }

@@ -1,0 +1,139 @@
+//! What tuning needs to know of a host, saved for use elsewhere.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::path::Path;
+
+use anyhow::Context;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+use systoll_rules::lint::Service;
+use systoll_rules::source::File;
+use systoll_rules::target::{Facts, PathFact, Target};
+use systoll_rules::version::Version;
+use systoll_store::Stored;
+
+/// The result of `audit facts`: what tuning needs to know of a host.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct HostFacts {
+    pub host: Option<String>,
+    pub arch: String,
+    pub abis: Vec<String>,
+    pub kernel: Option<String>,
+    pub auditctl: Option<String>,
+    pub has_gawk: bool,
+    pub paths: BTreeMap<String, PathFact>,
+    pub links: BTreeMap<String, String>,
+    pub real_paths: BTreeMap<String, String>,
+    /// Null where the mounts are not known.
+    pub late_mounts: Option<BTreeSet<String>>,
+    pub users: BTreeMap<String, u32>,
+    pub groups: BTreeMap<String, u32>,
+    pub service: Service,
+    /// Of the paths, those that are scripts, each by where it really is and with its line after `#!`.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub scripts: BTreeMap<String, String>,
+    /// Those of the kernel's arguments that are about audit.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub audit_arguments: Vec<String>,
+    /// What the host loads at boot.
+    pub rules: Option<RuleFiles>,
+    /// As `audit show` prints them.
+    pub loaded_rules: Option<String>,
+}
+
+/// A `rules.d` folder, or one file of rules.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct RuleFiles {
+    pub folder: Option<String>,
+    pub files: Vec<SavedFile>,
+}
+
+/// A file with every byte of it.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+pub struct SavedFile {
+    name: String,
+    contents: Contents,
+}
+
+/// A comment may be in any encoding, and a hash needs every byte.
+#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged)]
+enum Contents {
+    Text(String),
+    Bytes(Vec<u8>),
+}
+
+impl SavedFile {
+    pub fn new(name: String, bytes: Vec<u8>) -> SavedFile {
+        let contents =
+            String::from_utf8(bytes).map_or_else(|error| Contents::Bytes(error.into_bytes()), Contents::Text);
+        SavedFile { name, contents }
+    }
+
+    pub fn to_file(&self) -> File {
+        let bytes = match &self.contents {
+            Contents::Text(text) => text.clone().into(),
+            Contents::Bytes(bytes) => bytes.clone(),
+        };
+        File { name: self.name.clone(), bytes }
+    }
+}
+
+impl HostFacts {
+    pub fn of(target: &Target, service: Service) -> HostFacts {
+        let Facts { paths, users, groups, links, real, late_mounts } = target.facts.clone();
+        HostFacts {
+            host: None,
+            arch: target.machine.to_string(),
+            abis: target.machine.abis().map(|abi| abi.to_string()).into(),
+            kernel: target.kernel.map(|version| version.to_string()),
+            auditctl: target.auditctl.map(|version| version.to_string()),
+            has_gawk: target.has_gawk,
+            paths,
+            links,
+            real_paths: real,
+            late_mounts,
+            users,
+            groups,
+            service,
+            scripts: BTreeMap::new(),
+            audit_arguments: Vec::new(),
+            rules: None,
+            loaded_rules: None,
+        }
+    }
+
+    /// With the symbolic links resolved that the facts know of.
+    pub fn real_path(&self, path: &str, follow_last: bool) -> String {
+        let real = Path::new(path).ancestors().find_map(|above| {
+            let (name, rest) = (above.to_str()?, Path::new(path).strip_prefix(above).ok()?);
+            let link = self.links.get(name).filter(|_| follow_last || above != Path::new(path));
+            Some(Path::new(link.or(self.real_paths.get(name))?).join(rest).to_string_lossy().into_owned())
+        });
+        real.unwrap_or_else(|| path.to_owned())
+    }
+
+    pub fn target(&self) -> anyhow::Result<Target> {
+        let version = |text: &Option<String>| text.as_deref().map(str::parse::<Version>).transpose();
+        let HostFacts { paths, users, groups, links, real_paths: real, late_mounts, .. } = self.clone();
+        Ok(Target {
+            machine: self.arch.parse()?,
+            kernel: version(&self.kernel)?,
+            auditctl: version(&self.auditctl)?,
+            has_gawk: self.has_gawk,
+            facts: Facts { paths, users, groups, links, real, late_mounts },
+            later: None,
+        })
+    }
+}
+
+impl Stored for HostFacts {
+    const FORMAT: &str = "systoll-facts";
+
+    fn check(&self) -> anyhow::Result<()> {
+        if let Some(RuleFiles { folder: None, files }) = &self.rules {
+            files.first().context("its rules are neither a folder nor a file")?;
+        }
+        self.target().map(drop)
+    }
+}
