@@ -7,6 +7,7 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use modules::{Crate, Module};
+use serde_json::{Value, json};
 use snapbox::assert::DEFAULT_ACTION_ENV;
 use snapbox::{Assert, Data};
 use systoll_report::catalogue;
@@ -77,11 +78,25 @@ fn circles_and_bare_types_are_found() {
     assert_eq!(Module::of(types).undocumented, ["B", "D"]);
 }
 
+/// With the fields that say what a result is.
+fn schema_of(kind: &catalogue::Kind) -> schemars::Schema {
+    let mut schema = (kind.schema)();
+    let head = match kind.name.starts_with("systoll-") {
+        true => json!({ "schema": { "const": 1 }, "format": { "const": kind.name }, "format_version": { "const": 1 } }),
+        false => json!({ "schema": { "const": 1 }, "kind": { "const": kind.name } }),
+    };
+    let parts = [Some(head), schema.insert("properties".to_owned(), Value::Null)].into_iter().flatten();
+    let fields = parts.filter_map(|part| part.as_object().cloned()).flatten();
+    schema.insert("properties".to_owned(), Value::Object(fields.collect()));
+    schema.insert("title".to_owned(), kind.name.into());
+    schema
+}
+
 #[test]
 fn the_schemas_are_those_of_the_types() {
     for kind in catalogue::all() {
         let file = Path::new(PROJECT).join(format!("docs/schemas/{}.json", kind.name));
-        let schema = format!("{:#}\n", kind.schema().as_value());
+        let schema = format!("{:#}\n", schema_of(kind).as_value());
         Assert::new()
             .action_env(DEFAULT_ACTION_ENV)
             .normalize_paths(false)

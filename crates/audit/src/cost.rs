@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_guest::Guest;
 use systoll_host::scratch_sets::ScratchSets;
@@ -21,7 +20,8 @@ use crate::live::{self, Live, Measurement};
 use crate::summary::{Counted, ModelBasis, SetCosts};
 
 /// The result of `audit cost`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Costs {
     pub target: Platform,
     pub calibration: ModelBasis,
@@ -37,7 +37,8 @@ impl Printed for Costs {
 }
 
 /// The guest that counted, and its counts under one unrelated rule.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct GuestFloor {
     pub kernel: String,
     pub auditctl: String,
@@ -45,7 +46,8 @@ pub struct GuestFloor {
 }
 
 /// One `RULES` argument.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct PricedSet {
     #[serde(flatten)]
     pub costs: SetCosts,

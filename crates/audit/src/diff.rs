@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 use std::path::PathBuf;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::loading::{self, Tolerate};
 use systoll_host::{Host, input};
@@ -28,7 +27,8 @@ use systoll_text::{Messages, listed};
 use crate::keep;
 
 /// The result of `audit diff`. With `--covers`, the verdict `same` means covered.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Diff {
     #[serde(flatten)]
     pub meaning: Meaning,
@@ -46,7 +46,8 @@ impl Printed for Diff {
 }
 
 /// The lines of each set that do not load, or may not.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Refusals {
     pub a: Vec<Refusal>,
     pub b: Vec<Refusal>,

@@ -3,7 +3,6 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_formats::audit_log::{Event, Flaws, Reader, Tally};
 use systoll_host::{BadInput, Host, input, loading};
@@ -19,7 +18,8 @@ use systoll_text::{Messages, counted, printable};
 const MAX_EVENTS: usize = 10_000;
 
 /// The result of `audit explain`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Answers {
     pub target: Platform,
     /// In the order of their first records.

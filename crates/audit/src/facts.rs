@@ -4,7 +4,6 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_deploy::bundle::{InputHash, changed_inputs, hash_of_facts, hashes};
 use systoll_host::Host;
@@ -20,7 +19,8 @@ use systoll_text::Messages;
 use crate::at_boot;
 
 /// The result of `audit facts --classify`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Classes {
     /// The largest comes first.
     pub classes: Vec<Class>,
@@ -31,7 +31,8 @@ impl Printed for Classes {
 }
 
 /// Hosts that one bundle can serve.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Class {
     pub hosts: Vec<Member>,
     pub inputs: Vec<InputHash>,
@@ -41,7 +42,8 @@ pub struct Class {
 }
 
 /// A file of facts, and the name of its host.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Member {
     pub file: String,
     pub host: Option<String>,

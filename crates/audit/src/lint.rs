@@ -2,7 +2,6 @@
 
 use std::path::PathBuf;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::input::{self, Input};
 use systoll_host::{BadInput, Host, loading};
@@ -17,7 +16,8 @@ use systoll_text::{Messages, abridged};
 use crate::at_boot;
 
 /// The result of `audit lint`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Findings {
     pub target: Platform,
     /// Without the silenced ones.
@@ -38,7 +38,8 @@ impl Printed for Findings {
 }
 
 /// The result of `audit lint --codes`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Codes {
     pub codes: Vec<CodeSummary>,
 }
@@ -48,7 +49,8 @@ impl Printed for Codes {
 }
 
 /// One kind of finding.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct CodeSummary {
     pub code: Code,
     pub severity: Severity,

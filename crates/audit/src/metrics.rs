@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_deploy::health::{BundleHealth, Deployed, FileDrift};
 use systoll_host::fingerprint::Fingerprint;
@@ -15,7 +14,8 @@ use systoll_store::Printed;
 use systoll_text::{Messages, printable};
 
 /// The result of `metrics`. A part is null if there is none, or if it is unknown.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Readings {
     pub latency: Option<Latency>,
     pub audit: Option<Audit>,
@@ -31,14 +31,16 @@ impl Printed for Readings {
 }
 
 /// The headline figures of a run of `bench`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Latency {
     pub started_unix_s: u64,
     pub probes: Vec<ProbeLatency>,
 }
 
 /// One call, timed while the core was quiet.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ProbeLatency {
     pub probe: String,
     pub quiet_ns: f64,
@@ -59,7 +61,8 @@ impl From<Run> for Latency {
 }
 
 /// The kernel's audit status, and the size of the loaded set.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Audit {
     pub enabled: u32,
     pub daemon: bool,

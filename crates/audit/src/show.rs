@@ -1,6 +1,5 @@
 //! `audit show`.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::Host;
 use systoll_host::snapshot::Snapshot;
@@ -8,7 +7,8 @@ use systoll_rules::rule::{Action, List, show_key};
 use systoll_store::Printed;
 
 /// The result of `audit show`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Listing {
     pub status: KernelStatus,
     pub rules: Vec<ListedRule>,
@@ -23,7 +23,8 @@ impl Printed for Listing {
 }
 
 /// As `auditctl -s` gives it.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct KernelStatus {
     pub enabled: u32,
     pub failure: u32,
@@ -37,7 +38,8 @@ pub struct KernelStatus {
 }
 
 /// A loaded rule. All is null for one that is newer than systoll.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ListedRule {
     /// Null if it is left out.
     pub text: Option<String>,

@@ -1,6 +1,5 @@
 //! What a set costs the hot calls: modelled, and perhaps also counted or timed.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use systoll_measure::compare::Verdict;
 use systoll_rules::calibration::{Basis, Calibration};
@@ -15,7 +14,8 @@ pub(crate) fn rounded<const DECIMALS: i32, S: Serializer>(value: &f64, to: S) ->
 }
 
 /// The size of a set, and what it costs each hot call.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SetCosts {
     /// Of those that load today.
     pub rules: usize,
@@ -24,7 +24,8 @@ pub struct SetCosts {
 }
 
 /// One hot call under one set. The counted fields come with `--guest`, and the timed ones after a trial.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct CallCost {
     pub call: String,
     #[serde(flatten)]
@@ -36,7 +37,8 @@ pub struct CallCost {
 }
 
 /// By the cost model, above the cost under one unrelated rule.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Modelled {
     pub entries_walked: usize,
     pub rules_entered: usize,
@@ -53,7 +55,8 @@ impl FieldGroup for Modelled {
 }
 
 /// Instructions under emulation.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Counted {
     /// Of the whole call.
     pub counted_instructions: f64,
@@ -68,7 +71,8 @@ impl FieldGroup for Counted {
 }
 
 /// Times of a trial. Intervals are at 95%.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Timed {
     /// Of the whole call.
     pub timed_ns: f64,
@@ -87,7 +91,8 @@ impl FieldGroup for Timed {
 }
 
 /// A set's time against that of the first set.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct TimedChange {
     pub difference_ns: f64,
     pub interval_ns: Option<[f64; 2]>,
@@ -95,7 +100,8 @@ pub struct TimedChange {
 }
 
 /// Which CPU the modelled times are for.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ModelBasis {
     pub basis: Basis,
     pub cpu: String,

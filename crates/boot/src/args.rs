@@ -3,7 +3,6 @@
 use std::fmt;
 
 use anyhow::{bail, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 /// Keys that mean something else each time they are given, so that one value does not replace another.
@@ -31,8 +30,9 @@ const REPEATABLE: [&str; 20] = [
 ];
 
 /// One argument of a kernel command line.
-#[derive(Clone, Debug, PartialEq, Eq, JsonSchema)]
-#[schemars(with = "String")]
+#[derive(Clone, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+#[cfg_attr(feature = "schemars", schemars(with = "String"))]
 pub struct Arg {
     /// Without the quotes that keep its spaces in.
     pub text: String,
@@ -267,7 +267,8 @@ impl Edit {
 }
 
 /// How one list of arguments becomes another.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Difference {
     pub added: Vec<Arg>,
     pub removed: Vec<Arg>,

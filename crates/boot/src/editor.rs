@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_linux::files::Root;
 use systoll_store::Printed;
@@ -26,7 +25,8 @@ pub struct Options {
 }
 
 /// An edit of the boot files, by `boot set-default`, `boot once` or `boot args`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Edited {
     pub what: String,
     pub dry_run: bool,
@@ -45,7 +45,8 @@ impl Printed for Edited {
 }
 
 /// The last edit of the boot files, taken back by `boot undo`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Undone {
     /// What the edit was.
     pub undone: String,
@@ -60,7 +61,8 @@ impl Printed for Undone {
 }
 
 /// The change to one file, as a unified diff.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct FileDiff {
     pub path: String,
     pub diff: String,

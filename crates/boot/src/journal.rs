@@ -11,7 +11,6 @@ use std::time::SystemTime;
 
 use anyhow::{Context, anyhow, ensure};
 use rustix::fs::{IFlags, ioctl_getflags, ioctl_setflags};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_linux::files::{self, Root, STAGED_PREFIX, Staged};
 use systoll_linux::resolve::{self, make_folders, make_private_folder};
@@ -30,7 +29,8 @@ const RECORD: &str = "edit.json";
 
 /// The `edit.json` of a backup: which files an edit of the boot files touched.
 /// Beside it, the folders `before` and `after` hold plain copies of the files, for a rescue shell.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Record {
     pub what: String,
     pub unix_s: u64,
@@ -38,7 +38,8 @@ pub struct Record {
 }
 
 /// A file that an edit touched, and whether it was there before and after.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct RecordedFile {
     pub path: String,
     pub existed: bool,

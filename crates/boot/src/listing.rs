@@ -1,6 +1,5 @@
 //! What `boot` tells of a machine when it changes nothing.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_linux::files::Root;
 use systoll_store::Printed;
@@ -11,7 +10,8 @@ use crate::running::Running;
 use crate::setup::{Entry, Setup};
 
 /// What a machine will boot, against what it runs, by `boot list`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Listing {
     #[serde(flatten)]
     pub setup: Setup,
@@ -44,7 +44,8 @@ impl Listing {
 }
 
 /// The entries that one of grubby's questions, such as `--info`, is about.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Selected {
     pub entries: Vec<Entry>,
 }

@@ -1,6 +1,5 @@
 //! The kernel that runs, against the ones that will.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::Machine;
@@ -8,7 +7,8 @@ use crate::args::{self, Arg, Difference, without_loader_args};
 use crate::setup::{Choice, Entry};
 
 /// The kernel that runs, and how the coming boots differ from it.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Running {
     pub release: Option<String>,
     pub args: Vec<Arg>,
@@ -25,7 +25,8 @@ pub struct Running {
 }
 
 /// What booting an entry would change.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Transition {
     /// Null if the running kernel is not known.
     pub same_kernel: Option<bool>,

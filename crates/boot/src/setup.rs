@@ -3,7 +3,6 @@
 use std::rc::Rc;
 
 use anyhow::{Context, bail, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::args::{Arg, Difference};
@@ -19,7 +18,8 @@ pub(crate) fn check_entry_count(count: usize, place: &str) -> anyhow::Result<()>
 }
 
 /// A boot loader that systoll can read.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Loader {
     Grub,
@@ -33,7 +33,8 @@ impl Loader {
 }
 
 /// How an entry is written.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "snake_case")]
 pub enum Kind {
     #[default]
@@ -44,7 +45,8 @@ pub enum Kind {
 }
 
 /// One item of the boot menu.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Entry {
     /// Among all entries, with the submenus opened out.
     pub index: usize,
@@ -108,7 +110,8 @@ impl Entry {
 }
 
 /// The entry that the loader will take, and why.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Choice {
     /// Null where only the boot will tell.
     pub index: Option<usize>,
@@ -116,7 +119,8 @@ pub struct Choice {
 }
 
 /// A place from which kernels that are installed later get their arguments.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct CmdlineSource {
     pub source: String,
     pub args: Vec<Arg>,
@@ -130,7 +134,8 @@ pub struct CmdlineSource {
 }
 
 /// Arguments that a setting has, and no entry.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Unapplied {
     pub source: String,
     pub args: Vec<Arg>,
@@ -162,7 +167,8 @@ impl GrubState {
 }
 
 /// A boot loader's configuration, as the loader would read it.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Setup {
     pub loader: Loader,
     /// The `grub.cfg` or `loader.conf`.

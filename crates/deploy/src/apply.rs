@@ -4,7 +4,6 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::ensure;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_rules::meaning::Meaning;
 use systoll_rules::prove::Proof;
@@ -31,7 +30,8 @@ worded!(
 );
 
 /// The result of `audit apply` and of `--rollback`. A rule is given as its text.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Applied {
     pub action: Action,
     pub outcome: Outcome,
@@ -69,7 +69,8 @@ impl Printed for Applied {
 }
 
 /// An option of auditctl that a load changes.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SettingChange {
     pub option: String,
     pub before: u32,
@@ -77,7 +78,8 @@ pub struct SettingChange {
 }
 
 /// A line that the kernel has refused after `-i`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct RefusedRule {
     pub line: Line,
     pub reason: String,
@@ -89,7 +91,8 @@ worded!(
 );
 
 /// The result of `audit apply --rollback` after an apply that was cut short.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Recovery {
     action: Action,
     pub outcome: RecoveryOutcome,

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::Context;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::Host;
 use systoll_rules::meaning::Meaning;
@@ -18,7 +17,8 @@ use crate::drift::Drift;
 use crate::plan::rule_texts;
 
 /// The result of `audit attest` on a bundle that is intact.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Attestation {
     pub verdict: Verdict,
     /// Always null.
@@ -41,7 +41,8 @@ impl Printed for Attestation {
 }
 
 /// The result of `audit attest` on a bundle that has been altered, or is not the expected one.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Altered {
     /// Always `different`.
     pub verdict: Verdict,
@@ -54,7 +55,8 @@ impl Printed for Altered {
 }
 
 /// Today's source files against the approved ones.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SourceFiles {
     pub changes: Vec<String>,
     /// Whether the target boots with files that are not the bundle's source.
@@ -64,7 +66,8 @@ pub struct SourceFiles {
 }
 
 /// The loaded rules against the approved ones. A rule is given as its text.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct LoadedRules {
     pub matches: bool,
     /// Approved, and not loaded.
@@ -81,7 +84,8 @@ pub struct LoadedRules {
 }
 
 /// An option of auditctl whose value is not the approved one.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SettingDrift {
     pub option: String,
     pub approved: u32,

@@ -5,7 +5,6 @@ mod folder;
 use std::collections::BTreeMap;
 
 use anyhow::{Context, anyhow, bail, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::input::Input;
 use systoll_rules::describe;
@@ -25,7 +24,8 @@ pub const FOREIGN: &str = "foreign.rules";
 pub const FILES: [&str; 5] = [MANIFEST, OUTPUT, MAP, SOURCE, FOREIGN];
 
 /// A source file of a bundle.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct InputHash {
     /// Without its folder.
     pub name: String,
@@ -96,7 +96,8 @@ impl Stored for Manifest {
 }
 
 /// The files of a bundle by name, in one piece, so that staging it is one atomic step.
-#[derive(Clone, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Packed {
     files: BTreeMap<String, String>,
 }

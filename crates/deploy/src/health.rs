@@ -4,7 +4,6 @@ use std::collections::{BTreeSet, HashSet};
 
 use crate::plan::identity;
 use anyhow::{Context, bail};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::input::{self, Input};
 use systoll_host::snapshot::LOADED;
@@ -18,7 +17,8 @@ use systoll_rules::rule::Rule;
 use crate::approval::{Against, BundleCheck, deployed_bundle};
 
 /// The state of the bundle that is staged, else of the one last applied.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct BundleHealth {
     /// Null if it has been altered.
     pub sha256: Option<String>,
@@ -55,7 +55,8 @@ impl Deployed {
 }
 
 /// The difference in meaning from the files that the machine boots with to the loaded rules.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct FileDrift {
     pub verdict: Verdict,
     pub lost: u32,

@@ -6,7 +6,6 @@ use std::path::Path;
 
 use anyhow::{Context, bail, ensure};
 use rustix::fs::{FlockOperation, flock};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_rules::wire;
 use systoll_store::Stored;
@@ -21,7 +20,8 @@ pub const PENDING: &str = "/var/lib/systoll/pending.json";
 const LAST: &str = "/var/lib/systoll/last-apply.json";
 
 /// What a load was made for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Kind {
     Apply,
@@ -30,7 +30,8 @@ pub enum Kind {
 }
 
 /// The states before and after a load: all that it takes to undo it.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Record {
     pub boot_id: String,
     pub kind: Kind,
@@ -38,10 +39,10 @@ pub struct Record {
     pub after: State,
     /// Those of the rules before and after that are ours to replace.
     #[serde(with = "crate::as_hex")]
-    #[schemars(with = "Vec<String>")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Vec<String>"))]
     pub own_before: Vec<RawRule>,
     #[serde(with = "crate::as_hex")]
-    #[schemars(with = "Vec<String>")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Vec<String>"))]
     pub own: Vec<RawRule>,
     pub bundle: Option<Packed>,
 }

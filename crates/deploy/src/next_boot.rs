@@ -4,7 +4,6 @@ use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
 use anyhow::{Context, anyhow, bail};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::unit::LoadStep;
 use systoll_store::Printed;
@@ -33,7 +32,8 @@ worded!(
 );
 
 /// The result of `audit apply --next-boot`, `--restage` and `--unstage`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Staging {
     pub action: Action,
     pub outcome: Outcome,

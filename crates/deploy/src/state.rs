@@ -1,7 +1,6 @@
 //! The rules and settings that the kernel has, or is to have.
 
 use anyhow::Context;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::loaded::Loaded;
 use systoll_linux::audit::{Setting, Status};
@@ -14,7 +13,8 @@ pub const LOCKED: u32 = 2;
 pub const PANIC: u32 = 2;
 
 /// The kernel's audit settings.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct KernelSettings {
     pub enabled: u32,
     pub failure: u32,
@@ -56,11 +56,12 @@ impl KernelSettings {
 }
 
 /// The kernel's rules and settings.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct State {
     /// The kernel's bytes in hexadecimal, highest priority first within each list.
     #[serde(with = "crate::as_hex")]
-    #[schemars(with = "Vec<String>")]
+    #[cfg_attr(feature = "schemars", schemars(with = "Vec<String>"))]
     pub rules: Vec<RawRule>,
     pub settings: KernelSettings,
 }

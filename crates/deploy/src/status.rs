@@ -1,7 +1,6 @@
 //! `audit apply --status`: what has become of the staged bundle.
 
 use anyhow::{Context, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::Host;
 use systoll_store::Printed;
@@ -22,7 +21,8 @@ worded!(
 );
 
 /// The result of `audit apply --status`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Status {
     pub status: Phase,
     pub bundle_sha256: Option<String>,

@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_measure::CONFIDENCE;
 use systoll_measure::compare::Verdict;
@@ -18,7 +17,8 @@ const ROUNDING: f64 = 1e-9;
 const MOST_BASE_SETUPS: usize = 10;
 
 /// What the hosts of a comparison are set against.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Design {
     /// The canaries' times against the controls'.
@@ -30,7 +30,8 @@ pub enum Design {
 }
 
 /// A group's canaries against their controls, or its hosts against their earlier runs.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Comparison {
     pub design: Design,
     pub group: usize,
@@ -46,7 +47,8 @@ pub struct Comparison {
 }
 
 /// How one probe's time differs between the two sides.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Change {
     pub probe: String,
     /// Geometric means. With paired controls, the base is the canaries' earlier time, moved as the controls' moved.

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use anyhow::ensure;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_measure::compare::{Judgement, Verdict};
 use systoll_text::counted;
@@ -15,7 +14,8 @@ use crate::host::Host;
 use crate::outliers::Outlier;
 
 /// Whether a rollout keeps to `--fail-above`, and what stands in its way.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Gate {
     pub limit_percent: f64,
     pub regressed: Vec<GateFailure>,
@@ -25,7 +25,8 @@ pub struct Gate {
 }
 
 /// One reason why the gate is not passed, with the group, host or probe that it is about.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct GateFailure {
     pub group: Option<usize>,
     pub host: Option<String>,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_measure::CONFIDENCE;
 use systoll_stats::{Estimate, median};
@@ -19,7 +18,8 @@ const MAD_TO_DEVIATION: f64 = 1.4826;
 const MAD_EFFICIENCY: f64 = 0.37;
 
 /// A host whose time for some probe lies far from that of its peers.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Outlier {
     pub host: String,
     pub group: usize,
@@ -32,7 +32,8 @@ pub struct Outlier {
 }
 
 /// How far one probe of an outlier lies from its peers' median.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Deviation {
     pub probe: String,
     pub per_call: f64,
@@ -47,7 +48,8 @@ impl Deviation {
 }
 
 /// A fact of an outlier's fingerprint in which most of its peers agree on something else.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct DifferingFact {
     pub fact: String,
     pub value: String,

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::bail;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_measure::CONFIDENCE;
 use systoll_measure::results::rounded;
@@ -19,7 +18,8 @@ use crate::host::{Attestation, Damaged, Installed, Member, Setup, grouped, probe
 use crate::outliers::{self, FEWEST_PEERS, Outlier};
 
 /// A folder of hosts in groups, with its comparisons and outliers: what `compare` prints for it.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Summary {
     pub confidence: f64,
     pub groups: Vec<Group>,
@@ -37,7 +37,8 @@ pub struct Summary {
 }
 
 /// The hosts that have one setup.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Group {
     /// Its number, from 1, by which a `group` elsewhere names it.
     pub group: usize,
@@ -49,7 +50,8 @@ pub struct Group {
 }
 
 /// How one probe's time is spread over a group's hosts.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ProbePercentiles {
     pub probe: String,
     pub hosts: usize,
@@ -59,7 +61,8 @@ pub struct ProbePercentiles {
 }
 
 /// All that is kept of one host.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct HostRow {
     pub name: String,
     pub canary: bool,

@@ -1,10 +1,10 @@
 //! The package that has a kernel's headers.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The package that has a kernel's headers.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Package {
     pub name: String,
     /// The command that installs it.

@@ -1,6 +1,5 @@
 //! What `headers` finds.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_store::Printed;
 use systoll_text::worded;
@@ -8,7 +7,8 @@ use systoll_text::worded;
 use crate::package::Package;
 
 /// Whether a module can be built for a kernel, and what is missing, by `headers`.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Headers {
     pub release: String,
     pub can_build: bool,
@@ -63,7 +63,8 @@ worded!(
 );
 
 /// Something that is wrong with a build tree, or worth knowing of it.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Finding {
     pub code: HeadersCode,
     /// It stops a build.
@@ -79,7 +80,8 @@ impl Finding {
 }
 
 /// A symbolic link.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Link {
     pub path: String,
     pub target: String,

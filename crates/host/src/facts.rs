@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
 
 use anyhow::Context;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_rules::lint::Service;
 use systoll_rules::source::File;
@@ -13,7 +12,8 @@ use systoll_rules::version::Version;
 use systoll_store::Stored;
 
 /// The result of `audit facts`: what tuning needs to know of a host.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct HostFacts {
     pub host: Option<String>,
     pub arch: String,
@@ -42,21 +42,24 @@ pub struct HostFacts {
 }
 
 /// A `rules.d` folder, or one file of rules.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct RuleFiles {
     pub folder: Option<String>,
     pub files: Vec<SavedFile>,
 }
 
 /// A file with every byte of it.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SavedFile {
     name: String,
     contents: Contents,
 }
 
 /// A comment may be in any encoding, and a hash needs every byte.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(untagged)]
 enum Contents {
     Text(String),

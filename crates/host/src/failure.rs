@@ -2,7 +2,6 @@
 
 use std::fmt;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_rules::source::{Diagnostic, Line};
 use systoll_store::Printed;
@@ -38,7 +37,8 @@ impl fmt::Display for BadInput {
 impl std::error::Error for BadInput {}
 
 /// What any command prints with `--json` when it exits 2. A mistake in the flags gets text only.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Failure {
     pub error: Cause,
 }
@@ -48,7 +48,8 @@ impl Printed for Failure {
 }
 
 /// Why a command failed.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Cause {
     pub message: String,
     /// Where a guest failed: `host`, `boot`, `set-up` or `job`.

@@ -4,7 +4,6 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
 use systoll_rules::cache::Geometry;
@@ -16,7 +15,8 @@ use crate::loaded::Loaded;
 type Later = Map<String, Value>;
 
 /// The machine that a result was measured on. A fact that could not be read is null.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(default)]
 pub struct Fingerprint {
     pub kernel: Kernel,
@@ -38,23 +38,25 @@ pub struct Fingerprint {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub trial: Option<TrialRules>,
     #[serde(flatten)]
-    #[schemars(skip)]
+    #[cfg_attr(feature = "schemars", schemars(skip))]
     pub later: Later,
 }
 
 /// The running kernel, as `uname` and `/proc/cmdline` give it.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Kernel {
     pub release: Option<String>,
     pub version: Option<String>,
     pub command_line: Option<String>,
     #[serde(flatten)]
-    #[schemars(skip)]
+    #[cfg_attr(feature = "schemars", schemars(skip))]
     later: Later,
 }
 
 /// The processor, by `/proc/cpuinfo` and sysfs.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Cpu {
     pub arch: Option<String>,
     pub model: Option<String>,
@@ -67,23 +69,25 @@ pub struct Cpu {
     #[serde(default)]
     pub caches: BTreeMap<String, Cache>,
     #[serde(flatten)]
-    #[schemars(skip)]
+    #[cfg_attr(feature = "schemars", schemars(skip))]
     later: Later,
 }
 
 /// The shape of one CPU cache.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Cache {
     pub size_bytes: Option<u64>,
     pub ways: Option<u64>,
     pub line_bytes: Option<u64>,
     #[serde(flatten)]
-    #[schemars(skip)]
+    #[cfg_attr(feature = "schemars", schemars(skip))]
     later: Later,
 }
 
 /// What the kernel's audit was doing.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct AuditState {
     /// As `auditctl -s` gives it: 2 is locked until reboot.
     pub enabled: Option<u32>,
@@ -94,23 +98,25 @@ pub struct AuditState {
     /// Of the rules as the kernel lists them.
     pub rules_sha256: Option<String>,
     #[serde(flatten)]
-    #[schemars(skip)]
+    #[cfg_attr(feature = "schemars", schemars(skip))]
     later: Later,
 }
 
 /// The seccomp state of the process that measured.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Seccomp {
     /// 2 is filter mode.
     pub mode: Option<u32>,
     pub filters: Option<u32>,
     #[serde(flatten)]
-    #[schemars(skip)]
+    #[cfg_attr(feature = "schemars", schemars(skip))]
     later: Later,
 }
 
 /// The rules that a timing trial had loaded, which `audit` does not show.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct TrialRules {
     /// The name of their file or folder.
     pub rules: String,
@@ -118,7 +124,8 @@ pub struct TrialRules {
 }
 
 /// A fact that is not the same on all sides of a comparison.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct FactDifference {
     /// A dotted name, such as `kernel.release`.
     pub fact: String,

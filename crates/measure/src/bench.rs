@@ -4,7 +4,6 @@ use std::path::{Path, PathBuf};
 use std::time::{SystemTime, UNIX_EPOCH};
 
 use anyhow::{Context, anyhow, bail, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::fingerprint::Fingerprint;
 use systoll_host::loaded::Loaded;
@@ -55,21 +54,24 @@ const SETS: [(&str, &[Probe]); 3] = {
 };
 
 /// Every probe and every set of them, for `bench --list`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ProbeList {
     pub probes: Vec<ProbeAbout>,
     pub sets: Vec<ProbeSet>,
 }
 
 /// A probe, and what its loop does.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ProbeAbout {
     pub probe: Probe,
     pub about: String,
 }
 
 /// A name that stands for several probes.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ProbeSet {
     pub name: String,
     pub probes: Vec<Probe>,

@@ -3,7 +3,6 @@
 use std::path::Path;
 
 use anyhow::ensure;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::loaded::{self, Loaded};
 use systoll_rules::calibration::{Calibration, Fixed, Observed};
@@ -25,7 +24,8 @@ const LENGTHS: [usize; 13] = [1, 2, 4, 8, 16, 24, 36, 48, 64, 80, 96, 128, 192];
 const ENTERED_EVERY: [Option<usize>; 3] = [None, Some(4), Some(1)];
 
 /// The file that `--calibrate` writes.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(transparent)]
 pub struct CalibrationFile(pub Calibration);
 

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::ensure;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use systoll_host::fingerprint::Fingerprint;
@@ -42,7 +41,8 @@ impl Method {
 }
 
 /// All the probes, once, on one boot: what `bench` prints and saves.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Run {
     pub method: Method,
     /// The arm of a campaign that it belongs to.
@@ -61,14 +61,16 @@ pub struct Run {
 }
 
 /// A probe that could not run, or that audit might have logged.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Skipped {
     pub probe: String,
     pub reason: String,
 }
 
 /// What one call of a probe took, over all its processes.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ProbeResult {
     pub probe: String,
     /// This, the mean, the median and the maximum are of all the batches.
@@ -95,7 +97,8 @@ pub struct ProbeResult {
 }
 
 /// What one fresh process measured of a probe.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ProcessResult {
     /// The medians of the probe and of the control loop, over the batches in which the machine was quietest.
     pub quiet_ns: f64,
@@ -109,7 +112,8 @@ pub struct ProcessResult {
 }
 
 /// Percentiles of single calls. One is null if fewer than ten calls lie above it.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Tails {
     pub calls: usize,
     pub p50_ns: f64,

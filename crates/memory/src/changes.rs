@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_store::Printed;
 use systoll_text::worded;
@@ -12,7 +11,8 @@ use crate::report::{GroupBy, Memory};
 const FOOTPRINT: &str = "PSS + page tables + huge pages";
 
 /// How the memory differs between two results of `mem`, by `compare`.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Comparison {
     /// The two files.
     #[serde(default)]
@@ -29,7 +29,8 @@ impl Printed for Comparison {
 }
 
 /// How much PSS, page tables and huge pages may grow together, and whether they grew more.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct GrowthLimit {
     pub limit_percent: f64,
     pub exceeded: bool,
@@ -49,7 +50,8 @@ worded!(
 );
 
 /// One figure in both results.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Change {
     pub section: Category,
     pub name: String,

@@ -1,12 +1,12 @@
 //! What `mem` finds. These types are the stored format, so fields may be added but not changed.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_store::Stored;
 use systoll_text::worded;
 
 /// Where a machine's memory is, by `mem`. It saves what it prints.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Memory {
     /// Which processes were chosen, in words.
     pub subject: String,
@@ -43,7 +43,8 @@ worded!(
 );
 
 /// The sizes of some mappings, added up.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Usage {
     pub size_bytes: u64,
     pub rss_bytes: u64,
@@ -76,7 +77,8 @@ impl Usage {
 }
 
 /// One process, with the sizes of all its mappings.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Process {
     /// Null for a saved smaps file.
     pub pid: Option<u32>,
@@ -89,7 +91,8 @@ pub struct Process {
 }
 
 /// Processes together. A segment that several of them map counts once.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Group {
     pub name: String,
     pub processes: usize,
@@ -131,7 +134,8 @@ impl MappingKind {
 }
 
 /// A process's mappings of one kind.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct KindUsage {
     pub kind: MappingKind,
     pub mappings: usize,
@@ -140,7 +144,8 @@ pub struct KindUsage {
 }
 
 /// Memory that is shared on purpose, or that comes from a huge page pool.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Segment {
     pub kind: MappingKind,
     /// For SysV, its key.
@@ -162,7 +167,8 @@ pub struct Segment {
 }
 
 /// The kernel's pool of huge pages of one size.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Pool {
     pub page_bytes: u64,
     pub is_default: bool,
@@ -176,7 +182,8 @@ pub struct Pool {
 }
 
 /// The limits on SysV segments, and how much room they leave.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ShmLimits {
     pub shmmax_bytes: u64,
     pub shmall_bytes: u64,
@@ -187,7 +194,8 @@ pub struct ShmLimits {
 }
 
 /// MemTotal in parts, which add up to it with the unexplained rest.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Breakdown {
     pub total_bytes: u64,
     pub parts: Vec<Part>,
@@ -195,14 +203,16 @@ pub struct Breakdown {
 }
 
 /// One use of the machine's memory.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Part {
     pub name: String,
     pub size_bytes: u64,
 }
 
 /// What moving the large shared segments to huge pages would take and give.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct HugePageAdvice {
     pub huge_page_bytes: u64,
     pub segments: usize,
@@ -216,7 +226,8 @@ pub struct HugePageAdvice {
 }
 
 /// The processes that are not in the figures.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Skipped {
     pub vanished: usize,
     /// Kernel threads and zombies.
@@ -225,7 +236,8 @@ pub struct Skipped {
 }
 
 /// A process whose mappings could not be read.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Unreadable {
     pub pid: u32,
     pub rss_bytes: Option<u64>,

@@ -2,7 +2,6 @@
 
 use std::fs;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_rules::event::Process;
 use systoll_rules::rule::{Attr, UNSET};
@@ -10,7 +9,8 @@ use systoll_rules::set::RuleSet;
 use systoll_trace::procfs;
 
 /// The credentials and the program of a process, as far as audit rules can test them.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Identity {
     /// Real, effective, saved and filesystem.
     pub uids: [u32; 4],

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::fingerprint::Fingerprint;
 use systoll_host::loaded::{self, Loaded};
@@ -35,7 +34,8 @@ worded! {
 }
 
 /// One thing that may add to every syscall: audit, seccomp, mitigations, tracing, or a slow clock.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Toll {
     pub name: String,
     /// Null if it cannot be known.
@@ -47,7 +47,8 @@ pub struct Toll {
 }
 
 /// What is on this machine's syscall path, and what each thing there costs.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Overview {
     /// Timed. Null if audit would log the calls.
     pub getpid_ns: Option<f64>,
@@ -64,7 +65,8 @@ impl Printed for Overview {
 }
 
 /// The command that would tell the most next.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct NextStep {
     pub command: String,
     pub reason: String,

@@ -1,6 +1,5 @@
 //! `audit cost --guest`: instructions per call, counted under emulation.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_guest::{Clock, Error, Guest};
 use systoll_host::scratch::ScratchRoot;
@@ -24,7 +23,8 @@ const LAPS: [u64; 2] = [1, 3];
 const RUNS: usize = 5;
 
 /// The instructions that one call takes under emulation.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Count {
     pub call: String,
     /// With some 20 of the loop around the call.

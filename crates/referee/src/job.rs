@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::scratch::ScratchRoot;
 use systoll_linux::script::Script;
@@ -100,7 +99,8 @@ pub struct RoundResult {
 }
 
 /// The versions that really ran in the guest.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Versions {
     pub kernel: String,
     pub auditctl: String,

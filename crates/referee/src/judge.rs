@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_rules::abi::Abi;
 use systoll_rules::calls::CallTable;
@@ -31,7 +30,8 @@ pub struct Judge<'a> {
 }
 
 /// How many events of each special kind really happened. A kernel without the feature has none.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Coverage {
     pub calls_32_bit: usize,
     pub uring_inline: usize,

@@ -6,7 +6,6 @@ use std::collections::BTreeSet;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_guest::{Error, Guest};
 use systoll_host::scratch::{ScratchRoot, plain};
@@ -46,7 +45,8 @@ pub struct Request<'a> {
 }
 
 /// How many of the logged events were of each kind.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct EventCounts {
     pub events: usize,
     pub records: usize,
@@ -61,7 +61,8 @@ pub struct EventCounts {
 }
 
 /// Whether two kernels write the same records under one set, by `audit verify --other-kernel-image`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct KernelComparison {
     /// Undecided if neither kernel logged a syscall, since then it says nothing that the logs agree.
     pub verdict: Verdict,
@@ -76,7 +77,8 @@ impl Printed for KernelComparison {
 }
 
 /// What one of the two kernels logged.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct KernelResult {
     pub guest: Versions,
     pub logged: EventCounts,
@@ -85,7 +87,8 @@ pub struct KernelResult {
 }
 
 /// The events of one probe that only one kernel logged, or logged more often.
-#[derive(Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ProbeDifference {
     /// What the probe does, in words.
     pub probe: String,

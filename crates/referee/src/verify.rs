@@ -3,7 +3,6 @@
 use std::collections::{BTreeSet, HashSet};
 use std::sync::Arc;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_guest::{Error, Guest};
 use systoll_host::loading::{Tolerate, load_whole};
@@ -48,7 +47,8 @@ pub struct Request<'a> {
 }
 
 /// Whether a real kernel logs the same under two sets, by `audit verify`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Verification {
     pub verdict: Verdict,
     pub guest: Versions,
@@ -79,7 +79,8 @@ impl Printed for Verification {
 }
 
 /// How one set fared in the guest.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SetResult {
     /// As many as the guest loaded.
     pub rules: usize,
@@ -90,7 +91,8 @@ pub struct SetResult {
 }
 
 /// A rule that decided no event.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Unfired {
     pub line: Line,
     /// The other set lacks the very same rule.

@@ -1,9 +1,9 @@
 //! Every kind of result: its type, which also gives its schema, and its section of the report.
 
 use anyhow::{Context, bail};
-use schemars::{Schema, schema_for};
-use serde_json::{Value, json};
+use serde_json::Value;
 use systoll_page::{Basis, Section};
+use systoll_store::{Document, Printed, Stored};
 
 use crate::views;
 use crate::views::plain::view as plain;
@@ -14,47 +14,47 @@ const STEP: &str = "it tells of one step of a campaign; name the campaign's file
 pub struct Kind {
     /// The `kind` of a printed result, or the `format` of a saved one.
     pub name: &'static str,
-    fields: fn() -> Schema,
+    #[cfg(feature = "schemars")]
+    pub schema: fn() -> schemars::Schema,
     view: fn(Value) -> anyhow::Result<Section>,
+}
+
+macro_rules! kind {
+    ($type:ty, $name:expr, $view:expr) => {
+        Kind {
+            name: $name,
+            #[cfg(feature = "schemars")]
+            schema: || schemars::schema_for!($type),
+            view: $view,
+        }
+    };
 }
 
 /// A row for a result that is printed. Its view takes `&T`, and returns a `Section`.
 macro_rules! printed {
     ($type:ty, $view:expr) => {
-        Kind {
-            name: <$type as systoll_store::Printed>::KIND,
-            fields: || schema_for!($type),
-            view: |json| Ok($view(&systoll_store::from_json::<$type>(json)?)),
-        }
+        kind!($type, <$type as Printed>::KIND, |json| Ok($view(&systoll_store::from_json::<$type>(json)?)))
     };
 }
 
 /// Likewise for one that is saved.
 macro_rules! stored {
     ($type:ty, $view:expr) => {
-        Kind {
-            name: <$type as systoll_store::Stored>::FORMAT,
-            fields: || schema_for!($type),
-            view: |json| Ok($view(&systoll_store::Document::of(json)?.into::<$type>()?)),
-        }
+        kind!($type, <$type as Stored>::FORMAT, |json| Ok($view(&Document::of(json)?.into::<$type>()?)))
     };
 }
 
 /// For a result that has no place in a report, with what the user is told.
 macro_rules! unshown {
     ($type:ty, $reason:expr) => {
-        Kind { name: <$type as systoll_store::Printed>::KIND, fields: || schema_for!($type), view: |_| bail!($reason) }
+        kind!($type, <$type as Printed>::KIND, |_| bail!($reason))
     };
 }
 
 /// For a saved result that is not shown by itself: `sections` sets it against the others of its kind.
 macro_rules! compared {
     ($type:ty) => {
-        Kind {
-            name: <$type as systoll_store::Stored>::FORMAT,
-            fields: || schema_for!($type),
-            view: |_| bail!("it is shown only as a part of a comparison"),
-        }
+        kind!($type, <$type as Stored>::FORMAT, |_| bail!("it is shown only as a part of a comparison"))
     };
 }
 
@@ -119,24 +119,6 @@ const KINDS: &[Kind] = &[
     stored!(systoll_boot::journal::Record, |it| plain("Record of a boot edit", None, it)),
     printed!(systoll_headers::Headers, views::headers::view),
 ];
-
-impl Kind {
-    /// With the fields that say what a result is.
-    pub fn schema(&self) -> Schema {
-        let mut schema = (self.fields)();
-        let head = match self.name.starts_with("systoll-") {
-            true => {
-                json!({ "schema": { "const": 1 }, "format": { "const": self.name }, "format_version": { "const": 1 } })
-            }
-            false => json!({ "schema": { "const": 1 }, "kind": { "const": self.name } }),
-        };
-        let parts = [Some(head), schema.insert("properties".to_owned(), Value::Null)].into_iter().flatten();
-        let fields = parts.filter_map(|part| part.as_object().cloned()).flatten();
-        schema.insert("properties".to_owned(), Value::Object(fields.collect()));
-        schema.insert("title".to_owned(), self.name.into());
-        schema
-    }
-}
 
 pub fn all() -> impl Iterator<Item = &'static Kind> {
     KINDS.iter()

@@ -1,13 +1,13 @@
 //! The results of the two commands that write documents.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_fleet::Damaged;
 use systoll_page::Section;
 use systoll_store::Printed;
 
 /// The page that `report` has written.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ReportWritten {
     pub output: String,
     pub size_bytes: usize,
@@ -21,7 +21,8 @@ impl Printed for ReportWritten {
 }
 
 /// What the summary at the top of a page says of one section.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SectionSummary {
     pub title: String,
     pub sources: Vec<String>,
@@ -37,7 +38,8 @@ impl From<Section> for SectionSummary {
 }
 
 /// The manual pages and completions that `manual` has written.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ManualWritten {
     #[serde(default)]
     pub folder: String,

@@ -2,14 +2,14 @@
 
 use std::collections::BTreeSet;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A stock kernel takes each entry from a slab of this size.
 const SLOT_BYTES: u64 = 512;
 
 /// The shape of an L1 data cache.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Geometry {
     pub sets: u64,
     pub ways: u64,
@@ -51,7 +51,8 @@ impl Layout {
 }
 
 /// How the entries of an exit list fall into a cache's sets. It holds no address.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Placement {
     pub entries: usize,
     /// For each set, the lines that one walk reads.
@@ -98,7 +99,8 @@ impl Placement {
 }
 
 /// The length from which lists start to cost more for each entry.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Cliff {
     /// The first length past it.
     pub entries: usize,

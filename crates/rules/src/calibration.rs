@@ -1,6 +1,5 @@
 //! From the cost model's counts to nanoseconds on one CPU.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Entries come from the 512-byte slab and so share 8 sets of the L1 cache; past about 64, each walk misses.
@@ -14,7 +13,8 @@ const REFERENCE_L1D_WAYS: f64 = 12.0;
 const LEAST_GAP_NS: f64 = 15.0;
 
 /// What a calibration was timed on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Basis {
     /// Not this CPU's at all.
@@ -27,7 +27,8 @@ pub enum Basis {
 
 /// What lists of one length cost above the floor. The work in entered rules partly hides behind the walk's waits for
 /// memory, so it is timed at each length and not just added.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Length {
     pub entries: f64,
     /// At least two, by rising work.
@@ -35,7 +36,8 @@ pub struct Length {
 }
 
 /// One timed point: the time of a list whose entered rules take so many instructions.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Work {
     /// In the rules that are entered, spread over all the entries.
     pub instructions_per_entry: f64,
@@ -43,7 +45,8 @@ pub struct Work {
 }
 
 /// The table that turns entries and instructions into nanoseconds on one CPU.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Calibration {
     pub cpu: String,
     pub basis: Basis,
@@ -55,7 +58,8 @@ pub struct Calibration {
 }
 
 /// What one unrelated rule costs above no audit at all.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Fixed {
     pub call_ns: f64,
     /// On top of that, for each path that the call looks up.

@@ -1,6 +1,5 @@
 //! What a proof has found, in words and lines that stand without the sets.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_text::worded;
 
@@ -11,7 +10,8 @@ use crate::set::{Entry, RuleSet, Setting};
 use crate::source::Line;
 
 /// Whether two sets log the same, and what tells them apart.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Meaning {
     pub verdict: Verdict,
     pub differences: Vec<Counterexample>,
@@ -24,7 +24,8 @@ pub struct Meaning {
 }
 
 /// An event that the two sets log differently.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Counterexample {
     pub change: Change,
     pub event: String,
@@ -38,7 +39,8 @@ pub struct Counterexample {
 }
 
 /// What one set does with an event.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Logging {
     pub logged: bool,
     pub key: Option<String>,
@@ -48,7 +50,8 @@ pub struct Logging {
 }
 
 /// A call of one ABI.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Syscall {
     pub abi: String,
     pub number: u32,
@@ -66,7 +69,8 @@ worded!(
 );
 
 /// A difference that no single call shows.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct StateDifference {
     pub kind: StateDifferenceKind,
     pub text: String,
@@ -77,7 +81,8 @@ pub struct StateDifference {
 }
 
 /// What each set leaves an option at; null where it does not set it.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SettingValues {
     pub option: Setting,
     pub a: Option<u32>,
@@ -85,7 +90,8 @@ pub struct SettingValues {
 }
 
 /// The line that makes the difference, and whether set `a` or `b` has it.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct RuleAtFault {
     pub side: String,
     pub line: Line,

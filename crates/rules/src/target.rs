@@ -2,7 +2,6 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_text::worded;
 
@@ -135,7 +134,8 @@ impl Target {
 }
 
 /// The machine that a result is for. A version that is not known is null.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Platform {
     pub arch: String,
     pub kernel: Option<String>,

@@ -1,6 +1,5 @@
 //! Any number of times, in bounded memory.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// Quantiles are exact to so many digits.
@@ -17,7 +16,8 @@ pub struct Latencies {
 }
 
 /// The distribution of some times. Quantiles are exact to three digits, and all is zero if there were none.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Summary {
     pub count: u64,
     pub min_ns: u64,
@@ -31,7 +31,8 @@ pub struct Summary {
 }
 
 /// A range of times, and how many fell into it. Both ends belong to it.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Bin {
     pub from_ns: u64,
     pub to_ns: u64,

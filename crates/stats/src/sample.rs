@@ -1,6 +1,5 @@
 //! Describing one sample. A figure of an empty sample is NaN.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// The quietest few still have a median that one stray value cannot move.
@@ -50,7 +49,8 @@ impl Spread {
 }
 
 /// Bins of equal width from the least value to the 99th percentile. The last also takes the values above that.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Histogram {
     pub from_ns: f64,
     pub to_ns: f64,

@@ -1,7 +1,6 @@
 //! What `--json` prints, unless that is a saved file. Each result names its kind.
 
 use anyhow::{Context, ensure};
-use schemars::JsonSchema;
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::Value;
@@ -10,7 +9,7 @@ use serde_json::Value;
 pub(crate) const SCHEMA: u64 = 1;
 
 /// A command's result. Users keep these, so a field that is added needs a default for the results that lack it.
-pub trait Printed: Serialize + DeserializeOwned + JsonSchema {
+pub trait Printed: Serialize + DeserializeOwned {
     const KIND: &str;
 }
 

@@ -1,6 +1,5 @@
 //! What timing on this machine has come to.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::fingerprint::Fingerprint;
 use systoll_store::{FieldGroup, field_group};
@@ -20,7 +19,8 @@ worded!(
 );
 
 /// Timing on this machine. The times of a trial's sets are with their calls.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Live {
     pub mode: Mode,
     #[serde(flatten, deserialize_with = "field_group")]
@@ -34,7 +34,8 @@ pub struct Live {
 }
 
 /// What the sets of a trial have in common.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Trial {
     /// Of each set.
     pub loads: usize,
@@ -48,7 +49,8 @@ impl FieldGroup for Trial {
 }
 
 /// The whole call under one unrelated rule, and with no audit context.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Floor {
     pub call: String,
     pub timed_ns: f64,
@@ -56,7 +58,8 @@ pub struct Floor {
 }
 
 /// Timing under the rules that were loaded.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct InUse {
     /// Why no trial could run.
     pub reason: String,
@@ -68,7 +71,8 @@ impl FieldGroup for InUse {
 }
 
 /// What the loaded rules cost. Only the times are there if a rule is newer than systoll.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct LoadedCosts {
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub rules: Option<usize>,
@@ -78,7 +82,8 @@ pub struct LoadedCosts {
 }
 
 /// One hot call under the loaded rules.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct LoadedCall {
     pub call: String,
     #[serde(flatten, deserialize_with = "field_group")]

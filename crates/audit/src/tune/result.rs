@@ -2,7 +2,6 @@
 
 use std::collections::BTreeSet;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_rules::guard::Level;
 use systoll_rules::load::Refusal;
@@ -22,7 +21,8 @@ worded!(
 );
 
 /// The result of `audit tune`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Tuning {
     pub verdict: Proved,
     pub target: Platform,
@@ -84,7 +84,8 @@ pub struct Hints {
 }
 
 /// Modelled, for the workload or else for one of each hot call.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct TollRemoved {
     pub worth_deploying: bool,
     /// Of the walk and the fixed work together.
@@ -96,14 +97,16 @@ pub struct TollRemoved {
 }
 
 /// What audit takes of the workload's CPU time, modelled.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct WorkloadToll {
     pub before_ns_per_second: f64,
     pub after_ns_per_second: f64,
 }
 
 /// What one pass has done.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct PassWork {
     pub name: Pass,
     pub enabled: bool,
@@ -118,7 +121,8 @@ worded!(
 );
 
 /// A rule of the source that the tuned set does without.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct DroppedRule {
     pub lines: Vec<Line>,
     pub reason: DropReason,
@@ -127,7 +131,8 @@ pub struct DroppedRule {
 }
 
 /// A rule of the source that no pass may touch.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct KeptRule {
     pub line: Line,
     pub reason: String,
@@ -137,14 +142,16 @@ pub struct KeptRule {
 }
 
 /// Where a bundle is, and the hash to approve.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct WrittenBundle {
     pub folder: String,
     pub sha256: String,
 }
 
 /// The result of `audit tune` if not even an unchanged copy could be proved. Nothing is written then.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Undecided {
     /// Always `undecided`.
     pub verdict: Verdict,

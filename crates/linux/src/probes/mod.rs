@@ -10,7 +10,8 @@ pub use timing::{Loop, control_ns};
 macro_rules! probes {
     ($($variant:ident $name:literal $calls:literal $about:literal;)*) => {
         /// A loop of one call, or of a few that belong together, for a benchmark to time.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, schemars::JsonSchema)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+        #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
         pub enum Probe { $(#[serde(rename = $name)] $variant),* }
 
         impl Probe {

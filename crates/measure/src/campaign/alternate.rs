@@ -5,7 +5,6 @@ use std::path::Path;
 use std::process::Command;
 
 use anyhow::{Context, bail, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_boot::editor::{Edited, Editor, Options};
 use systoll_boot::plan::Request;
@@ -29,7 +28,8 @@ pub struct Turns<'a> {
 }
 
 /// What `campaign --alternate` has done in this boot, and what it has chosen for the next.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Step {
     /// The campaign's file.
     pub output: String,

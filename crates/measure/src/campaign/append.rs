@@ -2,7 +2,6 @@
 
 use std::path::Path;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 use systoll_store::Printed;
 use systoll_text::Messages;
@@ -12,7 +11,8 @@ use crate::bench::Plan;
 use crate::results::{Method, Run};
 
 /// The boot that `campaign --append` has added.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Appended {
     /// The campaign's file.
     pub output: String,

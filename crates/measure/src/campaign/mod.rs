@@ -9,7 +9,6 @@ use std::fs::File;
 use std::path::Path;
 
 use anyhow::{Context, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_store::Stored;
 
@@ -17,7 +16,8 @@ use crate::Probe;
 use crate::results::Run;
 
 /// Runs of one benchmark over many boots, as `campaign` saves them.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Campaign {
     /// Of a campaign in guests. Null in one that real hosts append to.
     pub design: Option<Design>,
@@ -29,7 +29,8 @@ pub struct Campaign {
 }
 
 /// The entry that a host was last told to boot.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct NextBoot {
     /// The id of the boot that asked.
     pub in_boot: String,
@@ -38,14 +39,16 @@ pub struct NextBoot {
 }
 
 /// What must stay the same when a campaign is taken up again.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Design {
     pub arms: Vec<Arm>,
     pub probes: Vec<Probe>,
 }
 
 /// One combination of kernel, command line and rules that a campaign boots.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Arm {
     pub label: String,
     pub kernel_sha256: String,

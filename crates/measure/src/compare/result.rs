@@ -1,6 +1,5 @@
 //! The result of `compare` on runs, campaigns and `perf stat`.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::fingerprint::FactDifference;
 use systoll_store::Printed;
@@ -10,7 +9,8 @@ use super::verdict::{Judgement, Verdict};
 use crate::results::Method;
 
 /// Runs, campaigns or reports of `perf stat`, each set against the first: what `compare` and `campaign` print.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Comparison {
     pub method: Method,
     /// The chance that the intervals of all the times hold together, and likewise those of all the counters.
@@ -32,7 +32,8 @@ impl Printed for Comparison {
 }
 
 /// One of the things that were compared, and what its intervals rest on.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SideSummary {
     pub name: String,
     pub level: Level,
@@ -41,7 +42,8 @@ pub struct SideSummary {
 }
 
 /// One time or counter of one side, against the first side's.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Change {
     pub side: usize,
     pub probe: String,
@@ -61,7 +63,8 @@ pub struct Change {
 }
 
 /// How one time or counter is spread over the boots, runs or processes of a side.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct AcrossBoots {
     pub side: usize,
     pub probe: String,
@@ -73,7 +76,8 @@ pub struct AcrossBoots {
 }
 
 /// How the two quantities of one `--correlate` go together in one side.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Correlated {
     pub side: usize,
     pub x: String,
@@ -86,7 +90,8 @@ pub struct Correlated {
 }
 
 /// The probes that do not keep to `--fail-above`.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Limit {
     pub limit_percent: f64,
     pub regressed: Vec<SideProbe>,
@@ -104,7 +109,8 @@ impl Limit {
 }
 
 /// A probe, and the side in which it is meant.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SideProbe {
     pub side: usize,
     pub probe: String,

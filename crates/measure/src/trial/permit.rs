@@ -5,7 +5,6 @@ use std::io;
 
 use anyhow::{Context, bail};
 use rustix::fs::{FlockOperation, flock};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::loaded::Loaded;
 use systoll_store::Printed;
@@ -25,7 +24,8 @@ pub const TRACES: [&str; 5] = [
 ];
 
 /// What a command says in place of its timing trial, under `--dry-run`.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct DryRun {
     /// Always `dry-run`.
     pub mode: String,

@@ -5,7 +5,6 @@ mod price;
 mod tally;
 
 use anyhow::ensure;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_rules::abi::Machine;
 use systoll_rules::calibration::Basis;
@@ -22,7 +21,8 @@ pub use price::RulesToPrice;
 const MOST_GROUPS: usize = 50_000_000;
 
 /// A workload's syscalls, counted, and the CPU time that audit's rules would take for them.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Bill {
     pub subject: String,
     pub arch: String,
@@ -41,7 +41,8 @@ pub struct Bill {
 }
 
 /// The calls of one syscall of one ABI. Its modelled times are null without rules.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Syscall {
     pub name: String,
     pub abi: String,
@@ -56,7 +57,8 @@ pub struct Syscall {
 }
 
 /// How many of them one caller made.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct CallerCount {
     /// A position in `callers`.
     pub caller: usize,
@@ -64,7 +66,8 @@ pub struct CallerCount {
 }
 
 /// Audit's CPU time for each second of the workload, modelled for calls that succeed and touch nothing watched.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Prices {
     /// The name of their file, or `the loaded rules`.
     pub rules: String,
@@ -83,7 +86,8 @@ pub struct Prices {
 }
 
 /// What the workload pays for one rule.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct RulePrice {
     /// `file:line`, unless the rules are the loaded ones.
     pub place: Option<String>,
@@ -92,7 +96,8 @@ pub struct RulePrice {
 }
 
 /// What would be left to pay, and what saved, with a bundle of `audit tune` at one level of guard.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Saving {
     pub guard: Level,
     pub modelled_ns_per_second: f64,

@@ -2,7 +2,6 @@
 
 mod analyser;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_rules::cache::{Cliff, Geometry, Placement};
 use systoll_store::Printed;
@@ -11,7 +10,8 @@ use systoll_text::worded;
 pub use analyser::Request;
 
 /// How the exit list's entries fall into the sets of the L1 data cache.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct CacheAnalysis {
     pub addresses_from: AddressSource,
     pub cache: Geometry,
@@ -36,7 +36,8 @@ worded! {
 }
 
 /// Where one load of the rules in a trial put them, and what a call then took.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Load {
     #[serde(flatten)]
     pub placement: Placement,
@@ -47,7 +48,8 @@ pub struct Load {
 }
 
 /// Pearson's r of the loads' times with another of their figures.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct TimeCorrelation {
     /// The name of that field of a load.
     pub with: String,
@@ -58,7 +60,8 @@ pub struct TimeCorrelation {
 }
 
 /// One length of the list, with means over the sweeps.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Step {
     pub entries: usize,
     pub timed_rule_ns: f64,
@@ -66,7 +69,8 @@ pub struct Step {
 }
 
 /// The times of a list as it grows past what the cache holds.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Sweep {
     pub steps: Vec<Step>,
     /// Null if the times show none.

@@ -2,7 +2,6 @@
 
 use std::time::{Duration, Instant};
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_linux::clocks::Clock;
 use systoll_measure::results::rounded;
@@ -28,7 +27,8 @@ const BATCHES: usize = 41;
 const MARGIN: f64 = 10.0;
 
 /// What one clock resolves, and what a reading of it takes.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ClockCost {
     pub name: String,
     pub resolution_ns: Option<i64>,

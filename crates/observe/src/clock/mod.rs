@@ -4,7 +4,6 @@ pub(crate) mod costs;
 mod usage;
 
 use costs::{NAMES, each_ns};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_measure::flood_guard::FloodGuard;
 use systoll_store::Printed;
@@ -14,7 +13,8 @@ pub use usage::{ClockReads, ClockUsage};
 
 const SOURCES: &str = "/sys/devices/system/clocksource/clocksource0";
 /// The machine's clock source, and the cost of each clock that it feeds.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Clocks {
     pub clock_source: Option<String>,
     pub available_sources: Vec<String>,

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use anyhow::Context;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_formats::tracepoint::{self, Field};
 use systoll_linux::clocks::Clock;
@@ -24,7 +23,8 @@ const CALLS: [&str; 3] = ["clock_gettime", "gettimeofday", "time"];
 const MOST_PROGRAMS: usize = 32;
 
 /// How often a program read one clock. A count is null if that way of reading could not be watched.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ClockReads {
     pub name: String,
     /// One that enters the vDSO and then the kernel counts once.
@@ -37,7 +37,8 @@ pub struct ClockReads {
 }
 
 /// Which clocks a program read, and what being watched added to each reading.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct ClockUsage {
     pub subject: String,
     pub duration_s: f64,

@@ -1,13 +1,13 @@
 //! The result of `dive`: a trace's trees as rows.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_store::Printed;
 
 use super::{Call, Header, Inflation, Times, Trace};
 
 /// The kernel's calls under a syscall or a function, merged over all its invocations.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct CallTree {
     pub invocations: u64,
     /// Of all invocations, under tracing. It is 0 if the trace has no durations.
@@ -37,7 +37,8 @@ impl Printed for CallTree {
 }
 
 /// The sums over all calls of a function by one path.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Row {
     pub name: String,
     /// 0 for an outermost call.

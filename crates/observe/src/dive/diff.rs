@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_rules::prove::Verdict;
 use systoll_stats::Estimate;
@@ -34,7 +33,8 @@ worded! {
 }
 
 /// A path's calls and times, divided by the invocations of its trace.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct PerInvocation {
     pub calls: f64,
     pub total_ns: f64,
@@ -43,7 +43,8 @@ pub struct PerInvocation {
 }
 
 /// One path that differs between the traces.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Change {
     pub change: ChangeKind,
     pub name: String,
@@ -69,7 +70,8 @@ impl Change {
 }
 
 /// An outermost function that both traces have.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Root {
     pub name: String,
     pub invocations: [u64; 2],
@@ -78,7 +80,8 @@ pub struct Root {
 }
 
 /// Which calls appeared, vanished or slowed from trace A to trace B. Pairs are of A and of B.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Diff {
     /// `same` if every change is rare or an inlining, else `different`.
     pub verdict: Verdict,

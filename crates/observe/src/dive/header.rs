@@ -1,14 +1,14 @@
 //! The comment that systoll puts above a trace that it records.
 
 use anyhow::{Context, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 const HEADER: &str = "# systoll-dive ";
 const HEADER_VERSION: u32 = 1;
 
 /// What systoll knows of a trace that it recorded. It is a comment in the saved text, and a stored format.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Header {
     pub format_version: u32,
     pub subject: String,

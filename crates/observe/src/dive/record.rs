@@ -7,7 +7,6 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
 use rustix::fs::{AtFlags, CWD, StatxFlags};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_linux::perf::Backlog;
 use systoll_linux::tracefs::Tracefs;
@@ -46,7 +45,8 @@ pub struct Recording {
 }
 
 /// What `dive --dry-run` would trace.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct DryRun {
     /// Always true.
     pub dry_run: bool,

@@ -3,7 +3,6 @@
 use std::collections::BTreeSet;
 
 use anyhow::Context;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_formats::folded::Stacks;
 use systoll_formats::kallsyms::plain_name;
@@ -31,7 +30,8 @@ pub struct Trace {
 }
 
 /// How the tracer's share of the times was found.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum InflationBasis {
     /// Timed against invocations with nothing inside them traced.
@@ -43,7 +43,8 @@ pub enum InflationBasis {
 }
 
 /// What tracing adds to one invocation.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Inflation {
     pub basis: InflationBasis,
     pub traced_calls: f64,

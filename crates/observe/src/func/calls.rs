@@ -2,7 +2,6 @@
 //! recursion, tail calls, exceptions and `longjmp` cannot mix them up.
 
 use rustc_hash::FxHashMap;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_linux::perf::Record;
 use systoll_stats::Latencies;
@@ -15,7 +14,8 @@ const RETURN_ADDRESS_BYTES: u64 = 8;
 const MOST_OPEN_CALLS: usize = 1 << 16;
 
 /// What probes of one kind cost, timed on a function that does nothing.
-#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Overhead {
     /// The median time that an empty function seems to take.
     pub floor_ns: u64,

@@ -7,7 +7,6 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use calls::Calls;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_linux::perf::UnclonedContexts;
 use systoll_measure::flood_guard::FloodGuard;
@@ -35,7 +34,8 @@ pub struct Request {
 }
 
 /// The calls of one probed function, and how long they took.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Function {
     pub name: String,
     /// A path, or `kernel`.
@@ -55,7 +55,8 @@ pub struct Function {
 }
 
 /// How often functions were called and how long each call took, by probes.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct FunctionLatencies {
     pub subject: String,
     pub duration_s: f64,

@@ -8,7 +8,6 @@ mod sample_set;
 mod samples;
 pub mod skew;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use skew::Skew;
 use systoll_store::Printed;
@@ -21,7 +20,8 @@ pub use sample_set::{NOTED_SHARE, Recording, SampleSet};
 pub use samples::Samples;
 
 /// One call stack, and its share of all the samples.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Stack {
     /// The outermost first. A kernel function ends in `_[k]`.
     pub frames: Vec<String>,
@@ -29,7 +29,8 @@ pub struct Stack {
 }
 
 /// The functions and the stacks in which a program's samples fell.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Profile {
     pub event: String,
     /// Null if a report does not say.

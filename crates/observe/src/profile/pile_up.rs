@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 use std::fmt;
 
 use iced_x86::{Decoder, DecoderOptions, Mnemonic};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_formats::kallsyms::Symbols;
 use systoll_linux::kcore::Kcore;
@@ -36,7 +35,8 @@ worded! {
 }
 
 /// The part of a pile-up that came by one chain of callers, as a share of all the samples.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Caller {
     /// The nearest first.
     pub callers: Vec<String>,
@@ -44,7 +44,8 @@ pub struct Caller {
 }
 
 /// A kernel function that gets the timer's samples for time that was spent before it, with interrupts off.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct PileUp {
     pub function: String,
     pub share: f64,

@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::ensure;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_text::units::percent;
 
@@ -13,7 +12,8 @@ use super::Samples;
 pub const NOTED_SHARE: f64 = 0.01;
 
 /// What systoll sampled, and what sampling cost.
-#[derive(Clone, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Recording {
     pub subject: String,
     pub duration_s: f64,

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::{Samples, functions, pile_up};
@@ -12,7 +11,8 @@ const LEAST_DIFFERENCE: f64 = 0.05;
 const STANDARD_ERRORS: f64 = 3.3;
 
 /// One function's own share by each of the two events.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct FunctionSkew {
     pub name: String,
     pub shares: [f64; 2],
@@ -25,7 +25,8 @@ pub struct FunctionSkew {
 }
 
 /// How far two events disagree on where the time goes. Pairs are in the order of `events`.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Skew {
     pub events: [String; 2],
     pub samples: [Option<u64>; 2],

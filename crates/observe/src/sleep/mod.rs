@@ -6,7 +6,6 @@ pub(crate) mod sleeper;
 mod wakeups;
 
 use anyhow::{Context, bail, ensure};
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_linux::clocks::Clock;
 use systoll_linux::perf::{Recorder, Source, Subject};
@@ -31,7 +30,8 @@ const MOST_SLEEPING_NS: u64 = 600_000_000_000;
 const SWEEP_US: [u64; 13] = [1, 2, 5, 10, 20, 50, 100, 200, 500, 1000, 2000, 5000, 10_000];
 
 /// The times that whole sleeps of one length took under one condition.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Variant {
     pub name: Condition,
     pub asked_ns: u64,
@@ -41,7 +41,8 @@ pub struct Variant {
 }
 
 /// Where the median oversleep goes under the default condition.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Split {
     pub asked_ns: u64,
     pub oversleep_ns: u64,
@@ -58,7 +59,8 @@ pub struct Split {
 }
 
 /// The largest part of an oversleep.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Cause {
     Slack,
@@ -67,7 +69,8 @@ pub enum Cause {
 }
 
 /// The median times of one length of sleep, with and without timer slack.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Step {
     pub asked_ns: u64,
     pub default_ns: u64,
@@ -75,7 +78,8 @@ pub struct Step {
 }
 
 /// How much longer than asked sleeps take on this machine, and why.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Experiment {
     pub timer_slack_ns: u64,
     /// Every time here includes this.

@@ -2,7 +2,6 @@
 
 use std::time::Duration;
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_linux::perf::Source;
 use systoll_measure::flood_guard::FloodGuard;
@@ -15,7 +14,8 @@ use systoll_trace::session::Session;
 use super::wakeups::{Thread, Wakeup, WakeupTracker};
 
 /// How long a program's threads slept, waited for a CPU, and ran, over all their wake-ups.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct WakeupLatencies {
     pub subject: String,
     pub duration_s: f64,

@@ -4,7 +4,6 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 
 use rustc_hash::FxHashMap;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_linux::clocks::Clock;
 use systoll_linux::perf::{Record, Switch};
@@ -16,7 +15,8 @@ use systoll_trace::session::Consumer;
 use super::sched_wakeup::WakeupTracer;
 
 /// One turn of a thread: asleep, waiting for a CPU, and running.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Wakeup {
     // It comes first, since wake-ups are ranked by it.
     /// From being woken to running.
@@ -33,7 +33,8 @@ pub struct Wakeup {
 }
 
 /// The sums over one thread's wake-ups.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Thread {
     pub thread: u32,
     pub name: String,

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 
 use anyhow::ensure;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_host::fingerprint::{self, FactDifference};
 use systoll_measure::results::rounded;
@@ -15,7 +14,8 @@ use super::{Function, PartTime, Per, Why};
 const SURE: f64 = 3.5;
 
 /// What gained time from one result of `why` to another.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Comparison {
     pub per: Per,
     pub before_ns: f64,
@@ -35,7 +35,8 @@ impl Printed for Comparison {
 }
 
 /// How the time of one part or one function changed.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Gain {
     pub name: String,
     pub before_ns: f64,

@@ -11,7 +11,6 @@ use std::collections::BTreeMap;
 use std::path::Path;
 
 use anyhow::ensure;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_formats::kallsyms::Symbols;
 use systoll_host::fingerprint::Fingerprint;
@@ -34,7 +33,8 @@ worded! {
 }
 
 /// What every figure in nanoseconds is for.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "lowercase")]
 pub enum Per {
     /// Of a probe.
@@ -45,7 +45,8 @@ pub enum Per {
 }
 
 /// The split of a probe's or a workload's time among audit, seccomp, tracing and the rest.
-#[derive(Clone, Debug, Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Why {
     pub subject: String,
     pub per: Per,
@@ -66,7 +67,8 @@ pub struct Why {
 }
 
 /// The samples that fell to one part, and the time that they stand for.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct PartTime {
     pub name: Part,
     pub samples: u64,
@@ -75,7 +77,8 @@ pub struct PartTime {
 }
 
 /// A kernel function's own time within one part.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Function {
     pub name: String,
     pub part: Part,

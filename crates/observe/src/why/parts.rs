@@ -1,11 +1,11 @@
 //! From a kernel stack to what its time was spent on. It goes by the names of functions.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_text::worded;
 
 /// What a sample's time was spent on, by the functions on its stack.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Part {
     EntryExit,

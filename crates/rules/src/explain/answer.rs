@@ -1,13 +1,13 @@
 //! An explanation in words and lines that stand without the set.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_text::worded;
 
 use crate::source::Line;
 
 /// What a set does with one event, and why.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Answer {
     /// What stands in its records' `audit(…)`. Null for an event that was given in flags, and empty for the journal.
     pub stamp: Option<String>,
@@ -39,7 +39,8 @@ pub struct Answer {
 }
 
 /// What happens to the event if some things that were left open are so.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct CaseAnswer {
     /// All of these must hold. Empty for the case that is left when no other holds.
     #[serde(rename = "if")]
@@ -52,7 +53,8 @@ pub struct CaseAnswer {
 }
 
 /// A type of record that an exclude rule drops from the event.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct DroppedRecord {
     #[serde(rename = "type")]
     pub kind: String,
@@ -68,7 +70,8 @@ worded!(
 );
 
 /// A rule that the kernel would try on the event, and what comes of that.
-#[derive(Serialize, Deserialize, JsonSchema)]
+#[derive(Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct CandidateAnswer {
     pub line: Line,
     #[serde(rename = "standing")]

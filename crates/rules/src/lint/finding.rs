@@ -1,6 +1,5 @@
 //! One mistake in a rule set, with its reason and its fix.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use systoll_text::listed;
 
@@ -12,7 +11,8 @@ use crate::source::{Diagnostic, Line};
 const MAX_PLACES_NAMED: usize = 6;
 
 /// One mistake, at the line that has it.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Finding {
     pub code: Code,
     pub severity: Severity,

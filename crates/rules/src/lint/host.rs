@@ -1,6 +1,5 @@
 //! Paths that are not, on the target, what the rule takes them for.
 
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::at_boot::Compiled;
@@ -34,7 +33,8 @@ impl Host<'_> {
 }
 
 /// The service that loads the rules at boot.
-#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum Service {
     #[default]

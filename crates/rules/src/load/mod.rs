@@ -21,7 +21,6 @@ use kernel::{Presence, UnmetDependency};
 use line::Effect;
 use refused::Refused;
 use releases::Disagreement;
-use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use table::Table;
 use wording::Wording;
@@ -40,7 +39,8 @@ pub use tokens::escape;
 const MAX_SNAPSHOTS: usize = 256;
 
 /// When a line is refused.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
 pub enum When {
     /// Whatever the target has.
@@ -52,7 +52,8 @@ pub enum When {
 }
 
 /// A line that does not load, or may not.
-#[derive(Clone, Debug, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Refusal {
     #[serde(flatten)]
     pub diagnostic: Diagnostic,
