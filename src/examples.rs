@@ -51,6 +51,15 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "ausearch -a 4711 | systoll audit explain loaded:",
         ],
     ),
+    (
+        "audit log",
+        &[
+            "systoll audit log --since yesterday",
+            "systoll audit log --suggest --baseline required.rules",
+            "systoll audit log week/audit.log* --rules old.rules --replay new.rules",
+            "ausearch --raw -k identity | systoll audit log -",
+        ],
+    ),
     ("audit show", &["systoll audit show > loaded.rules", "systoll audit diff loaded: /etc/audit/rules.d"]),
     (
         "audit cache",

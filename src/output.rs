@@ -3,6 +3,7 @@
 use std::borrow::Cow;
 use std::fmt;
 use std::io::{self, IsTerminal, Write};
+use std::path::Path;
 
 use anyhow::Context;
 use systoll_host::{BadInput, Cause, Failure};
@@ -111,6 +112,18 @@ impl Output {
         }
     }
 
+    /// Shows it, and saves it in the file of `-o`. For `-o -` it prints the JSON.
+    pub fn deliver<T: Stored>(
+        &self,
+        result: &T,
+        to: Option<&Path>,
+        text: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
+        let file = to.filter(|path| *path != Path::new("-"));
+        let printed = Output { json: self.json || file != to }.show_stored(result, text);
+        file.map_or(Ok(()), |path| systoll_store::save(path, result)).and(printed)
+    }
+
     /// For people to read. Whoever puts a user's text in a line makes it [`printable`]; this is the net below that.
     pub fn print(&self, text: &str) -> anyhow::Result<()> {
         self.write(&inert(text))
@@ -145,7 +158,11 @@ impl Output {
     /// Only on a terminal. The line is wiped when the work is done.
     pub fn progress(&self, what: &str, done: usize, total: usize) {
         if io::stderr().is_terminal() {
-            let line = if done < total { format!("{what}: {}%", 100 * done / total) } else { String::new() };
+            let line = match total {
+                0 if done > 0 => what.to_owned(),
+                _ if done < total => format!("{what}: {}%", 100 * done / total),
+                _ => String::new(),
+            };
             let _ = write!(io::stderr(), "\r{:40}\r", inert(&line));
         }
     }

@@ -36,7 +36,6 @@ impl WatchFlags {
 
     /// `--json` prints just what is saved.
     pub fn deliver<T: Stored>(&self, result: &T, text: fn(&T) -> String, output: &Output) -> anyhow::Result<()> {
-        let printed = Output { json: output.json || self.file() != self.output.as_deref() }.show_stored(result, text);
-        self.file().map_or(Ok(()), |path| systoll_store::save(path, result)).and(printed)
+        output.deliver(result, self.output.as_deref(), text)
     }
 }

@@ -1,12 +1,15 @@
 //! Audit records: as people paste them, and as the referee gets them from a kernel.
 
-use systoll_formats::audit_log::Reader;
+use systoll_formats::audit_log::{Batch, Reader};
+use systoll_log::result::{Fate, Lines, LogFile, Summary};
+use systoll_log::{Counter, Interval, Job, Provenance, Sets, Timeline, summarise};
 use systoll_referee::records;
 use systoll_referee::transcript::Transcript;
 use systoll_rules::calls::Kernels;
 use systoll_rules::explain::{Explainer, LoggedEvent};
 use systoll_rules::load::load;
 use systoll_rules::objects::NamesOnly;
+use systoll_rules::set::RuleSet;
 use systoll_rules::source::Source;
 use systoll_rules::target::Target;
 
@@ -15,27 +18,63 @@ const RULES: &str = "-a never,exit -F dir=/proc\n-w /etc/shadow -p wa -k identit
     -a always,exit -S all -F auid>=1000 -F exe=/usr/bin/su -F obj_uid=0 -F subj_type=su_t -k su\n\
     -a always,exclude -F msgtype=CWD\n-a never,user -F uid=5\n";
 
+const OTHER_RULES: &str =
+    "-a never,task -F uid=5\n-w /etc -p r\n-w /etc/shadow -k other\n-a always,exclude -F msgtype=PATH\n";
+
+fn set_of(rules: &str) -> RuleSet {
+    load(&Source::from_text("rules", rules).unwrap(), &Target::default(), true).set
+}
+
+fn summary_of(batches: &[Batch], sets: [&RuleSet; 2], target: &Target) -> Summary {
+    let sets = Sets::new(sets.map(Some), target, &NamesOnly, Provenance::Unknown);
+    let job = Job { sets, interval: Interval::default(), suggests: true };
+    let (mut counter, mut timeline) = (Counter::new(&job), Timeline::default());
+    for batch in batches {
+        counter.count(batch);
+        timeline.add(batch);
+    }
+    let [foreign, cut, unplaced] = [(); 3].map(|()| Lines { count: 0, first_line: None });
+    let log = LogFile { name: String::new(), foreign, cut, unplaced, damage: None };
+    summarise(&job, &counter.counts, timeline, vec![log], &[])
+}
+
+/// Each way of dividing a log adds up to all of it, and a set that is replayed on its own log loses nothing.
+fn check_counts(batches: &[Batch], own: &RuleSet, target: &Target) {
+    thread_local!(static OTHER: RuleSet = set_of(OTHER_RULES));
+    let summary = OTHER.with(|other| summary_of(batches, [own, other], target));
+    let (by_rule, replay) = (summary.attribution.as_ref().unwrap(), summary.replay.as_ref().unwrap());
+    let by_rule = by_rule.settled.bytes + by_rule.remainders().map(|(_, volume)| volume.bytes).sum::<u64>();
+    let by_type = summary.by_type.iter().map(|row| row.volume.bytes).sum::<u64>();
+    assert_eq!((by_rule, replay.kept + replay.lost + replay.rekeyed + replay.unknown), (summary.bytes, summary.events));
+    assert!(replay.lost_bytes <= summary.bytes && (by_type == summary.bytes || !summary.incomplete.is_empty()));
+    let unchanged = summary_of(batches, [own, own], target).replay.unwrap();
+    assert!(unchanged.trimmed == 0 && unchanged.rows.iter().all(|row| row.fate != Fate::Lost));
+}
+
 pub fn audit_log(input: &[u8]) {
     let (text, target) = (String::from_utf8_lossy(input), Target::default());
-    let mut reader = Reader::with_window(input, 2000);
-    let events: Vec<_> = reader.by_ref().map(Result::unwrap).collect();
-    let records: usize = events.iter().map(|event| event.records.len()).sum();
+    let mut reader = Reader::with_window(2000);
+    let mut batches = Vec::new();
+    reader.read(&mut &input[..], &mut |batch| batches.push(batch)).unwrap();
+    batches.extend(reader.finish());
+    let (events, flaws): (Vec<_>, _) = (batches.iter().flat_map(Batch::events).collect(), reader.flaws[0]);
+    let records: usize = events.iter().map(|event| event.records().count()).sum();
     let lines = 1 + input.iter().filter(|byte| b"\r\n".contains(byte)).count();
     // A line may hold several records, each with its `type=`.
     let most = lines + input.iter().filter(|byte| b"=\\".contains(byte)).count();
-    assert!(records + reader.flaws().foreign.count + reader.flaws().unplaced.count <= most);
-    assert!(events.iter().all(|event| !event.records.is_empty() && event.line_number <= lines));
+    assert!(records + flaws.foreign.count + flaws.unplaced.count <= most);
+    assert!(events.iter().all(|event| event.records().next().is_some() && event.position().line <= lines));
 
     thread_local! {
-        static SET: systoll_rules::set::RuleSet =
-            load(&Source::from_text("rules", RULES).unwrap(), &Target::default(), true).set;
+        static SET: RuleSet = set_of(RULES);
         static TABLES: [systoll_rules::calls::CallTable; 2] = Target::default().call_tables(Kernels::Target);
     }
-    for logged in events.iter().filter_map(|event| LoggedEvent::read(event, &target).ok()) {
+    for logged in events.iter().filter_map(|event| LoggedEvent::read(*event, &target).ok()) {
         let explain =
             |set: &_, tables: &_| Explainer::new(set, &target, tables, &NamesOnly).explain_logged(&logged).cases.len();
         assert!(SET.with(|set| TABLES.with(|tables| explain(set, tables))) > 0, "no case fits the event");
     }
+    SET.with(|set| check_counts(&batches, set, &target));
 
     let numbered = |line: &str| {
         let (kind, fields) = line.split_once("type=")?.1.split_once(' ')?;

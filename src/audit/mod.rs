@@ -11,6 +11,7 @@ mod facts;
 pub mod flags;
 mod lint;
 mod live;
+mod log;
 mod meaning;
 mod sarif;
 pub mod show;
@@ -31,6 +32,7 @@ pub enum Command {
     Cost(cost::Args),
     Lint(lint::Args),
     Explain(explain::Args),
+    Log(log::Args),
     Show(show::Args),
     Cache(cache::Args),
     Facts(facts::Args),
@@ -47,6 +49,7 @@ impl Command {
             Command::Cost(args) => cost::run(&args, output),
             Command::Lint(args) => lint::run(&args, output),
             Command::Explain(args) => explain::run(&args, output),
+            Command::Log(args) => log::run(&args, output),
             Command::Show(args) => show::run(&args, output),
             Command::Cache(args) => cache::run(&args, output),
             Command::Facts(args) => facts::run(&args, output),

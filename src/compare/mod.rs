@@ -2,6 +2,7 @@
 
 pub mod flags;
 mod fleet;
+mod log;
 mod mem;
 pub mod runs;
 pub mod why;
@@ -36,6 +37,14 @@ fn compare_mem(args: &Args, first: String, output: &Output) -> anyhow::Result<Ex
     mem::compare(&named_texts(args, first)?, args.fail_above, output)
 }
 
+fn compare_logs(args: &Args, first: String, output: &Output) -> anyhow::Result<Exit> {
+    ensure!(
+        args.calls.is_none() && args.fail_above.is_none() && args.correlate.is_empty() && args.format != Format::Csv,
+        "results of `audit log` are compared with no flag but --json and --format markdown"
+    );
+    log::compare(&named_texts(args, first)?, args.format, output).map(|()| Exit::Fine)
+}
+
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     check_one_pipe(&args.results)?;
     if args.results[0].is_dir() {
@@ -45,6 +54,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let first = match systoll_store::read_text(&args.results[0]) {
         Ok(text) if why::is_result(&text) => return compare_why(args, text, output),
         Ok(text) if mem::is_result(&text) => return compare_mem(args, text, output),
+        Ok(text) if log::is_result(&text) => return compare_logs(args, text, output),
         first => first,
     };
     let sides = read_all(&args.results, first, args.calls)?;

@@ -1,19 +1,21 @@
 //! `audit explain`.
 
+use std::io::Read;
 use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, bail, ensure};
 use serde::{Deserialize, Serialize};
-use systoll_formats::audit_log::{Event, Flaws, Reader, Tally};
+use systoll_formats::audit_log::{Log, gunzipped};
 use systoll_host::{BadInput, Host, input, loading};
-use systoll_linux::bounded::{Bounded, is_past_limit};
+use systoll_linux::bounded::{Bounded, is_past_limit, past_limit};
 use systoll_rules::calls::{CallTable, Kernels};
 use systoll_rules::explain::{Answer, Explainer, LoggedEvent, PartialEvent};
 use systoll_rules::load::{Refusal, load};
 use systoll_rules::source::MAX_BYTES;
 use systoll_rules::target::{Platform, Target};
 use systoll_store::Printed;
-use systoll_text::{Messages, counted, printable};
+use systoll_text::units::size;
+use systoll_text::{Messages, printable};
 
 const MAX_EVENTS: usize = 10_000;
 
@@ -102,42 +104,40 @@ impl Job<'_> {
 }
 
 fn read_records(path: &Path, target: &Target, messages: &dyn Messages) -> anyhow::Result<Vec<LoggedEvent>> {
-    let (name, too_much) = (input::name_of(path), "pick the events first, as with `ausearch -k KEY`");
+    let name = input::name_of(path);
+    let too_much = "`systoll audit log --rules RULES LOG` ties each event of a whole log to its rule, and `ausearch -k KEY` picks a few";
     let read = || {
-        let mut reader = Reader::new(Bounded::named(path, MAX_BYTES as u64)?);
-        let events: Vec<Event> = reader.by_ref().take(MAX_EVENTS + 1).collect::<Result<_, _>>()?;
-        Ok((events, reader.flaws()))
+        let mut file = Bounded::named(path, MAX_BYTES as u64)?;
+        let mut text = gunzipped(&mut file)?.take(MAX_BYTES as u64 + 1);
+        let log = Log::read(&mut text)?;
+        if text.limit() == 0 {
+            Err(past_limit(format!("it unpacks to more than {}", size(MAX_BYTES as u64))))
+        } else {
+            Ok(log)
+        }
     };
-    let (mut events, Flaws { foreign, cut, unplaced, has_nul }) = match read() {
-        Ok(found) => found,
+    let log = match read() {
+        Ok(log) => log,
         Err(error) if is_past_limit(&error) => bail!("{name}: {error}; {too_much}"),
         Err(error) => {
             return Err(anyhow!(BadInput::from(input::unreadable(path, &error))).context("cannot read the records"));
         }
     };
+    let events = log.events();
     match events.len() {
-        0 if has_nul => {
-            bail!("{name} has no audit records: it is binary, or UTF-16 without a byte order mark; save it as UTF-8")
-        }
-        0 => bail!("{name} has no audit records; give lines such as `type=SYSCALL msg=audit(…): …`, or use --syscall"),
-        1..=MAX_EVENTS => events.sort_by_key(|event| event.line_number),
+        0 if log.flaws.has_nul => bail!("{name} has no audit records: {}", log.flaws.why_empty()),
+        0 => bail!("{name} has no audit records; {}, or use --syscall", log.flaws.why_empty()),
+        1..=MAX_EVENTS => {}
         _ => bail!("{name} has more than {MAX_EVENTS} events, which is systoll's limit; {too_much}"),
     }
     let (mut logged, mut mistakes) = (Vec::new(), Vec::new());
     for event in events {
-        match LoggedEvent::read(&event, target) {
+        match LoggedEvent::read(event, target) {
             Ok(event) => logged.push(event),
-            Err(cause) => mistakes.push(format!("{name}:{}: {cause}", event.line_number)),
+            Err(cause) => mistakes.push(format!("{name}:{}: {cause}", event.position().line)),
         }
     }
-    for (Tally { count, first }, what) in [
-        (foreign, "this is no audit record, and is passed over"),
-        (cut, "this record is cut short, so its last value is passed over"),
-        (unplaced, "without a stamp this record may be another call's, so it is passed over; use `journalctl -o json`"),
-    ] {
-        let more = if count > 1 { format!(" (and {})", counted(count - 1, "more line")) } else { String::new() };
-        mistakes.extend(first.map(|line| format!("{name}:{line}: {what}{more}")));
-    }
+    mistakes.extend(log.flaws.warnings(&name));
     ensure!(!logged.is_empty(), "{}", mistakes.join("\n"));
     mistakes.iter().for_each(|mistake| messages.warn(&printable(mistake)));
     Ok(logged)

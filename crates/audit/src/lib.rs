@@ -10,6 +10,7 @@ pub mod facts;
 pub mod keep;
 pub mod lint;
 pub mod live;
+pub mod log;
 pub mod metrics;
 pub mod show;
 pub mod summary;

@@ -3,7 +3,7 @@
 use std::io::Read;
 
 use fastrand::Rng;
-use systoll_formats::audit_log::{Event, Flaws, Reader};
+use systoll_formats::audit_log::{Event, Flaws, Log, Reader, Record, gunzipped};
 
 /// The records of each event.
 const LOG: [&[(&str, &str)]; 5] = [
@@ -33,15 +33,23 @@ const LOG: [&[(&str, &str)]; 5] = [
 
 type Told = Vec<Vec<String>>;
 
-fn read(bytes: &[u8]) -> (Vec<Event>, Flaws) {
-    let mut reader = Reader::new(bytes);
-    (reader.by_ref().map(Result::unwrap).collect(), reader.flaws())
+fn read(bytes: &[u8]) -> (Vec<Event<'static>>, Flaws) {
+    let log = Box::leak(Box::new(Log::read(bytes).unwrap()));
+    (log.events(), log.flaws)
+}
+
+fn records(event: Event<'_>) -> Vec<Record<'_>> {
+    event.records().collect()
+}
+
+fn bytes_of(events: &[Event]) -> usize {
+    events.iter().flat_map(|event| event.records()).map(|record| record.bytes).sum()
 }
 
 /// Each event's records with their fields, whatever the order.
 fn told(events: &[Event]) -> Told {
     let of_event = |event: &Event| {
-        let records = event.records.iter().map(|it| format!("{} {:?}", it.kind, Vec::from_iter(it.fields().pairs())));
+        let records = event.records().map(|it| format!("{} {:?}", it.kind, Vec::from_iter(it.fields().pairs())));
         let mut records: Vec<String> = records.collect();
         records.sort();
         records
@@ -70,18 +78,18 @@ fn clean() -> Told {
 fn values_are_those_that_the_kernel_wrote() {
     let (events, flaws) = read(lines("{raw}").concat().as_bytes());
     assert_eq!(
-        (Vec::from_iter(events.iter().map(|it| it.records.len())), flaws),
+        (Vec::from_iter(events.iter().map(|it| it.records().count())), flaws),
         (vec![5, 1, 3, 3, 2], Flaws::default())
     );
-    let text = |event: usize, record: usize, name| events[event].records[record].fields().text(name);
+    let text = |event: usize, record: usize, name| records(events[event])[record].fields().text(name);
     assert_eq!(
         [text(0, 1, "cwd"), text(0, 2, "name"), text(0, 3, "name"), text(3, 1, "key"), text(2, 1, "key")],
         [Some("/srv/UID=#035"), Some("/srv/ARCH=arm"), Some("/a b"), Some("a\u{1}k"), None]
             .map(|it| it.map(Into::into))
     );
-    assert_eq!(events[2].records[2].fields().address_family(), Some(16));
-    assert_eq!((events[1].line_number, events[1].seconds()), (6, Some(1)));
-    assert_eq!(events.iter().map(|event| event.bytes).sum::<usize>(), lines("{raw}").concat().len());
+    assert_eq!(records(events[2])[2].fields().address_family(), Some(16));
+    assert_eq!((events[1].position().line, events[1].seconds()), (6, Some(1)));
+    assert_eq!(bytes_of(&events), lines("{raw}").concat().len());
 }
 
 #[test]
@@ -150,7 +158,7 @@ fn encodings_and_line_ends_change_nothing() {
         text.replace('"', "\"\"").into(),
     ] {
         let events = read(&bytes).0;
-        assert_eq!((told(&events), events[4].line_number), (clean(), 13), "{}", String::from_utf8_lossy(&bytes));
+        assert_eq!((told(&events), events[4].position().line), (clean(), 13), "{}", String::from_utf8_lossy(&bytes));
     }
 }
 
@@ -163,10 +171,10 @@ fn the_records_of_an_event_may_share_a_line() {
         text += line.trim_end();
     }
     let (events, flaws) = read(text.as_bytes());
-    assert_eq!((told(&events), flaws, events[4].line_number), (clean(), Flaws::default(), 6));
-    assert_eq!(events.iter().map(|event| event.bytes).sum::<usize>(), text.len() - 1);
+    assert_eq!((told(&events), flaws, events[4].position().line), (clean(), Flaws::default(), 6));
+    assert_eq!(bytes_of(&events), text.len() - 1);
     let (glued, flaws) = read(b"type=SYSCALL msg=audit(1.000:1): pid=6 a0=7atype=CWD msg=audit(2.000:2): cwd=\"/\"");
-    assert_eq!((glued.len(), glued[0].records[0].get("a0"), flaws.cut.count), (2, None, 1));
+    assert_eq!((glued.len(), records(glued[0])[0].get("a0"), flaws.cut.count), (2, None, 1));
 }
 
 #[test]
@@ -174,7 +182,7 @@ fn an_interpreted_name_keeps_all_that_it_holds() {
     let text = "type=PATH msg=audit(12/25/26 10:00:00.002:3) : item=0 name=/a b=c ARCH=“d” inode=4 nametype=NORMAL \n\
                 type=CWD msg=audit(12/25/26 10:00:00.002:3) : cwd=/x y=z \n\
                 type=SYSCALL msg=audit(12/25/26 10:00:00.002:3) : syscall=open exe=/a b key=one key=two \n";
-    let [path, cwd, call] = &read(text.as_bytes()).0[0].records[..] else { panic!() };
+    let [path, cwd, call] = &records(read(text.as_bytes()).0[0])[..] else { panic!() };
     assert_eq!([path.get("name"), cwd.get("cwd"), call.get("exe")], ["/a b=c ARCH=“d”", "/x y=z", "/a b"].map(Some));
     assert_eq!(Vec::from_iter(call.fields().values("key")), ["one", "two"]);
 }
@@ -189,7 +197,7 @@ fn cut_and_foreign_lines_are_counted_and_no_part_of_a_value_is_kept() {
     );
     let (events, Flaws { foreign, cut, .. }) = read(text.as_bytes());
     assert_eq!([(foreign.count, foreign.first), (cut.count, cut.first)], [(3, Some(3)), (3, Some(4))]);
-    let names = events.iter().flat_map(|event| &event.records).flat_map(|it| it.fields().pairs()).map(|it| it.0);
+    let names = events.iter().flat_map(|event| event.records()).flat_map(|it| it.fields().pairs()).map(|it| it.0);
     assert_eq!(Vec::from_iter(names), ["pid", "pid", "item"]);
 }
 
@@ -200,7 +208,7 @@ fn the_journal_gives_no_file_to_a_call_that_may_not_be_its_own() {
         let calls = [0, 1].map(|at| line(at, format!("SYSCALL syscall=2 items=1 pid={at} key=(null)")));
         let paths = [0, 1].map(|at| line(at, format!("PATH item=0 name=\"/{at}\" inode=1")));
         let (events, flaws) = read([calls, paths].concat().concat().as_bytes());
-        let name = |event: &Event| event.records.iter().find_map(|it| it.fields().text("name")).unwrap_or_default();
+        let name = |event: &Event| event.records().find_map(|it| it.fields().text("name")).unwrap_or_default();
         (Vec::from_iter(events.iter().map(name)).join(","), flaws.unplaced.count)
     };
     assert_eq!(log(["0", "0"], ["a", "a"]), (",".to_owned(), 2));
@@ -224,8 +232,8 @@ fn a_small_window_loses_nothing_of_a_long_log() {
         let wanted: Told = clean().into_iter().flat_map(|event| vec![event; 100]).collect();
         for (log, window) in [(stamped, 20_000), (journal, 200_000)] {
             let text = log.concat();
-            let reader = Reader::with_window(text.as_bytes(), window + random.usize(..window));
-            assert!(told(&Vec::from_iter(reader.map(Result::unwrap))) == wanted, "seed {seed}, {}", log[0]);
+            let reader = Reader::with_window(window + random.usize(..window));
+            assert!(told(&Log::by(reader, text.as_bytes()).unwrap().events()) == wanted, "seed {seed}, {}", log[0]);
         }
     }
 }
@@ -238,11 +246,34 @@ fn events_come_before_the_input_ends() {
             let line = self.0.replace("{n}", &format!("{:09}", self.1 / (self.0.len() + 6)));
             let count = (&line.as_bytes()[self.1 % line.len()..]).read(buffer)?;
             self.1 += count;
-            assert!(self.1 < 2 << 20, "it holds more than its window");
-            Ok(count)
+            if self.1 < 2 << 20 { Ok(count) } else { Err(std::io::ErrorKind::TimedOut.into()) }
         }
     }
     for form in ["type=A audit(1:{n}): a=1\n", "type=A audit(1:1): a={n}\n", "PATH item={n}\n", "AVC pid=1 a={n}\n"] {
-        assert_eq!(Reader::with_window(Endless(form, 0), 100_000).take(20).count(), 20);
+        let mut early_bytes = 0;
+        let mut take =
+            |batch: systoll_formats::audit_log::Batch| early_bytes += bytes_of(&Vec::from_iter(batch.events()));
+        Reader::with_window(100_000).read(&mut Endless(form, 0), &mut take).unwrap_err();
+        assert!(early_bytes > (2 << 20) - 200_000, "it holds more than its window of {form}");
     }
+}
+
+#[test]
+fn gzip_is_known_by_its_bytes_and_a_cut_file_gives_what_it_has() {
+    let packed = |lines: &[String]| {
+        let mut bytes = Vec::new();
+        flate2::read::GzEncoder::new(lines.concat().as_bytes(), Default::default()).read_to_end(&mut bytes).unwrap();
+        bytes
+    };
+    let lines = lines("{raw}");
+    let members = [packed(&lines[..3]), packed(&lines[3..])].concat();
+    assert_eq!(told(&Log::read(gunzipped(&mut &members[..]).unwrap()).unwrap().events()), clean());
+
+    let (mut reader, mut cut) = (Reader::default(), &members[..packed(&lines[..3]).len() + 12]);
+    reader.read(&mut gunzipped(&mut cut).unwrap(), &mut drop).unwrap_err();
+    assert_eq!(
+        reader.finish().map(|batch| bytes_of(&Vec::from_iter(batch.events()))).sum::<usize>(),
+        lines[..3].concat().len()
+    );
+    assert!(gunzipped(&mut &b"\xfd7zXZ\0"[..]).err().unwrap().to_string().contains("xzcat"));
 }

@@ -35,6 +35,14 @@ pub fn names(root: &Root, folder: &str) -> io::Result<Vec<String>> {
     Ok(unless_unreadable(folder, root.names(folder))?.unwrap_or_default())
 }
 
+/// Where auditd writes.
+pub fn log_file(root: &Root) -> io::Result<String> {
+    let settings = text(root, "/etc/audit/auditd.conf")?.unwrap_or_default();
+    let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
+    let named = pairs.rfind(|(name, _)| name.trim().eq_ignore_ascii_case("log_file"));
+    Ok(named.map_or("/var/log/audit/audit.log", |(_, value)| value.trim()).to_owned())
+}
+
 pub fn account_ids(root: &Root, path: &str) -> io::Result<BTreeMap<String, u32>> {
     Ok(accounts(&text(root, path)?.unwrap_or_default()).collect())
 }

@@ -25,6 +25,17 @@ pub mod swap;
 pub mod tracefs;
 pub mod walk;
 
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
+
+/// Raises the limit of open files, if so many more might not fit.
+pub fn allow_descriptors(count: usize) -> std::io::Result<()> {
+    let files = getrlimit(Resource::Nofile);
+    if files.current.is_some_and(|limit| limit < (count + 100) as u64) {
+        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
+    }
+    Ok(())
+}
+
 /// The running kernel's release and machine, as `uname -r` and `uname -m` give them.
 pub fn uname() -> (String, String) {
     let names = rustix::system::uname();

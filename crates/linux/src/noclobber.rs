@@ -15,7 +15,7 @@ use std::time::SystemTime;
 use crate::resolve::Resolved;
 
 /// A file's identity: its device, its number and its birth, since a new file may get the number of a removed one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Inode(u64, u64, Option<SystemTime>);
 
 impl Inode {

@@ -1,10 +1,11 @@
 //! What is on this machine's syscall path, at a glance.
 
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use systoll_host::fingerprint::Fingerprint;
 use systoll_host::loaded::{self, Loaded};
+use systoll_host::{Host, installed};
 use systoll_linux::audit::Status;
 use systoll_measure::flood_guard::{FloodGuard, Risk};
 use systoll_measure::results::rounded;
@@ -16,6 +17,7 @@ use systoll_rules::cost::Model;
 use systoll_rules::workload::{Price, Usage};
 use systoll_stats::median;
 use systoll_store::Printed;
+use systoll_text::units::size;
 use systoll_text::{counted, worded};
 use systoll_trace::procfs;
 
@@ -27,6 +29,8 @@ const SAMPLED_FOR: Duration = Duration::from_millis(900);
 const SLOW_CLOCKS: [&str; 4] = ["hpet", "acpi_pm", "jiffies", "refined-jiffies"];
 /// A clock that takes this long is not being read in the vDSO.
 const SLOW_CLOCK_NS: f64 = 200.0;
+/// At this rate the log takes 5 GiB a day. It is well above what a look at the machine writes by itself.
+const FLOOD_BYTES_PER_SECOND: f64 = 65_536.0;
 
 worded! {
     /// How a price was found.
@@ -201,10 +205,23 @@ fn note_on_losses(status: &Status) -> Option<String> {
     Some(format!("Audit has LOST {}: {cause}.", counted(status.lost as usize, "record")))
 }
 
-fn next(machine: &Machine, clock: &Toll) -> NextStep {
+fn log_bytes() -> Option<u64> {
+    Some(std::fs::metadata(installed::log_file(&Host::this_machine().root()).ok()?).ok()?.len())
+}
+
+fn note_on_flood(start: Instant, bytes_at_start: Option<u64>) -> Option<String> {
+    let rate = log_bytes()?.checked_sub(bytes_at_start?)? as f64 / start.elapsed().as_secs_f64().max(1.0);
+    (rate >= FLOOD_BYTES_PER_SECOND).then(|| format!("The audit log is growing by {} a second.", size(rate as u64)))
+}
+
+fn next(machine: &Machine, clock: &Toll, is_flooded: bool) -> NextStep {
+    let overflows = machine.loaded.iter().any(|loaded| loaded.status.lost > 0 && loaded.status.daemon_pid != 0);
     let has_rules =
         machine.fingerprint.is_audit_enabled() == Some(true) && machine.fingerprint.exit_list_entries() > Some(1);
     let (command, reason) = match machine.why.as_ref().map(|why| why.blamed.first()) {
+        _ if is_flooded || overflows => {
+            ("systoll audit log", "shows which rule fills the log, and what the backlog needs")
+        }
         _ if has_rules => {
             ("systoll audit tune", "finds a cheaper rule set that logs the same; `systoll bill --all` prices both")
         }
@@ -219,6 +236,7 @@ fn next(machine: &Machine, clock: &Toll) -> NextStep {
 impl Overview {
     pub fn take() -> anyhow::Result<Overview> {
         let (loaded, mut notes) = (Loaded::read().ok(), Vec::new());
+        let (start, bytes_at_start, mut is_logged) = (Instant::now(), log_bytes(), false);
         let fingerprint = Fingerprint::take("/".as_ref(), bench::choose_cpu(None)?, loaded.as_ref());
         let mut flood_guard = FloodGuard::new(false);
         let (why, rough_ns) = match start_worker(Probe::Getpid, &mut flood_guard) {
@@ -229,7 +247,11 @@ impl Overview {
                 ));
                 (None, time_roughly(Probe::Getpid, &mut worker).map(rounded))
             }
-            Ok((_, Some(Risk::Logged))) | Err(_) => (None, None),
+            Ok((_, Some(Risk::Logged))) => {
+                is_logged = true;
+                (None, None)
+            }
+            Err(_) => (None, None),
         };
         if why.is_none() && notes.is_empty() {
             notes.push("getpid was not timed: `systoll why` says why.".to_owned());
@@ -240,7 +262,9 @@ impl Overview {
         let getpid_ns = why.as_ref().map(|why| why.total_ns).or(rough_ns);
         let machine = Machine { fingerprint, loaded, why: why.filter(Why::has_split) };
         let clock = machine.clock(&mut flood_guard);
-        let next = next(&machine, &clock);
+        let flood = note_on_flood(start, bytes_at_start);
+        let next = next(&machine, &clock, is_logged || flood.is_some());
+        notes.extend(flood);
         let mut tolls = vec![machine.audit(), machine.seccomp(), machine.mitigations(), machine.tracing(), clock];
         tolls.iter_mut().for_each(|toll| toll.price_ns = toll.price_ns.map(rounded));
         Ok(Overview { getpid_ns, tolls, audit_lost_records, next, notes, fingerprint: machine.fingerprint })

@@ -79,6 +79,8 @@ const KINDS: &[Kind] = &[
     unshown!(systoll_audit::metrics::Readings, "it is the output of `metrics`, which is for monitoring"),
     unshown!(systoll_host::Failure, "it holds no result, but the error of a run that failed"),
     printed!(systoll_audit::explain::Answers, views::explain::view),
+    stored!(systoll_log::result::Summary, views::log::view),
+    printed!(systoll_log::compare::Comparison, views::log::comparison),
     // Benchmarks and their comparisons.
     compared!(systoll_measure::results::Run),
     compared!(systoll_measure::campaign::Campaign),

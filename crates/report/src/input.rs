@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::{Context, ensure};
 use serde_json::Value;
 use systoll_deploy::bundle::{self, Bundle, Packed};
+use systoll_log::result::Summary;
 use systoll_measure::campaign::Campaign;
 use systoll_measure::results::Run;
 use systoll_memory::report::Memory;
@@ -24,6 +25,7 @@ pub enum Input {
     Campaign(Campaign),
     Why(Box<Why>),
     Memory(Box<Memory>),
+    Log(Box<Summary>),
     /// The error is for one that has been altered.
     Bundle(Box<anyhow::Result<Bundle>>),
     /// Any other output of `--json`.
@@ -45,6 +47,7 @@ fn of_json(text: &str, path: &Path) -> anyhow::Result<Input> {
         () if document.is::<Campaign>() => Input::Campaign(document.into()?),
         () if document.is::<Why>() => Input::Why(Box::new(document.into()?)),
         () if document.is::<Memory>() => Input::Memory(Box::new(document.into()?)),
+        () if document.is::<Summary>() => Input::Log(Box::new(document.into()?)),
         () if document.is::<Packed>() => Input::Bundle(Box::new(Bundle::unpack(document.into()?))),
         () if document.is::<bundle::Manifest>() => {
             // It says nothing without the files beside it.

@@ -34,6 +34,7 @@ pub struct Sections {
     benches: Vec<(Origin, Run)>,
     whys: Vec<(Origin, Why)>,
     memories: Vec<(Origin, Memory)>,
+    logs: Vec<(Origin, systoll_log::result::Summary)>,
 }
 
 impl Sections {
@@ -72,6 +73,11 @@ impl Sections {
                 self.memories.push((origin.clone(), *memory));
                 section
             }
+            Input::Log(log) => {
+                let section = views::log::view(&log);
+                self.logs.push((origin.clone(), *log));
+                section
+            }
             Input::Campaign(campaign) => self.campaign(campaign)?,
             Input::Bundle(bundle) => views::deploy::bundle(&bundle),
             Input::Json(json) => catalogue::section(json)?,
@@ -101,9 +107,10 @@ impl Sections {
         Ok(())
     }
 
-    /// Two results of `why` or of `mem` are a before and an after. Their comparison goes in front of them.
+    /// Two results of `why`, `mem` or `audit log` are a before and an after. Their comparison goes in front of them.
     fn compare_pairs(&mut self) {
-        let (whys, memories, mut pairs) = (take(&mut self.whys), take(&mut self.memories), Vec::new());
+        let (whys, memories, logs) = (take(&mut self.whys), take(&mut self.memories), take(&mut self.logs));
+        let mut pairs = Vec::new();
         if let [(a, before), (b, after)] = &whys[..]
             && let Ok(comparison) = why::Comparison::of([(&a.1, before), (&b.1, after)])
         {
@@ -112,6 +119,10 @@ impl Sections {
         if let [(a, before), (b, after)] = &memories[..] {
             let found = changes::Comparison { changes: changes::between(before, after), ..Default::default() };
             pairs.push(([a, b], views::mem::change(&found)));
+        }
+        if let [(a, before), (b, after)] = &logs[..] {
+            let found = systoll_log::compare::Comparison::of([a.1.clone(), b.1.clone()], [before, after]);
+            pairs.push(([a, b], views::log::comparison(&found)));
         }
         for (origins, section) in pairs {
             self.add(&origins, section);

@@ -110,7 +110,7 @@ pub enum PermTest {
 }
 
 /// socketcall's first argument for bind.
-pub(crate) const SYS_BIND: u32 = 2;
+pub const SYS_BIND: u32 = 2;
 
 /// Which kernels' perm classes are allowed for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -231,7 +231,7 @@ impl CallTable {
         })
     }
 
-    pub(crate) fn perm_test(&self, nr: u32) -> PermTest {
+    pub fn perm_test(&self, nr: u32) -> PermTest {
         if let Some((_, test)) = self.by_argument.iter().find(|entry| entry.0 == nr) {
             return *test;
         }

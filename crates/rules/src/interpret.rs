@@ -399,7 +399,7 @@ fn number_holds(attr: Attr, op: Op, value: u32, view: View<'_>, name: Option<&Na
 }
 
 /// Whether the user and exclude lists know this attribute. Reaching any other keeps the record.
-pub(crate) fn works_on_plain_lists(attr: Attr) -> bool {
+pub fn works_on_plain_lists(attr: Attr) -> bool {
     matches!(attr, Attr::Pid | Attr::Uid | Attr::Gid | Attr::Auid | Attr::MsgType)
 }
 

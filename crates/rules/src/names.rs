@@ -100,7 +100,7 @@ pub(crate) const FILE_TYPES: [(u32, &str); 7] = [
     (0o060000, "block"),
 ];
 
-pub(crate) const FS_TYPES: [(u32, &str); 4] =
+pub const FS_TYPES: [(u32, &str); 4] =
     [(0x7472_6163, "tracefs"), (0x6462_6720, "debugfs"), (0x27_e0eb, "cgroup"), (0x6367_7270, "cgroup2")];
 
 fn numbered(runs: &'static [(u32, &str)]) -> impl Iterator<Item = (u32, &'static str)> {
@@ -119,7 +119,7 @@ pub fn errno(name: &str) -> Option<u32> {
     number_in(numbered(&[(1, ERRORS), (11, "EWOULDBLOCK"), (35, "EDEADLOCK")]), name)
 }
 
-pub(crate) fn errno_name(number: u32) -> Option<&'static str> {
+pub fn errno_name(number: u32) -> Option<&'static str> {
     name_in(numbered(&[(1, ERRORS)]), number)
 }
 

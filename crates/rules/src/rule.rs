@@ -79,6 +79,7 @@ impl List {
 
 impl Op {
     /// `audit_comparator`: everything is unsigned and 32 bits wide.
+    #[inline]
     pub fn holds(self, left: u32, right: u32) -> bool {
         match self {
             Op::Eq => left == right,
@@ -92,7 +93,7 @@ impl Op {
         }
     }
 
-    pub(crate) fn is_equality(self) -> bool {
+    pub fn is_equality(self) -> bool {
         matches!(self, Op::Eq | Op::Ne)
     }
 
@@ -127,12 +128,12 @@ impl Attr {
     }
 
     /// Whether it is a property of a collected name, of which a call can have several.
-    pub(crate) fn is_of_name(self) -> bool {
+    pub fn is_of_name(self) -> bool {
         matches!(self, Attr::DevMajor | Attr::DevMinor | Attr::Inode | Attr::ObjUid | Attr::ObjGid | Attr::FileType)
     }
 
     /// Whether this test also looks at the supplementary groups.
-    pub(crate) fn consults_groups(self, op: Op) -> bool {
+    pub fn consults_groups(self, op: Op) -> bool {
         matches!(self, Attr::Gid | Attr::Egid) && op.is_equality()
     }
 }
@@ -162,7 +163,7 @@ impl Perm {
         [(Perm::READ, 'r'), (Perm::WRITE, 'w'), (Perm::EXEC, 'x'), (Perm::ATTR, 'a')];
 
     /// `ACC_MODE`: what an open with these flags counts as.
-    pub(crate) fn of_open_flags(flags: u32) -> Perm {
+    pub fn of_open_flags(flags: u32) -> Perm {
         [Perm::READ, Perm::WRITE, Perm::READ | Perm::WRITE, Perm::READ | Perm::WRITE][flags as usize & 3]
     }
 
@@ -175,7 +176,7 @@ impl Perm {
         Perm(bits as u8 & Perm::ALL.0)
     }
 
-    pub(crate) fn intersects(self, other: Perm) -> bool {
+    pub fn intersects(self, other: Perm) -> bool {
         self.0 & other.0 != 0
     }
 
@@ -337,7 +338,7 @@ impl Rule {
         })
     }
 
-    pub(crate) fn admits_arch(&self, arch: u32) -> bool {
+    pub fn admits_arch(&self, arch: u32) -> bool {
         self.arch_tests().all(|(op, value)| op.holds(arch, value))
     }
 

@@ -7,9 +7,11 @@ mod curve;
 mod estimate;
 mod latency;
 mod sample;
+mod top;
 
 pub use correlation::Correlation;
 pub use curve::Curve;
 pub use estimate::{Estimate, Interval};
 pub use latency::{Bin, Latencies, Summary};
 pub use sample::{Histogram, Spread, mean, median, quantile, quietest_median};
+pub use top::{Row, Top};

@@ -17,5 +17,6 @@ pub use table::{Table, aligned, table};
 /// Where a command's warnings and progress go while it works.
 pub trait Messages: Sync {
     fn warn(&self, warning: &dyn std::fmt::Display);
+    /// A `total` of 0 is unknown. The work is over once `done` equals it.
     fn progress(&self, what: &str, done: usize, total: usize);
 }

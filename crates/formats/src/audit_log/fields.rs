@@ -1,5 +1,7 @@
 //! The `name=value` fields of one record.
 
+use std::borrow::Cow;
+
 /// Values that `ausearch -i` writes bare, whatever they hold, and the fields that can come next. Without any, the
 /// value is the record's last.
 const FREE_TEXT: [(&str, &[&str]); 3] =
@@ -42,22 +44,27 @@ impl<'a> Fields<'a> {
 
     /// The major and the minor number.
     pub fn device(self, name: &str) -> Option<(u32, u32)> {
-        let (major, minor) = self.get(name)?.split_once(':')?;
-        u32::from_str_radix(major, 16).ok().zip(u32::from_str_radix(minor, 16).ok())
+        Fields::device_in(self.get(name)?)
+    }
+
+    pub fn device_in(value: &str) -> Option<(u32, u32)> {
+        let colon = value.bytes().position(|byte| byte == b':')?;
+        u32::from_str_radix(&value[..colon], 16).ok().zip(u32::from_str_radix(&value[colon + 1..], 16).ok())
     }
 
     /// A path or a key.
     pub fn text(self, name: &str) -> Option<String> {
-        self.decoded(self.get(name)?)
+        self.decoded(self.get(name)?).map(Cow::into_owned)
     }
 
     /// The kernel quotes a string, or writes it in hex if it has anything unusual in it.
-    pub fn decoded(self, value: &str) -> Option<String> {
+    pub fn decoded(self, value: &str) -> Option<Cow<'_, str>> {
+        let from_hex = || hex::decode(value).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         match value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {
-            Some(quoted) => Some(quoted.to_owned()),
+            Some(quoted) => Some(quoted.into()),
             None if value == "(null)" => None,
-            None if self.is_interpreted => Some(value.to_owned()),
-            None => Some(hex::decode(value).map_or_else(|_| value.into(), |it| String::from_utf8_lossy(&it).into())),
+            None if self.is_interpreted => Some(value.into()),
+            None => Some(from_hex().map_or(value.into(), Cow::Owned)),
         }
     }
 
@@ -70,6 +77,7 @@ impl<'a> Fields<'a> {
     }
 
     /// Each name with its value, in order. Words that are no field, such as an AVC's `denied`, are passed over.
+    #[inline]
     pub fn pairs(mut self) -> impl Iterator<Item = (&'a str, &'a str)> {
         std::iter::from_fn(move || {
             loop {
@@ -79,19 +87,16 @@ impl<'a> Fields<'a> {
                     continue;
                 };
                 let after = &self.rest[name.len() + 1..];
-                let (value, rest) = after.split_at(self.value_length(name, after));
-                self.rest = rest;
+                let length =
+                    if self.is_interpreted { Fields::interpreted_length(name, after) } else { raw_length(after) };
+                let value;
+                (value, self.rest) = after.split_at(length);
                 return Some((name, value.trim_ascii_end()));
             }
         })
     }
 
-    fn value_length(self, name: &str, text: &str) -> usize {
-        if !self.is_interpreted {
-            let closing = text.strip_prefix('"').and_then(|quoted| quoted.find('"'));
-            let space = || memchr::memchr2(b' ', b'\t', text.as_bytes()).unwrap_or(text.len());
-            return closing.map_or_else(space, |at| at + 2);
-        }
+    fn interpreted_length(name: &str, text: &str) -> usize {
         let free = FREE_TEXT.iter().find(|row| row.0 == name).and_then(|(_, next)| match next {
             // In a message from user space, other fields follow.
             [] => (!text.ends_with('\'')).then_some(text.len()),
@@ -103,8 +108,25 @@ impl<'a> Fields<'a> {
     }
 }
 
+/// Of the value that starts here. Most are too short to be worth a call of memchr.
+#[inline]
+fn raw_length(text: &str) -> usize {
+    let closing = text.as_bytes().strip_prefix(b"\"").and_then(|quoted| memchr::memchr(b'"', quoted));
+    let space = || text.bytes().position(|byte| matches!(byte, b' ' | b'\t')).unwrap_or(text.len());
+    closing.map_or_else(space, |at| at + 2)
+}
+
 /// The name of the field that starts here, if one does.
+#[inline]
 fn name_at(text: &str) -> Option<&str> {
-    let length = text.bytes().position(|byte| !(byte.is_ascii_alphanumeric() || b"_-[]".contains(&byte)))?;
+    const IS_IN_NAME: [bool; 256] = {
+        let (mut table, mut byte) = ([false; 256], 0_u8);
+        while byte.is_ascii() {
+            table[byte as usize] = byte.is_ascii_alphanumeric() || matches!(byte, b'_' | b'-' | b'[' | b']');
+            byte += 1;
+        }
+        table
+    };
+    let length = text.bytes().position(|byte| !IS_IN_NAME[usize::from(byte)])?;
     (length > 0 && text.as_bytes()[length] == b'=').then(|| &text[..length])
 }

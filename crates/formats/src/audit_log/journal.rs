@@ -2,12 +2,12 @@
 //!
 //! The kernel writes a call's side records, then its SYSCALL record, then the companions. All have the same time.
 
-use std::collections::VecDeque;
-
-use super::event::{Event, Tally};
+use super::flaws::Tally;
 use super::line::Line;
-use super::record::{CWD, PATH, RECORD_OVERHEAD, rank_of};
+use super::record::{CWD, PATH, rank_of};
 
+/// About what a record takes beside its text.
+const RECORD_OVERHEAD: usize = 300;
 /// The kernel writes these outside of any call.
 const LONERS: [&str; 5] = ["SECCOMP", "ANOM_ABEND", "USER_TTY", "KERNEL", "EVENT_LISTENER"];
 /// How many events back a record looks for its own.
@@ -24,7 +24,7 @@ enum Role {
 }
 
 struct PendingLine {
-    line: Line,
+    line: Line<String>,
     role: Role,
     pid: Option<u32>,
 }
@@ -42,16 +42,15 @@ pub struct Journal {
     pending: Vec<PendingLine>,
     pending_bytes: usize,
     most_bytes: usize,
-    ready: VecDeque<Event>,
 }
 
 impl Journal {
     pub fn new(most_bytes: usize) -> Journal {
-        Journal { pending: Vec::new(), pending_bytes: 0, most_bytes, ready: VecDeque::new() }
+        Journal { pending: Vec::new(), pending_bytes: 0, most_bytes }
     }
 
-    pub fn add(&mut self, line: Line) {
-        let (kind, fields) = (line.record.kind.as_str(), line.record.fields());
+    pub fn add(&mut self, line: &Line<&str>) {
+        let (kind, fields) = (line.kind, line.record().fields());
         let role = match rank_of(kind) {
             Some(rank) => Role::Companion(rank, fields.number("item", 10)),
             None if matches!(kind, "SYSCALL" | "1300" | "URINGOP" | "1336") => Role::Head(fields.number("items", 10)),
@@ -59,18 +58,14 @@ impl Journal {
             None => Role::Side,
         };
         self.pending_bytes += line.bytes + RECORD_OVERHEAD;
-        self.pending.push(PendingLine { pid: fields.number("pid", 10), line, role });
+        self.pending.push(PendingLine { pid: fields.number("pid", 10), line: line.map(ToString::to_string), role });
     }
 
-    pub fn take(&mut self, has_ended: bool, unplaced: &mut Tally) -> Option<Event> {
-        if self.ready.is_empty() && (has_ended || self.pending_bytes > self.most_bytes) {
-            self.make_events(has_ended, unplaced);
+    /// The lines of each event that is whole. Of the two orders, the one in which the records make more sense is the log's.
+    pub fn take(&mut self, has_ended: bool, unplaced: &mut Tally) -> Vec<Vec<Line<String>>> {
+        if !has_ended && self.pending_bytes <= self.most_bytes {
+            return Vec::new();
         }
-        self.ready.pop_front()
-    }
-
-    /// Of the two orders, the one in which the records make more sense is the log's.
-    fn make_events(&mut self, has_ended: bool, unplaced: &mut Tally) {
         let readings = [self.groups(0..self.pending.len()), self.groups((0..self.pending.len()).rev())];
         let oddness = |groups: &Vec<Group>| (groups.iter().map(|it| self.oddness(it)).sum::<usize>(), groups.len());
         let mut groups = readings.into_iter().min_by_key(oddness).unwrap_or_default();
@@ -85,19 +80,13 @@ impl Journal {
         for (Group { own, mut companions }, is_mixed) in groups.into_iter().zip(are_mixed) {
             let mut take = |position: usize| pending[position].take().map(|pending| pending.line);
             if is_mixed {
-                companions.drain(..).filter_map(&mut take).for_each(|line| unplaced.add(line.number));
+                companions.drain(..).filter_map(&mut take).for_each(|line| unplaced.add(line.position.line));
             }
-            let mut event = Event::default();
-            for line in own.into_iter().chain(companions).filter_map(take) {
-                event.node.clone_from(&line.node);
-                event.add(line);
-            }
-            events.push(event);
+            events.push(own.into_iter().chain(companions).filter_map(take).collect());
         }
-        events.sort_by_key(|event| event.line_number);
-        self.ready.extend(events);
         self.pending = pending.into_iter().flatten().collect();
         self.pending_bytes = self.pending.iter().map(|pending| pending.line.bytes + RECORD_OVERHEAD).sum();
+        events
     }
 
     /// The events, if the lines are taken in this order.

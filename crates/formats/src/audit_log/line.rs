@@ -1,10 +1,16 @@
 //! Finding the record in a line, between what syslog, the journal or grep puts before it and what auditd puts after.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
 
+use memchr::memmem::Finder;
+
+use super::batch::Position;
 use super::fields::Fields;
-use super::lines::Text;
 use super::record::{Record, is_companion};
+
+static TYPE: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new("type="));
+static STAMP: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(" msg=audit("));
 
 /// The fields with which auditd's own reading of a record can start, each before those that it ends in.
 const ENRICHED: [&str; 9] = ["OLD-AUID", "OAUID", "SAUID", "AUID", "OUID", "UID", "ARCH", "SADDR", "SYSCALL"];
@@ -12,15 +18,32 @@ const ENRICHED: [&str; 9] = ["OLD-AUID", "OAUID", "SAUID", "AUID", "OUID", "UID"
 const SEPARATORS: [&str; 10] = ["#035", "^]", "\\035", "\\x1d", "\\u001d", "<1D>", "<U+001D>", "␝", "↔", "\u{fffd}"];
 
 /// A record with where and how it stood in the log.
-pub struct Line {
-    pub number: usize,
+pub struct Line<Text> {
+    pub position: Position,
     pub bytes: usize,
-    pub node: String,
-    pub stamp: String,
+    pub node: Text,
+    pub stamp: Text,
     /// Without a stamp: the time at the start of the line, if it has one.
-    pub clock: String,
-    pub record: Record,
+    pub clock: Text,
+    pub kind: Text,
+    pub body: Text,
+    pub is_interpreted: bool,
     pub is_cut: bool,
+}
+
+impl<Text> Line<Text> {
+    pub fn map<'a, Other>(&'a self, other: impl Fn(&'a Text) -> Other) -> Line<Other> {
+        let Line { position, bytes, is_interpreted, is_cut, .. } = *self;
+        let [node, stamp, clock, kind, body] =
+            [&self.node, &self.stamp, &self.clock, &self.kind, &self.body].map(other);
+        Line { position, bytes, node, stamp, clock, kind, body, is_interpreted, is_cut }
+    }
+}
+
+impl<'a> Line<&'a str> {
+    pub fn record(&self) -> Record<'a> {
+        Record { kind: self.kind, bytes: self.bytes, body: self.body, is_interpreted: self.is_interpreted }
+    }
 }
 
 /// A line, taken apart.
@@ -33,8 +56,9 @@ struct Parts<'a> {
 
 /// The stamp and the fields of `audit(STAMP): FIELDS`, which is how the kernel sends a record.
 pub fn split_stamp(text: &str) -> Option<(&str, &str)> {
-    let (stamp, rest) = text.strip_prefix("audit(")?.split_once(')')?;
-    let rest = rest.trim_ascii_start();
+    let text = text.strip_prefix("audit(")?;
+    let end = memchr::memchr(b')', text.as_bytes())?;
+    let (stamp, rest) = (&text[..end], text[end + 1..].trim_ascii_start());
     Some((stamp, rest.strip_prefix(':').unwrap_or(rest).trim_ascii_start()))
 }
 
@@ -44,11 +68,21 @@ pub fn is_divider(text: &str) -> bool {
     text.is_empty() || text.starts_with("--") || text.ends_with("----") || text.contains("time->")
 }
 
+/// Whether no line of a block can have been coloured, made prettier or escaped. Most logs are so, and are read sooner for it.
+pub fn is_plain(block: &[u8]) -> bool {
+    // With no early end, these are a few vector instructions for each 16 bytes.
+    let is_odd = block.iter().fold(false, |found, byte| found | matches!(byte, 0x1b | 0x80..));
+    let is_escape =
+        |found: bool, (first, second): (&u8, &u8)| found | ((*first == b'=') & matches!(second, b'\\' | b'&'));
+    !is_odd
+        && !block.iter().zip(block.get(1..).unwrap_or_default()).fold(false, is_escape)
+        && memchr::memmem::find(block, b"=\"\"").is_none()
+}
+
 /// The records of a line: as a rule one, but a log shipper may join those of an event, and a full disk glues two.
-pub fn read(line: &Text<'_>) -> Vec<Line> {
-    let text = plain(&line.text);
-    let text = from_json(&text).map_or_else(|| unescaped(text), Cow::Owned);
-    let (mut records, mut bytes) = (Vec::new(), line.bytes);
+pub fn read(text: &str, is_plain: bool, position: Position, mut bytes: usize, mut take: impl FnMut(&Line<&str>)) {
+    let text = if is_plain { Cow::Borrowed(text) } else { plain(text) };
+    let text = from_json(&text).map_or_else(|| if is_plain { text } else { unescaped(text) }, Cow::Owned);
     let mut next = parts(text.trim_ascii_end());
     let prefix = next.as_ref().map_or("", |first| first.prefix);
     while let Some(own) = next {
@@ -56,36 +90,32 @@ pub fn read(line: &Text<'_>) -> Vec<Line> {
         let body = next.as_ref().map_or(own.body, |next| next.prefix.trim_ascii_end());
         let own_bytes = if next.is_some() { body.len().min(bytes) } else { bytes };
         bytes -= own_bytes;
-        records.push(record(Parts { prefix, body, ..own }, line.number, own_bytes));
+        take(&record(Parts { prefix, body, ..own }, position, own_bytes));
     }
-    records
 }
 
 /// A user's message and an interpreted name can hold any text, also that of a record.
 fn next_record<'a>(parts: &Parts<'a>) -> Option<Parts<'a>> {
-    let before = &parts.body[..parts.body.find(" msg=audit(")?];
+    let before = &parts.body[..STAMP.find(parts.body.as_bytes())?];
     let next = typed_at(parts.body, before.rfind("type=")?)?;
     let may_be_text = before.contains("msg='") || (parts.stamp.contains(' ') && next.stamp != parts.stamp);
     (!may_be_text && !next.stamp.is_empty()).then_some(next)
 }
 
-fn record(Parts { prefix, kind, stamp, body }: Parts<'_>, number: usize, bytes: usize) -> Line {
+fn record(Parts { prefix, kind, stamp, body }: Parts<'_>, position: Position, bytes: usize) -> Line<&str> {
     let is_call = matches!(kind, "SYSCALL" | "1300" | "URINGOP" | "1336");
     let names_its_call = || Fields::raw(body).get("syscall").is_some_and(|call| call.starts_with(char::is_lowercase));
-    let is_interpreted = stamp.contains(' ') || (is_call && names_its_call());
+    let is_interpreted = memchr::memchr(b' ', stamp.as_bytes()).is_some() || (is_call && names_its_call());
     let body = if is_interpreted { body } else { without_enrichment(body) };
     let whole = without_cut_value(body, is_call, is_interpreted);
-    let node = prefix.rsplit_once("node=").and_then(|(_, rest)| rest.split_whitespace().next());
     let (clock, host) = if stamp.is_empty() { clock_and_host(prefix) } else { ("", "") };
-    Line {
-        number,
-        bytes,
-        node: node.unwrap_or(host).to_owned(),
-        stamp: stamp.to_owned(),
-        clock: clock.to_owned(),
-        record: Record { kind: kind.to_owned(), body: whole.to_owned(), is_interpreted },
-        is_cut: whole.len() < body.len(),
-    }
+    let (node, is_cut) = (node_in(prefix).unwrap_or(host), whole.len() < body.len());
+    Line { position, bytes, node, stamp, clock, kind, body: whole, is_interpreted, is_cut }
+}
+
+fn node_in(prefix: &str) -> Option<&str> {
+    let at = prefix.as_bytes().windows(5).rposition(|word| word == b"node=")?;
+    prefix[at + 5..].split_ascii_whitespace().next()
 }
 
 /// Without a terminal's colours, and with the spaces and quotes that a web page has made prettier. The kernel writes
@@ -113,11 +143,8 @@ fn plain(text: &str) -> Cow<'_, str> {
 
 /// With plain quotes, where a part of a JSON document, a web page or a CSV export has escaped them.
 fn unescaped(text: Cow<'_, str>) -> Cow<'_, str> {
-    let Some(first) =
-        text.match_indices('=').map(|(at, _)| &text[at + 1..]).find(|rest| rest.starts_with(['"', '\\', '&']))
-    else {
-        return text;
-    };
+    let mut marks = memchr::memchr3_iter(b'"', b'\\', b'&', text.as_bytes());
+    let Some(first) = marks.find(|at| text[..*at].ends_with('=')).map(|at| &text[at..]) else { return text };
     let is_value = |rest: &str| rest.starts_with(|c: char| !c.is_whitespace());
     match ["\\\"", "&quot;", "\"\""].into_iter().find(|quote| first.strip_prefix(quote).is_some_and(is_value)) {
         Some(quote) => Cow::Owned(text.replace(quote, "\"")),
@@ -141,9 +168,15 @@ fn from_json(text: &str) -> Option<String> {
 
 /// The first record in the line. A later one may be the text of a user's message.
 fn parts(text: &str) -> Option<Parts<'_>> {
-    let typed = text.match_indices("type=").find_map(|(at, _)| typed_at(text, at));
+    if let Some(parts) = text.starts_with("type=").then(|| typed_at(text, 0)).flatten() {
+        return Some(parts);
+    }
+    let typed = TYPE.find_iter(text.as_bytes()).find_map(|at| typed_at(text, at));
     let before = typed.as_ref().map_or(text, |parts| parts.prefix);
-    if before.is_empty() {
+    if before
+        .strip_prefix("node=")
+        .is_some_and(|name| name.bytes().position(|byte| byte == b' ') == name.len().checked_sub(1))
+    {
         return typed;
     }
     let tags = before.match_indices("audit").filter_map(|(at, _)| after_tag(text, at));
@@ -166,7 +199,8 @@ fn typed_at(text: &str, at: usize) -> Option<Parts<'_>> {
         None => {
             let is_at_start = !prefix.ends_with(|c: char| c.is_ascii_lowercase() || c == '_')
                 && prefix.split_whitespace().filter(|word| !word.starts_with("node=")).count() < 2;
-            let has_fields = Fields::raw(rest).pairs().next().is_some();
+            let is_cut_stamp = "msg=audit(".bytes().zip(rest.bytes()).all(|(due, found)| due == found);
+            let has_fields = !is_cut_stamp && Fields::raw(rest).pairs().next().is_some();
             (is_at_start && has_fields).then_some(Parts { prefix, kind, stamp: "", body: rest })
         }
     }
@@ -193,9 +227,10 @@ fn without_journal_prefix(kind: &str) -> &str {
 }
 
 fn split_kind(text: &str) -> Option<(&str, &str)> {
-    let (kind, rest) = text.split_once([' ', '\t']).unwrap_or((text, ""));
-    let is_in_kind = |byte: u8| byte.is_ascii_uppercase() || byte.is_ascii_digit() || b"_[]".contains(&byte);
-    (!kind.is_empty() && kind.bytes().all(is_in_kind)).then(|| (kind, rest.trim_ascii_start()))
+    let is_in_kind = |byte: u8| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'_' | b'[' | b']');
+    let (kind, rest) = text.split_at(text.bytes().position(|byte| !is_in_kind(byte)).unwrap_or(text.len()));
+    (!kind.is_empty() && matches!(rest.bytes().next(), None | Some(b' ' | b'\t')))
+        .then(|| (kind, rest.trim_ascii_start()))
 }
 
 /// From `Dec 25 10:00:00 db1 audit[7]: `, in any of the journal's short forms.
@@ -216,21 +251,31 @@ fn is_seconds((whole, fraction): (&str, &str)) -> bool {
 
 /// The kernel's names are in small letters, so the first name in capitals outside of quotes starts auditd's part.
 fn without_enrichment(body: &str) -> &str {
-    if let Some((own, _)) = body.split_once('\x1d') {
-        return own;
+    if let Some(at) = memchr::memchr(0x1d, body.as_bytes()) {
+        return &body[..at];
     }
+    let pairs = body.bytes().zip(body.as_bytes().get(1..).unwrap_or_default());
+    let has_capitals =
+        pairs.fold(false, |found, (first, second)| found | (first.is_ascii_uppercase() & (*second == b'=')));
+    without_separator(if has_capitals { before_capitals(body) } else { body })
+}
+
+fn before_capitals(body: &str) -> &str {
     let message_end = body.contains("msg='").then(|| body.rfind('\'')).flatten().unwrap_or(0);
     let (mut is_quoted, bytes) = (false, &body.as_bytes()[message_end..]);
     let equals = memchr::memchr2_iter(b'"', b'=', bytes).find(|at| {
         is_quoted ^= bytes[*at] == b'"';
         !is_quoted && bytes[*at] == b'=' && bytes[..*at].last().is_some_and(u8::is_ascii_uppercase)
     });
-    let own = equals.map_or(body, |at| {
+    equals.map_or(body, |at| {
         let own = &body[..message_end + at];
         // With no separator left, the last value may end in hex digits.
         let known = ENRICHED.iter().find_map(|name| own.strip_suffix(name));
         known.unwrap_or_else(|| own.trim_end_matches(|c: char| c.is_ascii_uppercase() || c == '_'))
-    });
+    })
+}
+
+fn without_separator(own: &str) -> &str {
     // rsyslog also writes a carriage return as a number.
     let own = own.strip_suffix("#015").unwrap_or(own).trim_ascii_end();
     SEPARATORS.iter().find_map(|separator| own.strip_suffix(separator)).unwrap_or(own).trim_ascii_end()
@@ -238,9 +283,11 @@ fn without_enrichment(body: &str) -> &str {
 
 /// A pager, a full disk or a careless paste may leave only a part of a record's last value.
 fn without_cut_value(body: &str, is_call: bool, is_interpreted: bool) -> &str {
-    let (rest, last) = body.rsplit_once([' ', '\t']).unwrap_or(("", body));
-    let Some((name, value)) = last.split_once('=') else { return body };
-    let is_open = value.starts_with('"') && value.matches('"').count() == 1;
+    let (rest, last) =
+        memchr::memrchr2(b' ', b'\t', body.as_bytes()).map_or(("", body), |at| (&body[..at], &body[at + 1..]));
+    let Some(equals) = last.bytes().position(|byte| byte == b'=') else { return body };
+    let (name, value) = (&last[..equals], &last[equals + 1..]);
+    let is_open = value.strip_prefix('"').is_some_and(|rest| !rest.ends_with('"') && !rest.contains('"'));
     let is_cut = match name {
         "key" => is_open || value.is_empty() || (value.starts_with('(') && !value.ends_with(')')),
         // A call's record ends in its key, and a name is never the last field.

@@ -3,100 +3,128 @@
 //!
 //! [`Reader`] makes events of a stream of any length, in bounded memory. [`Fields`] reads one record's text.
 
-mod event;
+mod batch;
+mod blocks;
 mod fields;
+mod flaws;
+mod gzip;
 mod journal;
 mod line;
-mod lines;
 mod record;
 mod window;
 
+use std::borrow::Cow;
 use std::io::{self, Read};
 
-pub use event::{Event, Tally};
+pub use batch::{Batch, Event, Position};
 pub use fields::Fields;
+pub use flaws::{Flaws, Tally};
+pub use gzip::gunzipped;
+use journal::Journal;
 pub use line::split_stamp;
 pub use record::Record;
-
-use journal::Journal;
-use lines::Lines;
 use window::Window;
 
 /// How far apart the records of one event may lie, in bytes of memory.
-const WINDOW_BYTES: usize = 32 << 20;
+const WINDOW_BYTES: usize = 16 << 20;
+const BLOCK_BYTES: usize = 256 << 10;
+/// Of the records without a stamp that wait to be grouped.
+const JOURNAL_BYTES: usize = 2 << 20;
 
-/// The lines of a log that could not be used, or not whole.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub struct Flaws {
-    /// Neither a record, nor what ausearch, grep and the journal put between records.
-    pub foreign: Tally,
-    /// Records that end too early. Their last value is left out, since it may be only a part.
-    pub cut: Tally,
-    /// Records without a stamp that could belong to more than one event.
-    pub unplaced: Tally,
-    /// Whether a foreign line has a NUL byte, as UTF-16 without a byte order mark does.
-    pub has_nul: bool,
+/// Makes events of one input after another, also of records that a rotation has parted.
+pub struct Reader {
+    window: Window,
+    window_bytes: usize,
+    /// Of each input so far.
+    pub flaws: Vec<Flaws>,
 }
 
-/// The events of a log. Those with a stamp come in the order of their first lines, and so do those without.
-pub struct Reader<'a> {
-    lines: Lines<'a>,
-    stamped: Window,
-    unstamped: Journal,
-    has_ended: bool,
-    flaws: Flaws,
-}
-
-impl<'a> Reader<'a> {
-    pub fn new(input: impl Read + 'a) -> Reader<'a> {
-        Reader::with_window(input, WINDOW_BYTES)
+impl Default for Reader {
+    fn default() -> Reader {
+        Reader::with_window(WINDOW_BYTES)
     }
+}
 
+impl Reader {
     /// An event is taken to be whole once so many bytes of later records are held.
-    pub fn with_window(input: impl Read + 'a, bytes: usize) -> Reader<'a> {
-        let (stamped, unstamped) = (Window::new(bytes), Journal::new(bytes / 8));
-        Reader { lines: Lines::new(input), stamped, unstamped, has_ended: false, flaws: Flaws::default() }
+    pub fn with_window(window_bytes: usize) -> Reader {
+        Reader { window: Window::default(), window_bytes, flaws: Vec::new() }
     }
 
-    /// Of the lines so far.
-    pub fn flaws(&self) -> Flaws {
-        self.flaws
-    }
-
-    fn read_line(&mut self) -> io::Result<()> {
-        let Some(text) = self.lines.next_line()? else {
-            self.has_ended = true;
-            return Ok(());
-        };
-        let records = line::read(&text);
-        if records.is_empty() && !line::is_divider(&text.text) {
-            self.flaws.foreign.add(text.number);
-            self.flaws.has_nul |= text.text.contains('\0');
-        }
-        for line in records {
-            if line.is_cut {
-                self.flaws.cut.add(line.number);
+    /// Hands out the events that are whole. After an error, the lines before it count and the reader can go on.
+    pub fn read(&mut self, input: &mut dyn Read, take: &mut dyn FnMut(Batch)) -> io::Result<()> {
+        let mut blocks = blocks::of(input, BLOCK_BYTES.min(self.window_bytes / 8));
+        let mut journal = Journal::new(JOURNAL_BYTES.min(self.window_bytes / 8));
+        let (mut position, mut flaws) = (Position { input: self.flaws.len(), line: 0 }, Flaws::default());
+        let end = loop {
+            match blocks.next_block() {
+                Ok(Some(block)) => self.read_block(block, &mut position, &mut journal, &mut flaws),
+                end => break end.map(drop),
             }
-            if line.stamp.is_empty() { self.unstamped.add(line) } else { self.stamped.add(line) }
+            std::iter::from_fn(|| self.window.take(self.window_bytes)).for_each(&mut *take);
+        };
+        journal.take(true, &mut flaws.unplaced).iter().for_each(|lines| self.window.add_whole("", lines));
+        self.window.close(String::new());
+        self.flaws.push(flaws);
+        end
+    }
+
+    /// The events that were still held, once the last input is read.
+    pub fn finish(&mut self) -> impl Iterator<Item = Batch> {
+        std::iter::from_fn(|| self.window.take(0))
+    }
+
+    fn read_block(&mut self, block: blocks::Block, position: &mut Position, journal: &mut Journal, flaws: &mut Flaws) {
+        let (valid, invalid) = match String::from_utf8(block.bytes) {
+            Ok(text) => (text, Vec::new()),
+            Err(error) => (String::new(), error.into_bytes()),
+        };
+        let all = if invalid.is_empty() { valid.as_bytes() } else { &invalid };
+        let is_plain = line::is_plain(all);
+        self.window.open(&valid);
+        for (range, bytes) in blocks::lines(all, block.passed_over) {
+            position.line += 1;
+            let text = valid.get(range.clone()).map_or_else(|| String::from_utf8_lossy(&all[range]), Cow::Borrowed);
+            let mut has_record = false;
+            line::read(&text, is_plain, *position, bytes, |line| {
+                has_record = true;
+                if line.is_cut {
+                    flaws.cut.add(position.line);
+                }
+                if line.stamp.is_empty() { journal.add(line) } else { self.window.add(&valid, line) }
+            });
+            if !has_record && !line::is_divider(&text) {
+                flaws.foreign.add(position.line);
+                flaws.has_nul |= text.contains('\0');
+            }
         }
-        Ok(())
+        journal.take(false, &mut flaws.unplaced).iter().for_each(|lines| self.window.add_whole(&valid, lines));
+        self.window.close(valid);
     }
 }
 
-impl Iterator for Reader<'_> {
-    type Item = io::Result<Event>;
+/// All the events of an input that is known to be small.
+pub struct Log {
+    batches: Vec<Batch>,
+    pub flaws: Flaws,
+}
 
-    fn next(&mut self) -> Option<io::Result<Event>> {
-        loop {
-            let event = self.stamped.take(self.has_ended);
-            let event = event.or_else(|| self.unstamped.take(self.has_ended, &mut self.flaws.unplaced));
-            if event.is_some() || self.has_ended {
-                return event.map(Ok);
-            }
-            if let Err(error) = self.read_line() {
-                self.has_ended = true;
-                return Some(Err(error));
-            }
-        }
+impl Log {
+    pub fn read(input: impl Read) -> io::Result<Log> {
+        Log::by(Reader::with_window(usize::MAX), input)
+    }
+
+    pub fn by(mut reader: Reader, mut input: impl Read) -> io::Result<Log> {
+        let mut batches = Vec::new();
+        reader.read(&mut input, &mut |batch| batches.push(batch))?;
+        batches.extend(reader.finish());
+        Ok(Log { batches, flaws: reader.flaws[0] })
+    }
+
+    /// In the order of their first lines.
+    pub fn events(&self) -> Vec<Event<'_>> {
+        let mut events: Vec<Event<'_>> = self.batches.iter().flat_map(Batch::events).collect();
+        events.sort_by_key(|event| event.position());
+        events
     }
 }

@@ -14,26 +14,31 @@ const COMPANIONS: [&str; 5] = [
 ];
 pub const CWD: usize = 1;
 pub const PATH: usize = 2;
-/// About what a record takes beside its text.
-pub const RECORD_OVERHEAD: usize = 200;
 
 /// One audit record: its type and its fields.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Record {
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Record<'a> {
     /// A name such as `SYSCALL`, or a number.
-    pub kind: String,
+    pub kind: &'a str,
+    /// Of its line, as UTF-8 with the line end.
+    pub bytes: usize,
     /// Without the stamp, and without what auditd has added.
-    pub(super) body: String,
+    pub(super) body: &'a str,
     pub(super) is_interpreted: bool,
 }
 
-impl Record {
-    pub fn fields(&self) -> Fields<'_> {
-        if self.is_interpreted { Fields::interpreted(&self.body) } else { Fields::raw(&self.body) }
+impl<'a> Record<'a> {
+    pub fn fields(self) -> Fields<'a> {
+        if self.is_interpreted { Fields::interpreted(self.body) } else { Fields::raw(self.body) }
     }
 
-    pub fn get(&self, name: &str) -> Option<&str> {
+    pub fn get(self, name: &str) -> Option<&'a str> {
         self.fields().get(name)
+    }
+
+    /// Whatever stood around the two in their lines.
+    pub fn is_copy_of(self, other: Record<'_>) -> bool {
+        self.kind == other.kind && self.body == other.body
     }
 }
 

@@ -1,45 +1,93 @@
 //! Gathering the records that share a stamp. Those of calls on different CPUs are mixed in a log.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::VecDeque;
+use std::hash::BuildHasher;
 
-use super::event::Event;
+use hashbrown::{DefaultHashBuilder, HashTable};
+
+use super::batch::{Batch, Index};
 use super::line::Line;
-use super::record::RECORD_OVERHEAD;
+
+/// An event in the window.
+#[derive(Clone, Copy)]
+struct Held {
+    /// Of its node and stamp.
+    hash: u64,
+    /// Counting from the first of the log.
+    batch: usize,
+    event: usize,
+}
 
 /// The latest events, to which more records may come.
+#[derive(Default)]
 pub struct Window {
-    events: VecDeque<Event>,
-    /// By node and stamp, counting from the first event of the log.
-    positions: HashMap<(String, String), usize>,
+    /// Each with the hashes of its events that have a stamp.
+    earlier: VecDeque<(Batch, Vec<u64>)>,
+    /// Of the block that is being read.
+    open: (Index, Vec<u64>),
+    events: HashTable<Held>,
+    hasher: DefaultHashBuilder,
     taken: usize,
-    held_bytes: usize,
-    most_bytes: usize,
 }
 
 impl Window {
-    pub fn new(most_bytes: usize) -> Window {
-        Window { events: VecDeque::new(), positions: HashMap::new(), taken: 0, held_bytes: 0, most_bytes }
+    pub fn open(&mut self, block: &str) {
+        self.open.0 = Index::for_block(block);
     }
 
-    pub fn add(&mut self, mut line: Line) {
-        self.held_bytes += line.bytes + RECORD_OVERHEAD;
-        let id = (std::mem::take(&mut line.node), std::mem::take(&mut line.stamp));
-        let position = match self.events.back() {
-            Some(last) if last.stamp == id.1 && last.node == id.0 => self.taken + self.events.len() - 1,
-            _ => *self.positions.entry(id).or_insert_with_key(|(node, stamp)| {
-                self.events.push_back(Event { node: node.clone(), stamp: stamp.clone(), ..Event::default() });
-                self.taken + self.events.len() - 1
-            }),
+    pub fn add(&mut self, block: &str, line: &Line<&str>) {
+        let Window { earlier, open: (index, hashes), events, hasher, taken } = self;
+        let is_of = |index: &Index, block: &str, number: usize| {
+            let event = index.event(block, number);
+            event.stamp() == line.stamp && event.node() == line.node
         };
-        self.events[position - self.taken].add(line);
+        if let Some(last) = index.len().checked_sub(1).filter(|last| is_of(index, block, *last)) {
+            return index.add(block, last, line);
+        }
+        let hash = hasher.hash_one((line.node, line.stamp));
+        let is_own = |held: &Held| match earlier.get(held.batch - *taken) {
+            _ if held.hash != hash => false,
+            Some((batch, _)) => is_of(&batch.index, &batch.block, held.event),
+            None => is_of(index, block, held.event),
+        };
+        let held = *events
+            .entry(hash, is_own, |held| held.hash)
+            .or_insert_with(|| {
+                hashes.push(hash);
+                Held { hash, batch: *taken + earlier.len(), event: index.len() }
+            })
+            .get();
+        match earlier.get_mut(held.batch - *taken) {
+            Some((batch, _)) => batch.index.add(&batch.block, held.event, line),
+            None => index.add(block, held.event, line),
+        }
     }
 
-    /// The oldest event, if the window is full or the log has ended.
-    pub fn take(&mut self, has_ended: bool) -> Option<Event> {
-        let event = (has_ended || self.held_bytes > self.most_bytes).then(|| self.events.pop_front())??;
-        self.positions.remove(&(event.node.clone(), event.stamp.clone()));
-        self.held_bytes -= event.bytes + event.records.len() * RECORD_OVERHEAD;
+    /// An event to which no more can come.
+    pub fn add_whole(&mut self, block: &str, lines: &[Line<String>]) {
+        // Without a stamp, only the SYSCALL record shows that the rest is interpreted.
+        let (number, is_interpreted) = (self.open.0.len(), lines.iter().any(|line| line.is_interpreted));
+        for line in lines {
+            self.open.0.add(block, number, &Line { is_interpreted, ..line.map(|text| text.as_str()) });
+        }
+    }
+
+    pub fn close(&mut self, block: String) {
+        let (index, hashes) = std::mem::take(&mut self.open);
+        if index.len() > 0 {
+            self.earlier.push_back((Batch { block, index }, hashes));
+        }
+    }
+
+    /// The oldest batch, if the window holds more than this.
+    pub fn take(&mut self, most_bytes: usize) -> Option<Batch> {
+        let held_bytes: usize = self.earlier.iter().map(|(batch, _)| batch.memory_bytes()).sum();
+        let (batch, hashes) = (held_bytes > most_bytes).then(|| self.earlier.pop_front())??;
+        for hash in hashes {
+            let found = self.events.find_entry(hash, |held| held.hash == hash && held.batch == self.taken);
+            found.map(|entry| entry.remove()).ok();
+        }
         self.taken += 1;
-        Some(event)
+        Some(batch)
     }
 }

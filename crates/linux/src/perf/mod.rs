@@ -12,7 +12,6 @@ use std::time::Duration;
 use perf_event::events::Software;
 use perf_event::{Builder, Counter, SampleFlag, Sampler};
 pub use record::{Layout, Record, Registers, Sample, Switch};
-use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 pub use source::{Source, Stacks};
 
 /// Of all the rings together.
@@ -64,14 +63,6 @@ fn redirect(counter: &Counter, ring: &Sampler) -> io::Result<()> {
     }
 }
 
-fn allow_descriptors(count: usize) -> io::Result<()> {
-    let files = getrlimit(Resource::Nofile);
-    if files.current.is_some_and(|limit| limit < (count + 100) as u64) {
-        setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
-    }
-    Ok(())
-}
-
 /// Each such event is a probe of its own, which costs at every hit. So there is one, and a ring, for each thread.
 fn is_by_thread(sources: &[Source]) -> bool {
     sources.iter().any(|source| matches!(source, Source::Uprobe { .. }))
@@ -96,7 +87,7 @@ pub struct UnclonedContexts {
 
 impl UnclonedContexts {
     pub fn open(threads: &[i32]) -> io::Result<UnclonedContexts> {
-        allow_descriptors(usize::MAX / 2)?;
+        crate::allow_descriptors(usize::MAX / 2)?;
         let with = |is_inherited: bool| {
             let mut event = Builder::new(Software::DUMMY);
             event.sample(SampleFlag::READ | SampleFlag::TID).inherit(is_inherited);
@@ -137,7 +128,7 @@ impl Recorder {
         let threads = if let Subject::Threads(threads) = subject { &threads[..] } else { &[0] };
         let is_by_thread = is_by_thread(sources);
         let cpus = if is_by_thread { &cpus[..1] } else { cpus };
-        allow_descriptors(threads.len() * cpus.len() * sources.len())?;
+        crate::allow_descriptors(threads.len() * cpus.len() * sources.len())?;
         let mut layout = Layout { sources: sources.to_vec(), events: Vec::new() };
         let mut rings: Vec<Option<Sampler>> = Vec::new();
         rings.resize_with(if is_by_thread { threads.len() } else { cpus.len() }, || None);

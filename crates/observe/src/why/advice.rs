@@ -11,7 +11,7 @@ const OF_AUDIT: [(&[Part], &str); 3] = [
     ),
     (
         &[Part::AuditLogging, Part::AuditBacklog],
-        "Records cost the same under any rules that log them, so only logging less helps. `systoll bill` shows which calls are logged.",
+        "Records cost the same under any rules that log them, so only logging less helps. `systoll audit log` shows which rule logs the most.",
     ),
     (
         &[Part::AuditFixed],

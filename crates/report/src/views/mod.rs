@@ -17,6 +17,7 @@ pub mod func;
 pub mod headers;
 mod latencies;
 pub mod lint;
+pub mod log;
 pub mod meaning;
 pub mod mem;
 pub mod overview;

@@ -6,6 +6,7 @@ mod dropped;
 mod logged;
 mod lookups;
 mod partial;
+mod recorded;
 mod wording;
 
 use std::collections::BTreeSet;
@@ -25,7 +26,8 @@ pub use answer::{Answer, CandidateAnswer, CandidateStatus, CaseAnswer, DroppedRe
 pub use dropped::Dropped;
 pub use logged::LoggedEvent;
 pub use lookups::Assumption;
-pub use partial::{EventType, PartialEvent};
+pub use partial::{EventType, Location, PartialEvent};
+pub use recorded::{Recorded, RecordedName, Values, kind_of};
 
 /// Stands in for a field that a case takes to hold.
 const TRUE: Field = Field::Number { attr: Attr::Pid, op: Op::Ge, value: 0 };

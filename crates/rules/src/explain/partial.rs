@@ -24,7 +24,7 @@ pub const O_CREAT: u32 = 0o100;
 const ENOENT: u32 = 2u32.wrapping_neg();
 
 /// The call, io_uring operation or type of record that an event is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum EventType {
     Call(Abi, u32),
     /// An io_uring operation outside any syscall.
@@ -60,19 +60,33 @@ impl EventType {
 
 /// What is known of where a file is.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Location {
+pub enum Location<Text = String> {
     /// And whether a final symbolic link is followed.
-    At(String, bool),
+    At(Text, bool),
     /// Its last part, in a directory that the call was given as a descriptor.
-    Named(String),
+    Named(Text),
     /// The call only passed through this directory, which counts for the trees around it.
-    Within(String),
+    Within(Text),
     /// It has this path in a container, and is not the target's file of that name.
-    Apart(String),
+    Apart(Text),
     SomeDirectory,
     Unknown,
     /// The lookup failed, so no rule on files can match it.
     NotFound,
+}
+
+impl Location<&str> {
+    pub fn to_owned(&self) -> Location {
+        match *self {
+            Location::At(path, follows) => Location::At(path.to_owned(), follows),
+            Location::Named(name) => Location::Named(name.to_owned()),
+            Location::Within(folder) => Location::Within(folder.to_owned()),
+            Location::Apart(path) => Location::Apart(path.to_owned()),
+            Location::SomeDirectory => Location::SomeDirectory,
+            Location::Unknown => Location::Unknown,
+            Location::NotFound => Location::NotFound,
+        }
+    }
 }
 
 /// One name that the call collects, as a PATH record would have it.

@@ -34,6 +34,7 @@ pub use allow::Allowances;
 pub use at_boot::Compiled;
 pub use finding::Finding;
 pub use host::{HOMES, Host, Service};
+pub use pressure::{DEFAULT_BACKLOG, USUAL_BACKLOG};
 
 /// A set to lint, and what is known of its target.
 pub struct Job<'a> {
