@@ -1,5 +1,6 @@
 # Add to .gitlab-ci.yml, and set the variables SYSTOLL_DEB_URL and SYSTOLL_DEB_SHA256.
 # facts.json is from `systoll audit facts` on a host that loads these rules.
+# To replay a week of its log too, fetch that in an earlier step, and add `--log FOLDER` before rules.d.
 audit-rules:
   image: debian:stable-slim
   rules:

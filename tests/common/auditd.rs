@@ -4,6 +4,7 @@ use std::fs::{self, File, Permissions};
 use std::os::unix::fs::PermissionsExt;
 use std::panic::RefUnwindSafe;
 use std::path::{Path, PathBuf};
+use std::process::Command;
 use std::time::{Duration, Instant};
 
 use systoll_guest::inside;
@@ -19,6 +20,15 @@ const LOG: &str = "/tools/audit.log";
 
 pub fn tool(name: &str, words: &str) -> Run {
     super::run(inside::tool(inside::TOOLS.as_ref(), name).args(words.split_whitespace()), b"")
+}
+
+/// The one that `scripts/setup-guest` unpacked. It only reads the log, so it can run outside of a guest.
+pub fn aureport(log: &Path) -> Command {
+    let root = super::unpacked("audit");
+    let libraries = ["lib", "usr/lib"].map(|folder| root.join(folder).join("x86_64-linux-gnu"));
+    let mut command = Command::new(root.join("sbin/aureport"));
+    command.env("LD_LIBRARY_PATH", std::env::join_paths(libraries).unwrap()).arg("-if").arg(log);
+    command
 }
 
 pub fn write_for_root(path: &str, text: &str) {

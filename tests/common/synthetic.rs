@@ -84,3 +84,43 @@ pub fn smaps(mappings: usize, group: usize) -> String {
     };
     (0..mappings).map(mapping).collect()
 }
+
+/// An event as auditd writes it under `examples/hardened`, enriched. Nearly every one has a path of its own.
+pub fn audit_event(serial: u64, random: &mut fastrand::Rng) -> String {
+    let own = format!("/home/u{}/project{}/f{serial}", random.u32(..40), random.u32(..50_000));
+    let (call, exit, key, names) = match random.u32(..10) {
+        0..3 => (("unlink", 87), 0, "deletion", vec![(&own[..=own.rfind('/').unwrap()], "PARENT"), (&own, "DELETE")]),
+        3..6 => (("fchmodat", 268), 0, "permissions", vec![(&own[..], "NORMAL")]),
+        6..8 => (("openat", 257), -13, "refused", vec![(&own[..], "NORMAL")]),
+        8 => (("openat", 257), 3, "logins", vec![("/var/log/wtmp", "NORMAL")]),
+        _ => {
+            (("openat", 257), 3, "start-up", vec![("/etc/systemd/", "PARENT"), ("/etc/systemd/system.conf", "CREATE")])
+        }
+    };
+    let stamp = format!("msg=audit({}.{:03}:{serial}):", 1_798_000_000 + serial / 20, serial % 20 * 50);
+    let (user, program, success) = (random.u32(1000..1040), random.u32(..300), if exit < 0 { "no" } else { "yes" });
+    let mut text = format!(
+        "type=SYSCALL {stamp} arch=c000003e syscall={} success={success} exit={exit} a0=ffffff9c a1=55d0c8a3{:04x} a2=241 a3=1b6 \
+         items={} ppid=1 pid={} auid={user} uid={user} gid={user} euid={user} suid={user} fsuid={user} egid={user} sgid={user} \
+         fsgid={user} tty=pts0 ses=7 comm=\"tool{program}\" exe=\"/opt/tools/tool{program}\" \
+         subj=unconfined_u:unconfined_r:unconfined_t:s0-s0:c0.c1023 key=\"{key}\"\x1dARCH=x86_64 SYSCALL={} AUID=\"dba\" \
+         UID=\"dba\" GID=\"dba\" EUID=\"dba\" SUID=\"dba\" FSUID=\"dba\" EGID=\"dba\" SGID=\"dba\" FSGID=\"dba\"\n\
+         type=CWD {stamp} cwd=\"/home\"\n",
+        call.1,
+        random.u16(..),
+        names.len(),
+        random.u32(2..40_000),
+        call.0,
+    );
+    for (item, (path, role)) in names.into_iter().enumerate() {
+        let (mode, inode) = (if role == "PARENT" { "040755" } else { "0100644" }, random.u32(..));
+        writeln!(
+            text,
+            "type=PATH {stamp} item={item} name=\"{path}\" inode={inode} dev=fd:00 mode={mode} ouid=0 ogid=0 rdev=00:00 \
+             obj=unconfined_u:object_r:user_home_t:s0 nametype={role} cap_fp=0 cap_fi=0 cap_fe=0 cap_fver=0 cap_frootid=0\
+             \x1dOUID=\"root\" OGID=\"root\""
+        )
+        .unwrap();
+    }
+    text + &format!("type=PROCTITLE {stamp} proctitle=746F6F6C002D2D616C6C\n")
+}

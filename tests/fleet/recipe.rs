@@ -67,3 +67,23 @@ fn a_base_that_is_broken_new_or_missing_is_named() {
     );
     assert_has(&new.exits(0).stdout, "The rules are new");
 }
+
+#[test]
+fn a_log_shows_whether_a_loss_would_have_mattered() {
+    let scratch = repository(&format!("{DATA}{SECRETS}"));
+    scratch.write(
+        "week/audit.log.1",
+        "type=SYSCALL msg=audit(1.000:7): arch=c000003e syscall=90 success=yes exit=0 items=1 exe=\"/bin/chmod\" key=\"data\"\n\
+         type=PATH msg=audit(1.000:7): item=0 name=\"/srv/data/f\" inode=4 dev=08:01 mode=0100644 nametype=NORMAL\n",
+    );
+    let flags = "--log ../week --fail-on logged-loss";
+    assert_has(&check(&scratch, DATA, flags).exits(0).stdout, "would lose none of 1 event");
+    check(&scratch, DATA, "--log ../week").exits(1);
+    let lost = check(&scratch, SECRETS, flags).exits(1);
+    assert_has(&lost.stdout, "base/rules.d/site.rules:1, /bin/chmod");
+    assert_has(&lost.stderr, "that are in the log");
+    check(&scratch, DATA, "--log ../missing --fail-on nothing").exits(2);
+    check(&scratch, DATA, "--fail-on logged-loss").exits(2);
+    scratch.write("week/audit.log.1", "");
+    check(&scratch, DATA, flags).exits(3);
+}

@@ -15,7 +15,8 @@ pub const HOSTILE_AS_SHOWN: &str =
 
 /// Fields whose words a reader has to know.
 const WORDS: &str = "format level design verdict method measure basis severity outcome action per priced_by part sampled_by kind by probes \
-    section code loader status standing blamed guard change timed_by known_by addresses_from next_boot mode list when paths service";
+    section code loader status standing blamed guard change timed_by known_by addresses_from next_boot mode list when paths service \
+    fate mismatch overflow remedy";
 
 /// Of `tests/data/results`, and of the formats that are one JSON file. Each with its file's name.
 pub fn all() -> Vec<(String, Value)> {

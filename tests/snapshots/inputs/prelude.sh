@@ -69,3 +69,12 @@ with_loaded() {
     rules=$(grep '^-' | sed 's/$/\\\\n/' | tr -d '\n')
     sed "s|\"loaded_rules\": *null|\"loaded_rules\":\"$rules\"|" "$1"
 }
+
+# busy_log COUNT: a program that is denied one file, again and again.
+busy_log() {
+    for serial in $(seq 11 $((10 + $1))); do
+        stamp="msg=audit($((serial / 4)).000:$serial):"
+        echo "type=SYSCALL $stamp arch=c000003e syscall=257 success=no exit=-13 a0=ffffff9c a2=0 items=1 pid=9 auid=4294967295 uid=26 exe=\"/usr/sbin/agent\" key=\"denied\""
+        echo "type=PATH $stamp item=0 name=\"/var/lib/agent/key\" inode=5 dev=08:01 mode=0100600 ouid=0 ogid=0 nametype=NORMAL"
+    done
+}

@@ -30,6 +30,8 @@ const MOST_SHOWN: usize = 5;
 const MOST_TRIED: usize = 20;
 /// A change must save one part in so many of the log.
 const LEAST_SHARE: u64 = 100;
+/// Fewer events are no pattern, however small the log.
+const LEAST_EVENTS: u64 = 5;
 /// The same failure so many times is a loop.
 const LEAST_RETRIES: u64 = 20;
 const MODULE_RULES: &str = "-a never,filesystem -F fstype=tracefs\n-a never,filesystem -F fstype=debugfs";
@@ -89,7 +91,7 @@ impl Adviser<'_> {
             let text = "the files that a module makes in tracefs and debugfs as it loads".to_owned();
             sort(text, noise.module_files, self.with_rule(MODULE_RULES, first, &[]));
         }
-        for cut in cuts::of(noise, least_bytes) {
+        for cut in cuts::of(noise, least_bytes).into_iter().filter(|cut| cut.volume.events >= LEAST_EVENTS) {
             let made = hazards::of(&cut, &interpreters, self.disk)
                 .map_or_else(|| self.of_cut(&cut).inspect_err(|_| tried += 1), Err);
             if sort(cut_text(&cut), cut.volume, made) == MOST_SHOWN || tried == MOST_TRIED {
