@@ -165,6 +165,17 @@ fn a_set_covers_itself_with_a_line_that_cannot_load() {
 }
 
 #[test]
+fn a_gain_does_not_hide_a_loss_on_the_same_call() {
+    let scratch = Scratch::with(&["/etc/f"]);
+    let (logs, watch) = ("-a always,exit -F arch=b64 -S fchmod -F path=/etc/f -k a\n", "-w /etc/f -k a\n");
+    let drops = logs.replace("always", "never");
+    scratch.write("a", format!("{logs}{drops}{watch}"));
+    scratch.write("b", format!("{drops}{watch}-w /etc -k c\n"));
+    let text = scratch.audit("diff a b").exits(1).stdout;
+    assert!(text.contains("Lost:") && text.contains("Gained:"), "{text}");
+}
+
+#[test]
 fn a_weaker_setting_is_a_difference() {
     let scratch = Scratch::new();
     scratch.write("strict", format!("-b 8192\n-f 2\n{MOUNT}-e 2\n"));

@@ -27,7 +27,7 @@ fn set_of(rules: &str) -> RuleSet {
 
 fn summary_of(batches: &[Batch], sets: [&RuleSet; 2], target: &Target) -> Summary {
     let sets = Sets::new(sets.map(Some), target, &NamesOnly, Provenance::Unknown);
-    let job = Job { sets, interval: Interval::default(), suggests: true };
+    let job = Job { sets, interval: Interval::default(), suggests: true, is_own_assumed: false };
     let (mut counter, mut timeline) = (Counter::new(&job), Timeline::default());
     for batch in batches {
         counter.count(batch);

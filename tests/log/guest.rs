@@ -210,6 +210,9 @@ fn check_set(name: &str, source: &Source, stage: &ScratchRoot, most_paths: usize
 
 fn check_every_set(most_paths: usize) -> String {
     let _daemon = start_auditd();
+    auditctl("-b 0");
+    // The kernel would run the empty /sbin/modprobe of a set's root to find out how to run an empty file, for ever.
+    fs::write("/proc/sys/kernel/modprobe", "\n").unwrap();
     let results = in_each_stage(|name, source, stage| check_set(name, source, stage, most_paths));
     let told: String = results.iter().map(|result| &*result.0).collect();
     assert!(results.iter().all(|(_, [settled, events])| *events > 300 && 100 * settled >= 99 * events), "{told}");

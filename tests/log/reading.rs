@@ -26,7 +26,9 @@ fn each_event_goes_to_its_line_or_is_shown_as_open() {
         (1, Event { call: 92, key: "gone", ..CHMOD }),
     ];
     let text = log(&events)
-        + &format!("type=USER_LOGIN msg=audit({START}.000:16): pid=1 uid=0 auid=7 msg='exe=\"/usr/sbin/sshd\"'\n");
+        + &format!(
+            "type=USER_LOGIN msg=audit({START}.000:16): pid=1 uid=0 auid=7 msg='op=login exe=\"/usr/sbin/sshd\"'\n"
+        );
     let scratch = scratch(RULES, &text);
     let result = scratch.audit("log a.log --rules a.rules --json").exits(0).json();
     assert_eq!(json!([result["events"], result["bytes"], result["records"]]), json!([16, text.len(), 46]));
@@ -88,8 +90,14 @@ fn the_same_stamp_on_two_nodes_is_two_events() {
 #[test]
 fn damage_is_named_and_what_can_be_read_counts() {
     let whole = log(&[(3000, CHMOD)]);
-    let scratch =
-        scratch(RULES, &format!("$ cat audit.log\n{}\0\0\0\n{}", log(&[(2, CHMOD)]), &SHADOW.records(3)[..150]));
+    let scratch = scratch(
+        RULES,
+        &format!(
+            "$ cat audit.log\n{}\0\0\0type=UNKNOWN[1329] msg=?\n{}",
+            log(&[(2, CHMOD)]),
+            SHADOW.records(3).split("ity").next().unwrap()
+        ),
+    );
     let found = scratch.audit("log a.log --json").exits(0);
     assert!(
         found.stderr.contains("a.log:1: this is no audit record")
@@ -239,4 +247,46 @@ fn two_results_are_compared_by_the_day() {
     );
     let page = scratch.systoll("report a.json b.json -o -").exits(0).stdout;
     assert!(["Volume over time", "Volume by rule", "before and after"].iter().all(|title| page.contains(title)));
+}
+
+#[test]
+fn a_central_syslog_keeps_its_hosts_apart() {
+    for form in [
+        "Dec 31 10:00:00 HOST audisp-syslog[5]:",
+        "<13>1 2026-12-31T10:00:00Z HOST audit - - -",
+        "Thu 2026-12-31 10:00:00 UTC HOST kernel: audit:",
+    ] {
+        let events = (0..40)
+            .map(|at| (["db1", "db2"][at % 2], Event { second: at as u64, ..CHMOD }.records(at / 2 + at % 2 * 50_000)));
+        let text: String = events
+            .map(|(host, records)| {
+                records
+                    .replace("type=", &format!("{} type=", form.replace("HOST", host)))
+                    .replace(&format!("name{} ", form.replace("HOST", host)), "name")
+            })
+            .collect();
+        let result = scratch("", &text).audit("log a.log --json").exits(0).json();
+        assert_eq!(listed(&result["by_node"], "node"), "db2=20 db1=20", "{form}");
+        assert_eq!(result["serials"], json!({"missing": 0, "repeated": 0}), "{form}");
+    }
+}
+
+#[test]
+fn only_what_comes_before_a_start_has_waited_for_the_daemon() {
+    let start = format!("type=DAEMON_START msg=audit({}.000:77): op=start pid=5 res=success\n", START + 7200);
+    let at = |second| (10, Event { second, ..CHMOD });
+    for (events, due) in [([at(7190), at(7201), at(7195)], 40), ([at(0), at(7000), at(7100)], 0)] {
+        let result = scratch("", &(start.clone() + &log(&events))).audit("log a.log --json").exits(0).json();
+        assert_eq!(result["backlog"]["records_before_daemon"], due);
+    }
+}
+
+#[test]
+fn an_inode_that_another_process_saw_places_nothing() {
+    let (seen, through_descriptor) = (Event { path: "/srv/www", ..CHMOD }, Event { call: 91, path: "", ..CHMOD });
+    let text = log(&[(1, seen), (1, through_descriptor)]).replace("mode=0100", "mode=040");
+    for (text, due) in [(text.replace("pid=2", "pid=1"), "1=2"), (text, "1=1")] {
+        let scratch = scratch("A -F dir=/srv/www -k modes\nA -S fchmod -k modes\n", &text);
+        assert_eq!(listed(&scratch.audit("log a.log --rules a.rules --json").json()["by_rule"], "line"), due);
+    }
 }

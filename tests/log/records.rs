@@ -62,14 +62,16 @@ pub fn log(events: &[(usize, Event)]) -> String {
     all.enumerate().map(|(at, event)| event.records(at + 1)).collect()
 }
 
+/// `A` and `N` start an `always` and a `never` rule for the native ABI.
+pub fn spelled(rules: &str) -> String {
+    rules.replace("A -", "-a always,exit -F arch=b64 -").replace("N -", "-a never,exit -F arch=b64 -")
+}
+
 /// With `a.rules` and `a.log`.
 pub fn scratch(rules: &str, log: &str) -> Scratch {
     let scratch =
         Scratch::with(&["/etc/passwd", "/etc/shadow", "/srv/www/", "/var/lib/agent/", "/usr/sbin/agent", "/usr/bin/"]);
-    scratch.write(
-        "a.rules",
-        rules.replace("A -", "-a always,exit -F arch=b64 -").replace("N -", "-a never,exit -F arch=b64 -"),
-    );
+    scratch.write("a.rules", spelled(rules));
     scratch.write("a.log", log);
     scratch
 }

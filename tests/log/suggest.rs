@@ -62,6 +62,8 @@ fn no_shell_interpreter_or_open_path_is_hidden() {
         "/usr/bin/python3.11",
         "/usr/libexec/platform-python3.6",
         "/usr/bin/odd",
+        "/usr/bin/flock",
+        "/usr/bin/systemd-run",
         "/tmp/agent",
         "/opt/agent (deleted)",
     ];
@@ -95,6 +97,7 @@ fn what_a_baseline_requires_stays() {
         ("-w /etc/shadow -p wa\n", 1),
         ("\u{feff}-a always,exit -F arch=b64 -S chmod\r\n", 0),
         ("-w /var/lib/agent/state -p a\n", 0),
+        ("-a always,task -F uid=0\n", 0),
         ("-w /no/such/file\n-w /var/lib -p a\n", 0),
     ] {
         scratch.write("required.rules", baseline);
@@ -107,4 +110,13 @@ fn what_a_baseline_requires_stays() {
     }
     scratch.write("required.rules", "-a always,exit -S chmd\n");
     scratch.audit("log a.log --rules a.rules --suggest --baseline required.rules").exits(2);
+}
+
+#[test]
+fn no_rule_is_made_of_a_containers_program_or_of_a_damaged_name() {
+    let in_container =
+        log(&[(50, Event { call: 59, ..CHMOD })]).replace(" key=", " subj=system_u:system_r:container_t:s0 key=");
+    for text in [in_container, log(&[(50, Event { exe: "/tmp/a\0éé", ..CHMOD })])] {
+        assert_eq!(suggested(&scratch("A -S execve,chmod -k modes\n", &text), "")["suggestions"], json!([]));
+    }
 }

@@ -15,7 +15,7 @@ use systoll_rules::load::{Load, Refusal, When, load};
 use systoll_rules::meaning::Meaning;
 use systoll_rules::names::show_record_type;
 use systoll_rules::prove::{
-    COVERS_ASSUMES, Proof, ProofScope, Prover, Question, SIDES, Verdict, companions_dropped, in_settings,
+    COVERS_ASSUMES, Change, Proof, ProofScope, Prover, Question, SIDES, Verdict, companions_dropped, in_settings,
 };
 use systoll_rules::set::{Origin, RuleSet};
 use systoll_rules::source::Line;
@@ -83,7 +83,15 @@ impl Request<'_> {
 
         let prover = Prover { target: &target, policy, scope: ProofScope::Today };
         let question = if self.covers { Question::Covers } else { Question::Same };
-        let mut proof = prover.ask_of_sources(question, [&sources[0], &sources[1]], keep_going, foreign.as_ref());
+        let ask = |question| prover.ask_of_sources(question, [&sources[0], &sources[1]], keep_going, foreign.as_ref());
+        let mut proof = ask(question);
+        // The search leaves a call at its first difference, so a gain could hide a loss.
+        if !proof.differences.is_empty() && proof.differences.iter().all(|found| found.change != Change::Lost) {
+            let losses = ask(Question::Covers);
+            if losses.sets.iter().zip(&proof.sets).all(|(a, b)| a.rules().eq(b.rules())) {
+                proof.differences.splice(..0, losses.differences);
+            }
+        }
         let mut assumptions = assumptions(&prover, foreign.is_some());
         let mut notes: Vec<String> = clearing_note(&proof.sets).into_iter().collect();
         if self.covers {

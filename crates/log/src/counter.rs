@@ -24,6 +24,8 @@ pub struct Job<'a> {
     pub sets: Sets<'a>,
     pub interval: Interval,
     pub suggests: bool,
+    /// Whether nobody has said that the own set is the log's, so that it cannot excuse a loss.
+    pub is_own_assumed: bool,
 }
 
 /// The first event of a row.
@@ -55,6 +57,7 @@ pub struct TypeCount {
 pub struct ReplayCounts {
     pub events: [u64; 4],
     pub losing: [u64; 4],
+    pub unjudged: u64,
     pub lost_bytes: u64,
     /// With the entry that logged them, and by key and program.
     pub rows: Top<(Replayed, Option<u32>), Sample>,
@@ -115,6 +118,7 @@ impl Counts {
             self.replay.events[fate] += other.replay.events[fate];
             self.replay.losing[fate] += other.replay.losing[fate];
         }
+        self.replay.unjudged += other.replay.unjudged;
         self.replay.lost_bytes += other.replay.lost_bytes;
         self.replay.rows.merge(other.replay.rows);
         self.noise.merge(other.noise);
@@ -187,12 +191,16 @@ impl<'a> Counter<'a> {
             return;
         }
 
-        let is_of_other_machine = |recorded: &Recorded<'_>| matches!(recorded.event_type, EventType::Call(abi, _) if !sets.target.machine.abis().contains(&abi));
-        let is_foreign = recorded.is_some_and(is_of_other_machine);
+        let abi = match recorded.map(|recorded| recorded.event_type) {
+            Some(EventType::Call(abi, _)) => Some(abi.audit_arch()),
+            Some(_) => None,
+            None => event.records().find_map(|record| record.fields().number("arch", 16)),
+        };
+        let is_foreign = abi.is_some_and(|arch| sets.target.machine.abis().iter().all(|own| own.audit_arch() != arch));
         counts.of_other_machines += u64::from(is_foreign);
         let judged = match recorded.filter(|_| !is_foreign) {
             Some(recorded) => self.judge.judge(event, recorded, self.job.suggests),
-            None => Judged::unread(is_foreign),
+            None => Judged::unread(),
         };
         let (cause, example) = (&judged.ruling.cause, || sample(event, recorded));
         self.joined.clear();
@@ -207,6 +215,7 @@ impl<'a> Counter<'a> {
                 (&mut counts.replay, if let Cause::Rule(entry) = cause { Some(*entry) } else { None });
             replay.events[judged.replayed.fate as usize] += 1;
             replay.losing[judged.replayed.fate as usize] += u64::from(judged.replayed.loses);
+            replay.unjudged += u64::from(judged.replayed == Replayed::UNJUDGED);
             replay.lost_bytes += judged.lost_bytes;
             replay.rows.add_with((judged.replayed, entry), &self.joined, bytes, example);
         }

@@ -4,8 +4,8 @@ use systoll_rules::objects::{Files, NamesOnly};
 
 /// The first id of a login account, by the default of `login.defs`.
 const FIRST_USER: u32 = 1000;
-/// `root`, Debian's `staff`, and `users`. An ACL that lets a user write also shows as the group's bit.
-const SHARED_GROUPS: [u32; 3] = [0, 50, 100];
+/// `root`, `adm`, `wheel`, `sudo`, `staff` and `users`. An ACL that lets a user write also shows as the group's bit.
+const SHARED_GROUPS: [u32; 6] = [0, 4, 10, 27, 50, 100];
 
 /// The entries of a folder through which a path can go on.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -50,6 +50,7 @@ pub enum Provenance {
 
 /// Whether a login account other than root can write to a file. A service's own files are not users'.
 pub fn is_open_to_users(permissions: u32, uid: u32, gid: u32) -> bool {
-    let is_users_group = gid >= FIRST_USER || SHARED_GROUPS.contains(&gid);
+    // Root gives a group its files so that the members can write to them.
+    let is_users_group = uid == 0 || gid >= FIRST_USER || SHARED_GROUPS.contains(&gid);
     permissions & 0o002 != 0 || uid >= FIRST_USER || (permissions & 0o020 != 0 && is_users_group)
 }

@@ -45,6 +45,8 @@ pub struct View<'a> {
     pub perm_test: PermTest,
     /// Whether a file or a program that has a rule's path may yet be another.
     pub doubts_names: bool,
+    /// Whether the exclude list may have dropped its SOCKADDR record.
+    pub may_lack_address: bool,
 }
 
 impl View<'_> {
@@ -75,7 +77,7 @@ impl View<'_> {
                 let arch = if let EventType::Call(abi, _) = recorded.event_type { abi.audit_arch() } else { 0 };
                 Some(op.holds(arch, value))
             }
-            _ if recorded.lacks(attr) => Some(false),
+            _ if recorded.lacks(attr) => (attr != Attr::SaddrFam || !self.may_lack_address).then_some(false),
             // The kernel compares 1 for success and 2 for failure.
             Attr::Success => Some(op.holds(2 - recorded.numbers.get(attr)?, 2 - value.min(1))),
             Attr::FileType => {

@@ -21,8 +21,8 @@ pub struct Filters<'a> {
     lists: [Vec<(u32, &'a Rule, bool)>; 2],
     /// By type of record. Most are in no rule.
     may_drop: Vec<bool>,
-    /// The entry that hides the files of tracefs or debugfs.
-    pub hides_module_files: Option<u32>,
+    /// A new entry that hides some filesystem's files, and whether all such entries hide only tracefs and debugfs.
+    pub hidden_filesystem: Option<(u32, bool)>,
 }
 
 /// The PATH records of the files that a module makes in tracefs and debugfs as it loads.
@@ -30,6 +30,12 @@ pub fn module_files<'a>(recorded: &'a Recorded<'a>) -> impl Iterator<Item = &'a 
     let loads = matches!(recorded.event_type.call_name(), Some("init_module" | "finit_module"));
     let names = if loads { &recorded.names[..] } else { &[] };
     names.iter().filter(|name| name.path.is_none() && name.numbers.get(Attr::DevMajor) == Some(0))
+}
+
+/// Or in tracefs. Neither has a disk, and no record has the type of a filesystem.
+pub fn may_be_in_debugfs(name: &RecordedName<'_>) -> bool {
+    let is_elsewhere = |path: &str| path.starts_with('/') && !path.starts_with("/sys/kernel/");
+    name.numbers.get(Attr::DevMajor) == Some(0) && !name.path.as_deref().is_some_and(is_elsewhere)
 }
 
 impl<'a> Filters<'a> {
@@ -45,18 +51,20 @@ impl<'a> Filters<'a> {
         let excluding: Vec<&Rule> = on(List::Exclude).map(|(_, rule)| *rule).collect();
         let may_drop = |kind: u32| record::is_user_message(kind) || excluding.iter().any(|rule| admits(rule, kind));
         let may_drop = (0..KINDS as u32).map(|kind| !OF_THE_DAEMON.contains(&kind) && may_drop(kind)).collect();
-        let hides = |rule: &Rule| {
-            let mut numbers = rule.fields.iter().filter_map(Field::as_number);
-            rule.action == Action::Never
-                && numbers.any(|(_, op, value)| FS_TYPES[..2].iter().any(|it| op.holds(it.0, value)))
-        };
-        let hiding = on(List::Filesystem).find(|(_, rule)| hides(rule) && !in_force.contains(rule));
-        Filters { lists, may_drop, hides_module_files: hiding.map(|(entry, _)| *entry) }
+        let hiding =
+            || on(List::Filesystem).filter(|(_, rule)| rule.action == Action::Never && !in_force.contains(rule));
+        let mut tests = hiding().flat_map(|(_, rule)| &rule.fields).filter_map(Field::as_number);
+        let is_only_debugfs = tests.all(|(_, op, value)| op == Op::Eq && FS_TYPES[..2].iter().any(|it| it.0 == value));
+        Filters { lists, may_drop, hidden_filesystem: hiding().next().map(|(entry, _)| (*entry, is_only_debugfs)) }
+    }
+
+    pub fn may_drop(&self, kind: u32) -> bool {
+        self.may_drop.get(kind as usize) != Some(&false)
     }
 
     /// Whether a record of this type is dropped, and by which entry.
     pub fn drops(&self, kind: u32, view: &View<'_>) -> (Truth, Option<u32>) {
-        if self.may_drop.get(kind as usize) == Some(&false) {
+        if !self.may_drop(kind) {
             return (Some(false), None);
         }
         let lists = &self.lists[usize::from(!record::is_user_message(kind))..];

@@ -10,7 +10,7 @@ use systoll_rules::explain::{EventType, Recorded, kind_of};
 use systoll_rules::rule::{Action, Perm};
 
 use crate::fields::View;
-use crate::filters::module_files;
+use crate::filters::{may_be_in_debugfs, module_files};
 use crate::locate::{Locator, Places, Whereabouts};
 use crate::matcher::Scratch;
 use crate::result::{Fate, Mismatch};
@@ -31,8 +31,8 @@ pub struct Judged {
 
 impl Judged {
     /// For records whose head is missing or unreadable, and for a call of another architecture than the target's.
-    pub fn unread(may_be_lost: bool) -> Judged {
-        let replayed = Replayed::by(None, Fate::Unknown, may_be_lost);
+    pub fn unread() -> Judged {
+        let replayed = Replayed::by(None, Fate::Unknown, true);
         Judged { ruling: Rc::new(Ruling { cause: Cause::OneOf(Vec::new()), replayed }), replayed, lost_bytes: 0 }
     }
 }
@@ -64,7 +64,9 @@ impl<'a> Judge<'a> {
         }
         let places = std::mem::take(&mut self.locator.places);
         let perm_test = self.perm_test(recorded.event_type);
-        let view = View { recorded, places: &places, paths: &sets.paths, perm_test, doubts_names: false };
+        let may_lack_address = sets.own.as_ref().is_some_and(|own| own.filters.may_drop(record::SOCKADDR));
+        let view =
+            View { recorded, places: &places, paths: &sets.paths, perm_test, doubts_names: false, may_lack_address };
         let (mut ruling, mut replayed) = match recorded.event_type {
             EventType::Record(_) => (self.alone.clone(), self.alone.replayed),
             _ => self.judge_call(event, &view),
@@ -72,7 +74,7 @@ impl<'a> Judge<'a> {
         if let Some((Some(true), entry)) =
             sets.own.as_ref().map(|own| own.filters.drops(recorded.event_type.head(), &view))
         {
-            replayed = Replayed::by(None, Fate::Unknown, false);
+            replayed = Replayed::UNJUDGED;
             ruling = Rc::new(Ruling { cause: Cause::Mismatch(Mismatch::Excluded, entry), replayed });
         }
         let lost_bytes = sets.other.as_ref().map_or(0, |other| self.replay_records(other, event, &view, &mut replayed));
@@ -154,12 +156,19 @@ impl<'a> Judge<'a> {
     /// Heeds the lists that drop single records, and returns the bytes that are lost in all.
     fn replay_records(&self, other: &Loaded<'_>, event: Event<'_>, view: &View<'_>, replayed: &mut Replayed) -> u64 {
         let (is_call_lost, mut lost_bytes) = (replayed.fate == Fate::Lost, 0);
-        let is_off = other.set.settings.enabled == Some(0);
+        let own = self.sets.own.as_ref();
+        let newly = |lacks: fn(&Loaded<'_>) -> bool| lacks(other) && !own.is_some_and(lacks);
+        let is_off = newly(|set| set.set.settings.enabled == Some(0));
         for record in event.records() {
             let kind = kind_of(record).unwrap_or(0);
-            let is_uncollected = matches!(kind, record::PATH | record::CWD) && !other.matcher.has_counted_rules();
-            let was_dropped_too =
-                || self.sets.own.as_ref().is_some_and(|own| own.filters.drops(kind, view).0 == Some(true));
+            let is_uncollected = match kind {
+                record::PATH | record::CWD => newly(|set| !set.matcher.has_counted_rules()),
+                record::OBJ_PID => {
+                    newly(|set| !set.notes_signals) && view.recorded.event_type.call_name() != Some("ptrace")
+                }
+                _ => false,
+            };
+            let was_dropped_too = || own.is_some_and(|own| own.filters.drops(kind, view).0 == Some(true));
             let (dropped, entry) = match other.filters.drops(kind, view) {
                 _ if is_call_lost && record::is_companion(kind) => (Some(true), None),
                 _ if is_off || is_uncollected => (Some(true), None),
@@ -176,10 +185,12 @@ impl<'a> Judge<'a> {
             };
             lost_bytes += if dropped == Some(true) { record.bytes as u64 } else { 0 };
         }
-        if let Some(entry) = other.filters.hides_module_files.filter(|_| !replayed.loses) {
-            lost_bytes = module_files(view.recorded).map(|name| name.bytes as u64).sum();
+        if let Some((entry, is_only_debugfs)) = other.filters.hidden_filesystem.filter(|_| !replayed.loses) {
+            lost_bytes = module_files(view.recorded).filter(|_| is_only_debugfs).map(|name| name.bytes as u64).sum();
             if lost_bytes > 0 {
                 *replayed = Replayed { loses: true, entry: Some(entry), ..*replayed };
+            } else if view.recorded.names.iter().any(|name| !is_only_debugfs || may_be_in_debugfs(name)) {
+                *replayed = Replayed::by(Some(entry), Fate::Unknown, true);
             }
         }
         lost_bytes

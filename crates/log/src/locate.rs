@@ -41,7 +41,7 @@ pub struct Places<'a> {
     pub may_be_in_container: bool,
 }
 
-/// Who saw an inode: the node, and for all but a directory the process.
+/// Who saw an inode: the node and the process. For another, its number may have been used again.
 type Sighting = (u64, Option<u32>, Identity);
 
 /// Finds the places of one event after another.
@@ -106,7 +106,7 @@ impl<'a> Locator<'a> {
                 (Location::Named(_), _) => Whereabouts::Named { has_known_parent: false },
                 _ => Whereabouts::Anywhere,
             };
-            let process = recorded.numbers.get(Attr::Pid).filter(|_| is_directory(name) != Some(true));
+            let process = recorded.numbers.get(Attr::Pid);
             let by_inode = identity_of(name).map(|it| self.by_inode(by_name, name, (node, process, it), event));
             self.places.files.push(by_inode.unwrap_or(by_name));
         }

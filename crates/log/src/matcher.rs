@@ -81,6 +81,8 @@ struct Test {
 pub struct Compiled<'a> {
     pub rule: &'a Rule,
     pub key: Option<u32>,
+    /// Whether it would not load today, for the lack of something that the log's own set needs too.
+    pub is_held_back: bool,
     tests: Vec<Test>,
     watch: Option<(PathId, Watch)>,
     /// Of all its fields together.
@@ -165,8 +167,7 @@ impl<'a> Matcher<'a> {
         for entry in self.watches_for(view, &mut scratch.watches) {
             let compiled = &self.entries[*entry as usize];
             // A watch on a deleted file is tried first, and can lend its key to a keyless rule above it.
-            let may_matter = *entry < sure_from || (has_deletion && self.entries[sure_from as usize].key.is_none());
-            if may_matter && compiled.is_for(event_type) {
+            if (*entry < sure_from || has_deletion) && compiled.is_for(event_type) {
                 compiled.find(*entry, &view_of(compiled.rule), found);
             }
         }
@@ -255,7 +256,14 @@ impl<'a> Compiled<'a> {
             field,
         };
         let tests = fields().map(test).collect();
-        Compiled { rule, key: rule.key.as_deref().map(|key| vocabulary.key_id(key)), tests, watch, whole_id }
+        Compiled {
+            rule,
+            key: rule.key.as_deref().map(|key| vocabulary.key_id(key)),
+            is_held_back: false,
+            tests,
+            watch,
+            whole_id,
+        }
     }
 
     fn is_for(&self, event_type: EventType) -> bool {
@@ -269,11 +277,13 @@ impl<'a> Compiled<'a> {
     }
 
     /// The bits of the tests that are open, or `None` if one fails.
-    fn open_tests(&self, view: &View<'_>, name: Option<&RecordedName<'_>>) -> Option<u64> {
+    fn open_tests(&self, view: &View<'_>, name: Option<&RecordedName<'_>>, lacks_a_name: bool) -> Option<u64> {
         let mut open = 0;
         for (position, test) in self.tests.iter().enumerate() {
             let truth = match (&test.field, test.program) {
                 (Field::Exe { op, .. }, Some(id)) => view.is_program(id).map(|is| is == (*op == Op::Eq)),
+                (Field::Compare { right, .. }, _) if lacks_a_name && right.is_of_name() => None,
+                (Field::Number { attr: Attr::FileType, .. } | Field::Label(_), _) if lacks_a_name => None,
                 (field, _) => view.holds(field, name),
             };
             match truth {
@@ -288,7 +298,10 @@ impl<'a> Compiled<'a> {
     fn find(&self, entry: u32, view: &View<'_>, found: &mut Vec<Match>) {
         let mut add = |stage: Stage, name: Option<usize>, place: Truth| {
             let named = name.map(|index| &view.recorded.names[index]);
-            let open = (place != Some(false)).then(|| self.open_tests(view, named)).flatten();
+            // A rename has yet to record its new name when the old one goes.
+            let lacks_a_name =
+                stage == Stage::Early && view.recorded.names.iter().any(|it| it.nametype == NameType::Create);
+            let open = (place != Some(false)).then(|| self.open_tests(view, named, lacks_a_name)).flatten();
             let (name, whole) = (name.unwrap_or(0).min(LAST_NAME) as u8, if place.is_none() { WHOLE } else { 0 });
             let new = open.map(|open| Match { entry, stage, name, open: open | whole });
             found.extend(new.filter(|new| found.last() != Some(new)));

@@ -87,6 +87,8 @@ impl Noise {
 
         let entry_or_last = |entry: &Option<u32>| entry.unwrap_or(u32::MAX);
         let entries = match cause {
+            // A rule names the host's program, and may or may not take this event.
+            _ if places.may_be_in_container => [0, u32::MAX],
             Cause::Rule(entry) => [*entry; 2],
             Cause::OneOf(entries) => {
                 [Iterator::min, Iterator::max].map(|end| end(entries.iter().map(entry_or_last)).unwrap_or(0))

@@ -34,6 +34,7 @@ pub struct Outcome {
     pub entry: Option<u32>,
     pub conditions: Vec<Condition>,
     pub is_logged: bool,
+    pub is_held_back: bool,
     /// The keys that it can have then.
     pub keys: Vec<Option<u32>>,
 }
@@ -63,6 +64,7 @@ impl<'a> Contest<'a> {
             entry: Some(found.entry),
             conditions: matcher.conditions(found),
             is_logged: matcher.entries[found.entry as usize].rule.action == Action::Always,
+            is_held_back: matcher.entries[found.entry as usize].is_held_back,
             keys: contest.keys_of(found),
         });
         let by_none = Outcome {
@@ -70,6 +72,7 @@ impl<'a> Contest<'a> {
             entry: None,
             conditions: Vec::new(),
             is_logged: has_side_record,
+            is_held_back: false,
             keys: vec![None],
         };
         contest.outcomes = by_rule.chain([by_none]).collect();
@@ -157,7 +160,10 @@ impl<'a> Contest<'a> {
             (stage, name, contest.outcomes[index].is_logged, contest.matcher.entries[entry as usize].key)
         };
         let is_same = |at: usize| {
-            effect(self, at) == effect(other, at) && self.outcomes[at].conditions == other.outcomes[at].conditions
+            let (own, others) = (&self.outcomes[at], &other.outcomes[at]);
+            effect(self, at) == effect(other, at)
+                && own.conditions == others.conditions
+                && own.is_held_back >= others.is_held_back
         };
         self.matches.len() == other.matches.len() && (0..self.matches.len()).all(is_same)
     }

@@ -38,14 +38,14 @@ impl Summary {
             (lost @ 1.., ..) => (Verdict::Different, format!("would LOSE {} of {}", lost, events(self.events))),
             (_, trimmed @ 1.., ..) => (Verdict::Different, format!("would LOSE some records of {}", events(trimmed))),
             (_, _, Some(rate), _) => (Verdict::Different, format!("would LOSE records in the bursts, to `-r {rate}`")),
-            (.., open @ 1..) => {
-                (Verdict::Undecided, format!("may lose {}, whose records cannot settle it", events(open)))
-            }
+            (.., open @ 1..) => (Verdict::Undecided, format!("may lose {}", events(open))),
             _ if self.events == 0 => (Verdict::Undecided, "cannot be judged on a log with no events".to_owned()),
             _ if is_damaged => (Verdict::Undecided, "would lose none of the events that could be read".to_owned()),
             _ => (Verdict::Same, format!("would lose none of {}", events(self.events))),
         };
-        Some((verdict, format!("The replayed rules {words}.")))
+        let neither = (replay.logged_by_neither > 0)
+            .then(|| format!(" Neither set would log {}.", events(replay.logged_by_neither)));
+        Some((verdict, format!("The replayed rules {words}.{}", neither.unwrap_or_default())))
     }
 
     /// All but the rules.

@@ -9,7 +9,7 @@ use systoll_rules::objects::follow;
 use crate::disk::{Disk, EntryKind, Listing};
 use crate::paths::{Names, RulePaths, Spot};
 
-/// The cache starts afresh at this size.
+/// The cache starts afresh once its folders take this much. Its listings may take as much again.
 const MOST_BYTES: usize = 4 << 20;
 /// About what a folder, or an entry of its listing, takes beside its text.
 const OVERHEAD: usize = 100;
@@ -37,12 +37,13 @@ pub struct Resolver<'a> {
     paths: &'a RulePaths,
     disk: &'a dyn Disk,
     folders: HashMap<Box<str>, Rc<Folder<'a>>>,
-    held_bytes: Cell<usize>,
+    held_bytes: usize,
+    listed_bytes: Cell<usize>,
 }
 
 impl<'a> Resolver<'a> {
     pub fn new(paths: &'a RulePaths, disk: &'a dyn Disk) -> Resolver<'a> {
-        Resolver { paths, disk, folders: HashMap::new(), held_bytes: Cell::new(0) }
+        Resolver { paths, disk, folders: HashMap::new(), held_bytes: 0, listed_bytes: Cell::new(0) }
     }
 
     /// `None` for a path that is too deep.
@@ -61,9 +62,9 @@ impl<'a> Resolver<'a> {
     }
 
     pub fn folder(&mut self, path: &str) -> Option<Rc<Folder<'a>>> {
-        if self.held_bytes.get() > MOST_BYTES {
+        if self.held_bytes > MOST_BYTES {
             self.folders.clear();
-            self.held_bytes.set(0);
+            (self.held_bytes, self.listed_bytes) = Default::default();
         }
         self.within_depth(path, MAX_DEPTH)
     }
@@ -91,7 +92,7 @@ impl<'a> Resolver<'a> {
                 }
             }
         };
-        self.held_bytes.update(|held| held + 2 * (OVERHEAD + path.len()));
+        self.held_bytes += 2 * (OVERHEAD + path.len());
         self.folders.insert(path.into(), found.clone());
         Some(found)
     }
@@ -103,8 +104,9 @@ impl<'a> Resolver<'a> {
 
     fn listing<'f>(&self, folder: &'f Folder<'_>) -> Option<&'f Listing> {
         let read = || {
-            let listing = self.disk.listing(if folder.real.is_empty() { "/" } else { &folder.real })?;
-            self.held_bytes.update(|held| held + OVERHEAD * listing.len());
+            let listing = (self.listed_bytes.get() < MOST_BYTES)
+                .then(|| self.disk.listing(if folder.real.is_empty() { "/" } else { &folder.real }))??;
+            self.listed_bytes.update(|held| held + OVERHEAD * listing.len());
             Some(listing)
         };
         folder.listing.get_or_init(read).as_ref()

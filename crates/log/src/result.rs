@@ -298,6 +298,8 @@ pub struct Replay {
     pub trimmed: u64,
     /// Of the unknown, those of which records may be lost.
     pub may_be_lost: u64,
+    /// Of the unknown, those that the log's own rules would not have logged either.
+    pub logged_by_neither: u64,
     /// Of the lost events and records.
     pub lost_bytes: u64,
     /// The set's `-r`, if it is new and the busiest second is over it.

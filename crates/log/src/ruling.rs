@@ -34,6 +34,9 @@ pub struct Replayed {
 }
 
 impl Replayed {
+    /// Neither set logs it. No entry has this number.
+    pub const UNJUDGED: Replayed = Replayed::by(Some(u32::MAX), Fate::Unknown, false);
+
     pub const fn by(entry: Option<u32>, fate: Fate, loses: bool) -> Replayed {
         Replayed { fate, loses, entry, key: None }
     }
@@ -114,11 +117,20 @@ impl Question {
                     let fits = |_: &Contest<'_>, outcome: &Outcome| {
                         explaining.iter().any(|given| together(own, given, outcome))
                     };
-                    self.fate(other.possible(fits))
+                    let is_newly_held = |outcome: &Outcome| {
+                        outcome.is_held_back
+                            && explaining.iter().any(|given| !given.is_held_back && together(own, given, outcome))
+                    };
+                    match self.fate(other.possible(fits)) {
+                        Replayed { loses: false, entry, .. } if other.outcomes.iter().any(is_newly_held) => {
+                            Replayed::by(entry, Fate::Unknown, true)
+                        }
+                        replayed => replayed,
+                    }
                 }
                 // If neither set logs it, the change is not what loses it.
                 Some(own) if possible(own).all(|outcome| !outcome.is_logged) => match self.fate(possible(other)) {
-                    Replayed { loses: true, .. } => Replayed::by(None, Fate::Unknown, false),
+                    Replayed { loses: true, .. } => Replayed::UNJUDGED,
                     replayed => replayed,
                 },
                 _ => self.fate(possible(other)),

@@ -10,8 +10,8 @@ use systoll_rules::set::RuleSet;
 use systoll_rules::source::Line;
 use systoll_rules::target::Platform;
 use systoll_stats::{Row, Top};
-use systoll_text::counted;
 use systoll_text::units::size;
+use systoll_text::{counted, first_few};
 
 use crate::counter::{Counts, Job, Sample};
 use crate::disk::Provenance;
@@ -40,7 +40,7 @@ fn key_and_program(text: &str) -> (Option<String>, Option<String>) {
 }
 
 pub fn line_of(set: &RuleSet, entry: u32) -> Option<Line> {
-    set.entries[entry as usize].lines.first().map(|line| Line::clone(line))
+    set.entries.get(entry as usize)?.lines.first().map(|line| Line::clone(line))
 }
 
 struct Builder<'a> {
@@ -196,13 +196,20 @@ impl Builder<'_> {
     fn replay(&mut self, own: Option<&RuleSet>, other: &RuleSet, peak_records: u64) -> Replay {
         let counts = &self.counts.replay;
         let mut all = counts.rows.rows();
-        let class = |row: &Row<(Replayed, _), _>| (!row.tag.0.loses, row.tag.0.fate);
+        let is_open = counts.losing[Fate::Unknown as usize] > 0
+            && (self.counts.of_other_machines > 0 || !self.job.sets.are_proved_alike());
+        let loses = |replayed: Replayed| match replayed.fate {
+            _ if replayed == Replayed::UNJUDGED => self.job.is_own_assumed,
+            Fate::Unknown => replayed.loses && is_open,
+            _ => replayed.loses,
+        };
+        let class = |row: &Row<(Replayed, _), _>| (!loses(row.tag.0), row.tag.0.fate);
         all.sort_by_key(|row| class(row));
         let show = |row: &&Row<(Replayed, Option<u32>), Sample>| {
             let ((replayed, entry), (key, program)) = (row.tag, key_and_program(&row.text));
             ReplayRow {
                 fate: replayed.fate,
-                loses_records: replayed.loses,
+                loses_records: loses(replayed),
                 rule: own.zip(entry).and_then(|(set, entry)| line_of(set, entry)),
                 key,
                 program,
@@ -224,7 +231,9 @@ impl Builder<'_> {
             rekeyed: events(Fate::Rekeyed),
             unknown: events(Fate::Unknown),
             trimmed: losing(Fate::Kept) + losing(Fate::Rekeyed),
-            may_be_lost: losing(Fate::Unknown),
+            may_be_lost: u64::from(is_open) * losing(Fate::Unknown)
+                + u64::from(self.job.is_own_assumed) * counts.unjudged,
+            logged_by_neither: counts.unjudged,
             lost_bytes: counts.lost_bytes,
             exceeded_rate_limit: rate_limit(other).filter(|limit| is_new(limit) && u64::from(*limit) < peak_records),
             rows,
@@ -247,10 +256,11 @@ impl Builder<'_> {
             Some(..3600) => Some("The log covers less than an hour, so a day's volume is only a rough projection."),
             _ => None,
         };
-        let stop = sets.missing_for_replay().map(|path| {
+        let missing = first_few(sets.missing.iter().map(ToString::to_string), 3).collect::<Vec<_>>().join(", ");
+        let stop = (!missing.is_empty()).then(|| {
             format!(
-                "The replayed set stops loading where it needs {path}, which the target lacks, so its later lines log nothing. \
-                 Give another host's files with --root or --facts, or read on with --keep-going."
+                "The replayed set needs {missing}, which the target lacks. A line that does not load logs nothing, and without \
+                 `-i` neither do those after it. Give another host's files with --root or --facts."
             )
         });
         let approximate = self.incomplete.iter().filter(|(_, shortfall)| shortfall.error_bytes > 0).map(|(name, shortfall)| {

@@ -8,7 +8,9 @@ pub const SEPARATOR: &str = "\0";
 /// The kernel's limit for a path. Longer texts are counted by their start.
 const LONGEST_TEXT: usize = 4096;
 
+/// Up to the limit, and up to a separator, which only a damaged record can hold.
 pub fn bounded(text: &str) -> &str {
+    let text = text.split_once('\0').map_or(text, |(start, _)| start);
     (0..=LONGEST_TEXT).rev().find_map(|end| text.get(..end.min(text.len()))).unwrap_or_default()
 }
 

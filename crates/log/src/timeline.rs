@@ -16,6 +16,8 @@ const MOST_STEPS: usize = 400;
 const MOST_OPEN: usize = 16_384;
 const MOST_NODES: usize = 10_000;
 const LONGEST_NODE: usize = 255;
+/// An event that is older still has not waited for the daemon: the clock was set back.
+const LONGEST_BOOT: i64 = 600;
 const BURSTS: usize = 3;
 
 /// `--since` and `--until`, in seconds since 1970. The second of `until` is outside.
@@ -105,7 +107,8 @@ impl Timeline {
         if is_daemons && event.records().any(|record| record.kind == "DAEMON_START") {
             *start = Some((seconds, 0));
         }
-        if let Some((_, waiting)) = start.as_mut().filter(|(started, _)| seconds <= *started) {
+        start.take_if(|(started, _)| !(*started - LONGEST_BOOT..=*started).contains(&seconds));
+        if let Some((_, waiting)) = start {
             *waiting += if is_daemons { 0 } else { second.queued - before };
             self.peak_before_daemon = self.peak_before_daemon.max(Some(*waiting));
         }

@@ -144,7 +144,7 @@ fn no_event_is_tied_to_a_wrong_line_and_no_loss_is_missed() {
         let texts = [own, other].map(|lines| lines.join("\n") + "\n");
         let sets = texts.each_ref().map(|text| load(&Source::from_text("t", text).unwrap(), &target, false).set);
         let compiled = Sets::new(sets.each_ref().map(Some), &target, &NamesOnly, Provenance::Target);
-        let job = Job { sets: compiled, interval: Interval::default(), suggests: false };
+        let job = Job { sets: compiled, interval: Interval::default(), suggests: false, is_own_assumed: false };
         for _ in 0..100 {
             let (event, head, paths) = event(&mut random, [tables[0].abi, tables[1].abi]);
             let [was, would] = sets.each_ref().map(|set| Interpreter { set, tables: &tables }.run(&event));

@@ -404,7 +404,7 @@ pub fn works_on_plain_lists(attr: Attr) -> bool {
 }
 
 /// `audit_match_signal`: only the last `arch` counts, and its operator is not looked at.
-pub(crate) fn raises_audit_signals(rule: &Rule, [native, compat]: &[CallTable; 2]) -> bool {
+pub fn raises_audit_signals(rule: &Rule, [native, compat]: &[CallTable; 2]) -> bool {
     let holds = |table: &CallTable| rule.mask.intersects(&table.signal_class);
     match rule.arch_tests().last() {
         None => holds(native) || holds(compat),

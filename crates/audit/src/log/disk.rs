@@ -68,7 +68,7 @@ impl<'a> LocalFiles<'a> {
 
     /// The files of a copy belong to whoever unpacked it, so that only their modes count.
     fn is_open(&self, found: &Metadata) -> bool {
-        let (uid, gid) = if self.are_live() { (found.uid(), found.gid()) } else { (0, 1) };
+        let (uid, gid) = if self.are_live() { (found.uid(), found.gid()) } else { (1, 1) };
         is_open_to_users(found.mode(), uid, gid)
     }
 }

@@ -96,7 +96,7 @@ impl Request<'_> {
         let disk = LocalFiles::of(host, provenance);
         let [own_set, other_set] = loads.each_ref().map(|load| Some(&load.as_ref()?.set));
         let sets = Sets::new([own_set, other_set], &target, &disk, provenance);
-        let job = Job { sets, interval: self.interval, suggests: self.suggest };
+        let job = Job { sets, interval: self.interval, suggests: self.suggest, is_own_assumed: self.rules.is_empty() };
         let boot_arguments =
             if provenance == Provenance::Target { at_boot::audit_arguments(host)? } else { Vec::new() };
         let (counts, timeline, logs) = pipeline::count(inputs.all, &job, messages)?;

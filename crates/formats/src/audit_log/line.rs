@@ -108,7 +108,7 @@ fn record(Parts { prefix, kind, stamp, body }: Parts<'_>, position: Position, by
     let is_interpreted = memchr::memchr(b' ', stamp.as_bytes()).is_some() || (is_call && names_its_call());
     let body = if is_interpreted { body } else { without_enrichment(body) };
     let whole = without_cut_value(body, is_call, is_interpreted);
-    let (clock, host) = if stamp.is_empty() { clock_and_host(prefix) } else { ("", "") };
+    let (clock, host) = if stamp.is_empty() { clock_and_host(prefix) } else { ("", syslog_host(prefix)) };
     let (node, is_cut) = (node_in(prefix).unwrap_or(host), whole.len() < body.len());
     Line { position, bytes, node, stamp, clock, kind, body: whole, is_interpreted, is_cut }
 }
@@ -198,8 +198,9 @@ fn typed_at(text: &str, at: usize) -> Option<Parts<'_>> {
         // Further into a line, it is more likely the argument of a command that was logged.
         None => {
             let is_at_start = !prefix.ends_with(|c: char| c.is_ascii_lowercase() || c == '_')
-                && prefix.split_whitespace().filter(|word| !word.starts_with("node=")).count() < 2;
-            let is_cut_stamp = "msg=audit(".bytes().zip(rest.bytes()).all(|(due, found)| due == found);
+                && prefix.split_whitespace().take(4).filter(|word| !word.starts_with("node=")).count() < 2;
+            let is_cut_stamp =
+                "msg=audit(".bytes().zip(rest.bytes()).all(|(due, found)| due == found) || rest.starts_with("msg=?");
             let has_fields = !is_cut_stamp && Fields::raw(rest).pairs().next().is_some();
             (is_at_start && has_fields).then_some(Parts { prefix, kind, stamp: "", body: rest })
         }
@@ -243,6 +244,17 @@ fn clock_and_host(prefix: &str) -> (&str, &str) {
     let clock = words.find(is_clock).unwrap_or_default();
     // grep may have put a line's number before the date.
     (clock.rsplit('T').next().unwrap_or(clock), host)
+}
+
+/// From `Dec 25 10:00:00 db1 audisp-syslog[5]: ` or `<13>1 2026-12-25T10:00:00Z db1 audit - - - `.
+fn syslog_host(prefix: &str) -> &str {
+    let is_clock = |word: &str| {
+        word.as_bytes().windows(8).any(|it| matches!(it, [b'0'..=b'2', _, b':', _, _, b':', _, b'0'..=b'9']))
+    };
+    let words = prefix.split_ascii_whitespace().skip_while(|word| !is_clock(word)).skip(1);
+    let before_tag = words.clone().zip(words.clone().skip(1)).find(|(_, tag)| tag.ends_with(':'));
+    let host = before_tag.map(|(host, _)| host).or_else(|| words.clone().next()).unwrap_or_default();
+    if host.ends_with([':', ']']) { "" } else { host }
 }
 
 fn is_seconds((whole, fraction): (&str, &str)) -> bool {

@@ -10,7 +10,9 @@ const RUN_ANYTHING: &str = "sh ash bash rbash dash ksh mksh lksh pdksh oksh csh 
     busybox toybox python pypy micropython perl ruby irb jruby php node nodejs deno bun js qjs lua luajit tclsh wish expect \
     guile racket sbcl clisp awk gawk mawk nawk sed java jshell groovy mono dotnet erl beam escript julia rscript r ocamlrun \
     ld ldd env xargs find make nohup nice timeout setsid stdbuf chroot unshare nsenter su sudo doas pkexec runuser setpriv \
-    script screen tmux ssh sshd gdb lldb strace ltrace vi vim nvim view ed emacs less sqlite psql qemu wine";
+    script screen tmux ssh sshd gdb lldb strace ltrace vi vim nvim view ed emacs less sqlite psql qemu wine \
+    sash raku rakudo moar gjs octave luatex ghc runghc scala kotlin groovysh jimsh dart swipl chez bpftrace stap coreutils flock taskset \
+    ionice chrt time watch prlimit numactl cgexec setarch capsh fakeroot eatmydata parallel run runc crun podman docker bwrap firejail";
 /// Users can write in each of these on a usual system.
 const OPEN_FOLDERS: &str = "/tmp /var/tmp /usr/tmp /dev /proc /home /var/home /run/user /run/lock /run/screen /run/shm /var/lock \
     /var/run/user /var/spool/cron /var/spool/at /var/spool/mail /var/mail /var/crash /media /run/media";
@@ -19,7 +21,7 @@ const OPEN_FOLDERS: &str = "/tmp /var/tmp /usr/tmp /dev /proc /home /var/home /r
 fn runs_anything(program: &str) -> bool {
     let name = program.rsplit('/').next().unwrap_or_default().to_ascii_lowercase();
     let is_listed = |word: &str| RUN_ANYTHING.split_whitespace().any(|known| known == word);
-    name.split(|c: char| !c.is_ascii_alphabetic()).any(is_listed) && !name.contains("exporter")
+    name == "m4" || name.split(|c: char| !c.is_ascii_alphabetic()).any(is_listed) && !name.contains("exporter")
 }
 
 /// Why a cut is not to be suggested. `interpreters` are the target's shells, and the programs that ran a script in the log.

@@ -13,7 +13,7 @@ use systoll_rules::guard::Policy;
 use systoll_rules::load::{escape, load, paths_consulted, requested_rule};
 use systoll_rules::meaning::Meaning;
 use systoll_rules::prove::{ProofScope, Prover, Question, REQUIRES_NOTHING, Verdict};
-use systoll_rules::rule::{Attr, List, UNSET};
+use systoll_rules::rule::{Action, Attr, List, UNSET};
 use systoll_rules::set::{Entry, RuleSet};
 use systoll_rules::source::{Line, Source};
 use systoll_rules::target::{PathFact, Target};
@@ -170,7 +170,9 @@ impl Adviser<'_> {
         };
         let mut overruled = required.clone();
         overruled.entries.splice(..0, load(new, prover.target, true).set.entries);
-        covers(overruled) || covers(load(changed, prover.target, self.keep_going).set)
+        // A task rule outranks the new one, but only in a set that has it.
+        let is_by_task = required.rules().any(|rule| rule.list == List::Task && rule.action == Action::Always);
+        (!is_by_task && covers(overruled)) || covers(load(changed, prover.target, self.keep_going).set)
     }
 
     fn cautions(&self, paths: &[&str], lines_before: &[Arc<Line>]) -> Vec<String> {
