@@ -13,16 +13,17 @@ use std::time::Instant;
 use common::{EXAMPLE, Scratch, report_goal, synthetic, timed};
 
 const GB: usize = 1_000_000_000;
-const ROUNDS: usize = 3;
+
+type Shape = fn(u64, &mut fastrand::Rng) -> String;
 
 /// It returns the number of events.
-fn write_log(scratch: &Scratch, bytes: usize) -> u64 {
+fn write_log(scratch: &Scratch, bytes: usize, shape: Shape) -> u64 {
     let (mut file, mut random) =
         (BufWriter::new(File::create(scratch.path("audit.log")).unwrap()), fastrand::Rng::with_seed(1));
     let (mut written, mut events) = (0, 0);
     while written < bytes {
         events += 1;
-        let records = synthetic::audit_event(events, &mut random);
+        let records = shape(events, &mut random);
         file.write_all(records.as_bytes()).unwrap();
         written += records.len();
     }
@@ -50,12 +51,10 @@ fn check_memory(scratch: &Scratch, size: &str, events: u64) -> bool {
     ["", "--suggest --replay tuned.rules"].iter().map(run).fold(true, |all, is_met| all & is_met)
 }
 
-fn main() -> ExitCode {
-    let scratch = Scratch::staged_for(EXAMPLE.as_ref());
-    scratch.audit("tune source.rules -o tuned.rules").exits(0);
-    let (events, log) = (write_log(&scratch, GB), scratch.path("audit.log"));
-    let mut least = [f64::MAX; 3];
-    for _ in 0..ROUNDS {
+/// aureport is several times as slow on one shape as on the other, so each has its own goal.
+fn check_speed(scratch: &Scratch, name: &str, rounds: usize) -> bool {
+    let (log, mut least) = (scratch.path("audit.log"), [f64::MAX; 3]);
+    for _ in 0..rounds {
         let times = [
             seconds(&mut scratch.command("log audit.log --rules source.rules")),
             seconds(common::auditd::aureport(&log).args(["--key", "--summary"])),
@@ -64,12 +63,20 @@ fn main() -> ExitCode {
         least = [0, 1, 2].map(|at| least[at].min(times[at]));
     }
     let [own, aureport, grep] = least;
-    println!("1 GB: {own:.2} s; grep -c takes {grep:.2} s, so it is {:.1} times as fast as we", own / grep);
-    let is_fast = report_goal(
+    println!("1 GB of {name}: {own:.2} s, which is {:.1} times the {grep:.2} s of grep -c", own / grep);
+    report_goal(
         format!("aureport takes {aureport:.2} s, {:.1} times as long, of 5 at least", aureport / own),
         aureport >= 5.0 * own,
-    );
-    let is_small =
-        check_memory(&scratch, "1 GB", events) & check_memory(&scratch, "10 GB", write_log(&scratch, 10 * GB));
-    ExitCode::from(u8::from(!(is_fast && is_small)))
+    )
+}
+
+fn main() -> ExitCode {
+    let scratch = Scratch::staged_for(EXAMPLE.as_ref());
+    scratch.audit("tune source.rules -o tuned.rules").exits(0);
+    write_log(&scratch, GB, synthetic::repeated_event);
+    let mut is_met = check_speed(&scratch, "the same few programs", 3);
+    let events = write_log(&scratch, GB, synthetic::varied_event);
+    is_met &= check_speed(&scratch, "different paths", 1) & check_memory(&scratch, "1 GB", events);
+    is_met &= check_memory(&scratch, "10 GB", write_log(&scratch, 10 * GB, synthetic::varied_event));
+    ExitCode::from(u8::from(!is_met))
 }

@@ -22,6 +22,11 @@ groups:
         for: 30m
         annotations:
           summary: The approved bundle is not in force; see systoll audit attest
+      - alert: FastPathNotInUse
+        expr: systoll_fastpath_info{state!~"on|off"} == 1
+        for: 30m
+        annotations:
+          summary: The fast path is loaded, and calls do not take it; see systoll fastpath
       - alert: SystollMetricsMissing
         expr: systoll_part_known == 0 or time() - node_textfile_mtime_seconds{file=~".*systoll.prom"} > 3600
         for: 30m

@@ -7,7 +7,7 @@ cache=${SYSTOLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/systoll}/linux
 # shellcheck source=scripts/apt.sh
 . "$kernel/../scripts/apt.sh"
 
-variants=(stock indexed spread published-0 published-1 published-2 published-3)
+variants=(stock livepatch module indexed spread published-0 published-1 published-2 published-3)
 
 fail() {
     echo "kernel/${0##*/}: $*" >&2
@@ -18,7 +18,7 @@ fail() {
 choose_variant() {
     local published=("$kernel"/6.1/*.patch)
     case $1 in
-    stock) series=6.12 patches=() ;;
+    stock | livepatch) series=6.12 patches=() ;;
     indexed) series=6.12 patches=("$kernel"/6.12/*.patch) ;;
     spread) series=6.12 patches=("$kernel"/6.12/0001-*.patch) ;;
     published-[0-3]) series=6.1 patches=("${published[@]:0:${1#published-}}") ;;

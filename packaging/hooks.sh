@@ -41,10 +41,11 @@ before_removal() {
         echo "systoll: the bundle could not be unstaged; each boot will warn, and load the original audit rules" >&2
     fi
     if systemd_is_running; then
-        systemctl stop systoll-metrics.timer systoll-metrics.service systoll-campaign.service || true
+        systemctl stop systoll-metrics.timer systoll-metrics.service systoll-campaign.service systoll-fastpath.service || true
     fi
     # node_exporter would go on serving the last metrics for ever.
     rm -f "$root"/etc/systemd/system/*.wants/systoll-metrics.timer \
         "$root"/etc/systemd/system/*.wants/systoll-campaign.service \
+        "$root"/etc/systemd/system/*.wants/systoll-fastpath.service \
         "$root/var/lib/prometheus/node-exporter/systoll.prom" || true
 }

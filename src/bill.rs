@@ -91,6 +91,12 @@ fn price_text(price: &Prices) -> String {
         let (guard, saved) = (saving.guard, time(saving.saved_ns_per_second));
         text += &format!("A bundle of `audit tune --guard {guard}` for this workload would give back {saved}.\n");
     }
+    text.extend(price.fastpath_saves_ns_per_second.map(|ns| match (price.has_fastpath, ns > 0.0) {
+        (true, true) => format!("That is with the fast path, which gives back {}.\n", time(ns)),
+        (true, false) => format!("That is with the fast path, which adds {} here.\n", time(-ns)),
+        (false, true) => format!("`systoll fastpath` would give back {}, with the rules as they are.\n", time(ns)),
+        (false, false) => String::new(),
+    }));
     if price.logged_calls_per_second > 0.0 {
         let logged = figure(price.logged_calls_per_second);
         text += &format!("{logged} calls a second are logged. Writing their records costs more, and is not priced.\n");

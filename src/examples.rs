@@ -83,6 +83,10 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         ],
     ),
     ("audit attest", &["systoll audit attest approved", "systoll audit attest approved --facts db1.json"]),
+    ("fastpath", &["systoll fastpath", "systoll fastpath --rules /etc/audit/rules.d"]),
+    ("fastpath build", &["systoll fastpath build", "systoll fastpath build --sign-key mok.key --sign-cert mok.der"]),
+    ("fastpath on", &["systoll fastpath on --dry-run", "systoll fastpath on --module fastpath.ko --yes"]),
+    ("fastpath off", &["systoll fastpath off"]),
     (
         "why",
         &[

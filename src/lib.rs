@@ -11,6 +11,7 @@ mod clock;
 mod compare;
 mod dive;
 mod examples;
+mod fastpath;
 mod following;
 mod func;
 mod headers;
@@ -55,6 +56,7 @@ enum Command {
     /// Make audit rules cheaper; compare, price, check, explain and deploy them.
     #[command(subcommand)]
     Audit(audit::Command),
+    Fastpath(fastpath::Args),
     Why(why::Args),
     Bill(bill::Args),
     Sleep(sleep::Args),
@@ -99,6 +101,7 @@ pub fn main() -> ExitCode {
     let result = match cli.command {
         None => overview::run(&output),
         Some(Command::Audit(command)) => command.run(&output),
+        Some(Command::Fastpath(args)) => fastpath::run(&args, &output),
         Some(Command::Why(args)) => why::run(&args, &output),
         Some(Command::Bill(args)) => bill::run(&args, &output),
         Some(Command::Sleep(args)) => sleep::run(&args, &output),

@@ -1,8 +1,7 @@
-//! The indexed kernel writes the records that the stock one does.
+//! The indexed kernel, and one with the module, write the records that a stock one does.
 
 use fastrand::Rng;
 use systoll_guest::Guest;
-use systoll_referee::ROLE;
 use systoll_referee::kernels::{EventCounts, Request, Sweep};
 use systoll_rules::prove::Verdict;
 use systoll_rules::source::Source;
@@ -77,8 +76,7 @@ fn compare(
     Ok((report_goal(line, differing == 0 && records > 0), tallies))
 }
 
-pub fn check(args: &Args) -> anyhow::Result<bool> {
-    let guests = inputs::guests(&["stock", "indexed"], ROLE)?;
+pub fn check(args: &Args, guests: &[Guest], sides: &str) -> anyhow::Result<bool> {
     let sweep = if args.quick { Sweep::TypicalCalls } else { Sweep::EveryCall };
     let random = (0..if args.quick { 20 } else { 200 }).map(|index| random_set(1000 * args.seed + index)).collect();
     let groups = [
@@ -86,12 +84,13 @@ pub fn check(args: &Args) -> anyhow::Result<bool> {
         ("SELinux, with a policy reload", inputs::own("labels"), inputs::policies()?, sweep),
         ("pairs", inputs::pairs(args), Vec::new(), sweep),
         ("corpus", inputs::corpus(args), Vec::new(), sweep),
+        ("profiles", inputs::profiles(args), Vec::new(), sweep),
         ("random sets", random, Vec::new(), Sweep::TypicalCalls),
     ];
-    println!("\nThe records of the stock and the indexed kernel");
+    println!("\nThe records of {sides}");
     let (mut all_met, mut tallies) = (true, Vec::new());
     for (title, sets, policies, sweep) in groups.iter().filter(|group| !group.1.is_empty()) {
-        let (is_met, more) = compare(&guests, title, sets, policies, *sweep)?;
+        let (is_met, more) = compare(guests, title, sets, policies, *sweep)?;
         all_met &= is_met;
         tallies.extend(more);
     }

@@ -1,7 +1,7 @@
 //! The kernels, rule sets and policies that the checks use.
 
 use std::path::{Path, PathBuf};
-use std::process::{Command, Stdio};
+use std::process::Command;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
@@ -57,6 +57,14 @@ pub fn corpus(args: &Args) -> Vec<Set> {
     common::rule_files(&folder.join("corpus")).iter().map(|path| Set::read(path)).collect()
 }
 
+/// Each folder of rules as augenrules merges it.
+pub fn profiles(args: &Args) -> Vec<Set> {
+    let merged = |path: PathBuf| {
+        Set::new(&path.file_name().unwrap().to_string_lossy(), common::Scratch::staged_for(&path).read("source.rules"))
+    };
+    args.folder.iter().flat_map(|folder| common::profiles(folder)).map(merged).collect()
+}
+
 /// Both sets of every pair.
 pub fn pairs(args: &Args) -> Vec<Set> {
     let pairs = args.folder.iter().flat_map(|folder| common::pairs(folder));
@@ -102,12 +110,18 @@ pub fn policies() -> anyhow::Result<Vec<Vec<u8>>> {
 
 /// Builds the kernel if need be. `variant` is the arguments of `kernel/build`.
 pub fn guest(variant: &str, role: &'static str) -> anyhow::Result<Guest> {
-    let built =
-        Command::new(format!("{ROOT}/kernel/build")).args(variant.split(' ')).stderr(Stdio::inherit()).output()?;
-    ensure!(built.status.success(), "kernel/build {variant} failed");
-    let kernel_image = String::from_utf8(built.stdout)?.lines().last().context("kernel/build printed no path")?.into();
+    let mut paths = common::kernel_build(variant).into_iter();
+    let (kernel_image, module) = (paths.next().context("kernel/build printed no path")?, paths.next());
     let tools = vec![(systoll_referee::AUDITCTL.to_owned(), systoll_guest::find_auditctl()?)];
-    Ok(Guest { kernel_image, init: std::env::current_exe()?, role, tools, cpus: 1, timeout: Duration::from_secs(600) })
+    Ok(Guest {
+        kernel_image,
+        module,
+        init: std::env::current_exe()?,
+        role,
+        tools,
+        cpus: 1,
+        timeout: Duration::from_secs(600),
+    })
 }
 
 /// For work whose result does not depend on how busy the machine is.
@@ -120,4 +134,9 @@ pub fn at_once<T: Send>(guests: &[Guest], work: impl Fn(&Guest) -> anyhow::Resul
 
 pub fn guests(variants: &[&str], role: &'static str) -> anyhow::Result<Vec<Guest>> {
     variants.iter().map(|variant| guest(variant, role)).collect()
+}
+
+pub fn without_and_with_module(args: &Args) -> anyhow::Result<Vec<Guest>> {
+    let with = guest(&format!("module --series {}", args.series), systoll_referee::ROLE)?;
+    Ok(vec![Guest { module: None, ..with.clone() }, with])
 }

@@ -1,4 +1,4 @@
-//! The checks of the kernel patches, all in guests. `scripts/check-kernel` runs this, and says how.
+//! The checks of the kernel patches and of the module, all in guests. `scripts/check-kernel` runs this, and says how.
 //!
 //! This program is also the guests' init. It exits 1 if a target is missed.
 
@@ -28,6 +28,9 @@ pub enum Part {
     Events,
     Churn,
     Published,
+    ModuleCounts,
+    ModuleEvents,
+    ModuleChurn,
 }
 
 #[derive(Parser)]
@@ -47,6 +50,9 @@ pub struct Args {
     /// Chooses the random sets, and the churn's steps.
     #[arg(long, default_value_t = 1)]
     seed: u64,
+    /// The Debian kernel on which the module's counts and records are checked.
+    #[arg(long, default_value = "6.12", value_parser = ["6.1", "6.12", "7.3"])]
+    series: String,
     /// Cargo passes it.
     #[arg(long, hide = true)]
     bench: bool,
@@ -80,9 +86,18 @@ fn check(args: &Args) -> anyhow::Result<bool> {
         let is_met = match part {
             Part::Counts => counts::index(args),
             Part::Layout => layout::check(args),
-            Part::Events => events::check(args),
+            Part::Events => events::check(
+                args,
+                &inputs::guests(&["stock", "indexed"], systoll_referee::ROLE)?,
+                "the stock and the indexed kernel",
+            ),
             Part::Churn => churn::check(args),
             Part::Published => counts::published(args),
+            Part::ModuleCounts => counts::module(args),
+            Part::ModuleEvents => {
+                events::check(args, &inputs::without_and_with_module(args)?, "a kernel without and with the module")
+            }
+            Part::ModuleChurn => churn::check_module(args),
         }?;
         stamp.record(is_met)?;
         all_met &= is_met;

@@ -14,7 +14,7 @@ const PASSED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/kernel/passed");
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Input {
-    /// The patches without their commit messages, and kernel/config.
+    /// The patches without their commit messages, or the module's source, and kernel/config.
     Patches,
     /// The scripts that build the kernels.
     Build,
@@ -73,18 +73,29 @@ pub struct Stamp {
 impl Stamp {
     pub fn of(part: Part, args: &Args) -> io::Result<Stamp> {
         let (root, series) = (Path::new(ROOT), if part == Part::Published { "6.1" } else { "6.12" });
-        let sets = args
-            .folder
-            .as_ref()
-            .map_or_else(|| digest(root, &["examples/hardened"]), |folder| digest(folder, &["corpus", "pairs.txt"]))?;
+        let is_of_module = matches!(part, Part::ModuleCounts | Part::ModuleEvents | Part::ModuleChurn);
+        let sources = if is_of_module {
+            ["fastpath", "config"].to_vec()
+        } else {
+            [series, "config/debug", "config/minimal"].to_vec()
+        };
+        let sets = args.folder.as_ref().map_or_else(
+            || digest(root, &["examples/hardened"]),
+            |folder| digest(folder, &["corpus", "profiles", "pairs.txt"]),
+        )?;
         let digests = vec![
-            (Input::Patches, digest(&root.join("kernel"), &[series, "config"])?),
-            (Input::Build, digest(root, &["kernel/build", "kernel/common.sh", "scripts/apt.sh"])?),
+            (Input::Patches, digest(&root.join("kernel"), &sources)?),
+            (Input::Build, digest(root, &["kernel/build", "kernel/common.sh", "kernel/module.sh", "scripts/apt.sh"])?),
             (Input::Checks, digest(root, &["benches/kernel", "scripts/check-kernel"])?),
             (Input::Libraries, digest(root, &["crates", "tests/common", "Cargo.toml", "Cargo.lock"])?),
             (Input::Cases, format!("{}-{}-{sets}", if args.quick { "quick" } else { "full" }, args.seed)),
         ];
-        Ok(Stamp { part: name(&part), series, digests })
+        let is_on_debians = matches!(part, Part::ModuleCounts | Part::ModuleEvents);
+        Ok(Stamp {
+            part: if is_on_debians { format!("{}-{}", name(&part), args.series) } else { name(&part) },
+            series,
+            digests,
+        })
     }
 
     fn line(&self, input: Input) -> Option<String> {

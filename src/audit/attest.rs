@@ -54,6 +54,7 @@ fn text(result: &Attestation) -> String {
             text += "Loaded rules: not known. Run this as root on the host, or give it --facts that were taken so.\n"
         }
     }
+    text.extend(result.fastpath.map(|state| format!("Fast path: {state}.\n")));
     text + match result.verdict {
         Verdict::Same => "\nAttested: the approved set is in force.\n",
         Verdict::Undecided => "\nThe bundle fits this host. Whether it is loaded is not known.\n",

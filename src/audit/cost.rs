@@ -3,10 +3,11 @@
 use std::path::PathBuf;
 
 use systoll_audit::cost::{Costs, PricedSet, Request};
+use systoll_guest::Guest;
 use systoll_rules::calibration::Basis;
 use systoll_text::{printable, table};
 
-use super::flags::{GuestFlags, ReadingFlags};
+use super::flags::{GuestFlags, ReadingFlags, check_is_image};
 use super::live::{self, LiveFlags};
 use super::target::TargetFlags;
 use crate::output::{Exit, Output, cells};
@@ -19,6 +20,9 @@ pub struct Args {
     /// Also count instructions under emulation, with every file and user that the rules name in place.
     #[arg(long)]
     guest: bool,
+    /// Count with this module of `fastpath build` loaded in the guest.
+    #[arg(long, value_name = "MODULE", requires = "guest")]
+    fastpath: Option<PathBuf>,
     /// Also time the calls on this machine. Where audit is unused, each set is loaded in a confined trial, after asking.
     #[arg(long, id = "timing")]
     live: bool,
@@ -33,7 +37,8 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    let guest = || args.guest_flags.guest(args.target.kernel);
+    args.fastpath.iter().try_for_each(|module| check_is_image(module))?;
+    let guest = || Ok(Guest { module: args.fastpath.clone(), ..args.guest_flags.guest(args.target.kernel)? });
     let request = Request {
         rules: &args.rules,
         keep_going: args.reading.keep_going,
@@ -47,11 +52,15 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
 fn text(result: &Costs) -> String {
     let mut text: String = result.sets.iter().map(|set| set_text(set, result.guest.is_some())).collect();
     text += "Costs are for one call, above those of one unrelated rule. They leave out the writing of records.\n";
+    text.extend(result.fastpath.map(|state| {
+        format!("The fast path is {state} here. The modelled costs are those without it, and `systoll fastpath` gives its saving.\n")
+    }));
     text += &calibration_note(result.calibration.basis, &result.calibration.cpu);
     text.extend(result.guest.iter().map(|guest| {
         format!(
-            "Counts are instructions under emulation on Linux {}; they show no cache misses.\n",
-            printable(&guest.kernel)
+            "Counts are instructions under emulation on Linux {}{}; they show no cache misses.\n",
+            printable(&guest.kernel),
+            if guest.has_fastpath { " with the fast path" } else { "" }
         )
     }));
     let sets: Vec<_> = result.sets.iter().map(|set| (set.name.as_str(), &set.costs)).collect();

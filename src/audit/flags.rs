@@ -95,6 +95,7 @@ impl GuestFlags {
                 .kernel_image
                 .clone()
                 .map_or_else(|| systoll_guest::find_kernel(series.as_deref()), Ok)?,
+            module: None,
             init: std::env::current_exe().context("cannot find this program's own file")?,
             role: systoll_referee::ROLE,
             tools: vec![(

@@ -20,6 +20,7 @@ use crate::output::{Exit, Output, indented};
 const MAX_DISAGREEMENTS_SHOWN: usize = 10;
 const MAX_DIFFERENCES_SHOWN: usize = 5;
 const MAX_EVENTS_SHOWN: usize = 2;
+const OF_TWO_SETS: [&str; 4] = ["b", "guard", "guard_calls", "assume_nameless"];
 
 /// Ask a real kernel and the real auditctl, in a throwaway guest, whether two rule sets log the same,
 /// or whether two kernels do under one set.
@@ -29,10 +30,10 @@ pub struct Args {
     /// A file, a folder, or - for standard input.
     a: PathBuf,
     /// The set to compare it with.
-    #[arg(required_unless_present = "other_kernel_image")]
+    #[arg(required_unless_present = "other_kernel")]
     b: Option<PathBuf>,
     /// Probe the rules, but of the calls that no rule suggests only a few. It can miss what the model does not know.
-    #[arg(long, conflicts_with = "other_kernel_image")]
+    #[arg(long, conflicts_with = "other_kernel")]
     quick: bool,
     #[command(flatten)]
     reading: ReadingFlags,
@@ -47,13 +48,16 @@ pub struct Args {
 }
 
 #[derive(clap::Args)]
-#[command(next_help_heading = "Comparing two kernels")]
+#[command(next_help_heading = "Comparing two kernels", group = clap::ArgGroup::new("other_kernel").multiple(true))]
 struct KernelFlags {
     /// Load the one set A on this kernel too, and compare all the records of the two.
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["b", "guard", "guard_calls", "assume_nameless"])]
+    #[arg(long, value_name = "FILE", group = "other_kernel", conflicts_with_all = OF_TWO_SETS)]
     other_kernel_image: Option<PathBuf>,
+    /// Likewise, on a kernel with this module of `fastpath build` loaded.
+    #[arg(long, value_name = "MODULE", group = "other_kernel", conflicts_with_all = OF_TWO_SETS)]
+    fastpath: Option<PathBuf>,
     /// Load this compiled SELinux policy, permissive, before the rules and again after them.
-    #[arg(long, value_name = "FILE", requires = "other_kernel_image", conflicts_with = "b")]
+    #[arg(long, value_name = "FILE", requires = "other_kernel", conflicts_with = "b")]
     selinux_policy: Option<PathBuf>,
 }
 
@@ -66,16 +70,19 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let guest = &args.guest.guest(args.target.kernel)?;
     let progress = &|done, total| output.progress("probing", done, total);
 
-    let Some(image) = &args.kernels.other_kernel_image else {
+    let KernelFlags { other_kernel_image, fastpath, .. } = &args.kernels;
+    let Some(image) = other_kernel_image.as_ref().or(fastpath.as_ref().map(|_| &guest.kernel_image)) else {
         let sweep = if args.quick { Sweep::TypicalCalls } else { Sweep::EveryCall };
         let sources = [&sources[0], &sources[sources.len() - 1]];
         let found = verify::Request { sources, keep_going, target, policy, guest, sweep }.run(progress)?;
         return output.show(&found, text).map(|()| found.verdict.into());
     };
-    super::flags::check_is_image(image)?;
-    // Or the first kernel would run all its probes before this came out.
-    std::fs::File::open(image).with_context(|| format!("cannot read {}", image.display()))?;
-    let guests = [guest, &Guest { kernel_image: image.clone(), ..guest.clone() }];
+    for file in [image].into_iter().chain(fastpath) {
+        super::flags::check_is_image(file)?;
+        // Or the first kernel would run all its probes before this came out.
+        std::fs::File::open(file).with_context(|| format!("cannot read {}", file.display()))?;
+    }
+    let guests = [guest, &Guest { kernel_image: image.clone(), module: fastpath.clone(), ..guest.clone() }];
     let selinux = args.kernels.selinux_policy.as_deref().map(kernels::read_policy).transpose()?;
     let policies = &selinux.map_or(Vec::new(), |policy| vec![policy; 2]);
     let request = kernels::Request { guests, sources, keep_going, target, policies, sweep: Sweep::EveryCall };

@@ -2,6 +2,7 @@
 
 use systoll_audit::metrics::{Audit, Latency, ProbeLatency, Readings};
 use systoll_deploy::health::{BundleHealth, FileDrift};
+use systoll_linux::livepatch::FastPathState;
 use systoll_rules::prove::{Change, Verdict};
 
 use super::exposition::Exposition;
@@ -24,6 +25,8 @@ pub fn text(readings: &Readings) -> String {
     readings.audit.iter().for_each(|audit| add_audit(&mut out, audit));
     let hash = readings.fingerprint.rules_sha256().map(|hash| (hash, 1));
     out.gauge_by("audit_rules_info", "sha256", "The hash of the loaded rules.", hash);
+    let state = readings.fingerprint.fastpath.unwrap_or(FastPathState::Off);
+    out.gauge_by("fastpath_info", "state", "The state of the fast path.", [(state.word(), 1)]);
     readings.drift.iter().for_each(|drift| add_drift(&mut out, drift));
     readings.bundle.iter().for_each(|bundle| add_bundle(&mut out, bundle));
     out.end()

@@ -88,7 +88,7 @@ pub fn told_by_guest<Told: Telling>(
     let (kernel_image, init) = (kernel(series), std::env::current_exe().unwrap());
     // A test is silent until it ends, and those that are left out of the usual run are long.
     let timeout = Duration::from_secs(if kernel_args.contains("--ignored") { 7200 } else { 600 });
-    let guest = Guest { kernel_image, init, role: ROLE, tools, cpus: 1, timeout };
+    let guest = Guest { kernel_image, module: None, init, role: ROLE, tools, cpus: 1, timeout };
     let name = std::thread::current().name().unwrap().to_owned();
     guest
         .run::<(), String>(&(), clock, &format!("{TIME_SAVERS} {kernel_args} {name}"), &|_| {})

@@ -186,6 +186,12 @@ pub fn kernel(series: &str) -> PathBuf {
     image.unwrap_or_else(|| panic!("no guest kernel is Linux {series}: run scripts/setup-guest on Debian 12"))
 }
 
+/// What `kernel/build WORDS` has made: a kernel, and for the module then that.
+pub fn kernel_build(words: &str) -> Vec<PathBuf> {
+    let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/kernel/build"));
+    run(build.args(words.split(' ')), b"").exits(0).stdout.lines().map(PathBuf::from).collect()
+}
+
 /// Packages that `scripts/setup-boot` unpacked. A test that needs them fails without them.
 pub fn unpacked(name: &str) -> PathBuf {
     let folder = systoll_guest::cache().map(|cache| cache.join(name)).filter(|folder| folder.is_dir());

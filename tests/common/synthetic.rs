@@ -86,7 +86,7 @@ pub fn smaps(mappings: usize, group: usize) -> String {
 }
 
 /// An event as auditd writes it under `examples/hardened`, enriched. Nearly every one has a path of its own.
-pub fn audit_event(serial: u64, random: &mut fastrand::Rng) -> String {
+pub fn varied_event(serial: u64, random: &mut fastrand::Rng) -> String {
     let own = format!("/home/u{}/project{}/f{serial}", random.u32(..40), random.u32(..50_000));
     let (call, exit, key, names) = match random.u32(..10) {
         0..3 => (("unlink", 87), 0, "deletion", vec![(&own[..=own.rfind('/').unwrap()], "PARENT"), (&own, "DELETE")]),
@@ -123,4 +123,29 @@ pub fn audit_event(serial: u64, random: &mut fastrand::Rng) -> String {
         .unwrap();
     }
     text + &format!("type=PROCTITLE {stamp} proctitle=746F6F6C002D2D616C6C\n")
+}
+
+/// Likewise, but of a script that starts a few programs again and again.
+pub fn repeated_event(serial: u64, random: &mut fastrand::Rng) -> String {
+    let (stamp, program) =
+        (format!("msg=audit({}.{:03}:{serial}):", 1_798_000_000 + serial / 2, serial % 2), random.u32(..5));
+    let path = |item: u32, path: &str, inode: u32| {
+        format!(
+            "type=PATH {stamp} item={item} name=\"{path}\" inode={inode} dev=fd:00 mode=0104755 ouid=0 ogid=0 rdev=00:00 \
+             obj=system_u:object_r:bin_t:s0 nametype=NORMAL cap_fp=0 cap_fi=0 cap_fe=0 cap_fver=0 cap_frootid=0\x1dOUID=\"root\" OGID=\"root\"\n"
+        )
+    };
+    format!(
+        "type=SYSCALL {stamp} arch=c000003e syscall=59 success=yes exit=0 a0=55d0c8a3{:04x} a1=55d0c8a31f20 a2=55d0c8a2b640 a3=8 \
+         items=2 ppid=1400 pid={} auid=1000 uid=1000 gid=1000 euid=0 suid=0 fsuid=0 egid=1000 sgid=1000 fsgid=1000 tty=pts0 ses=7 \
+         comm=\"tool{program}\" exe=\"/opt/tools/tool{program}\" subj=unconfined_u:unconfined_r:unconfined_t:s0-s0:c0.c1023 \
+         key=\"elevated\"\x1dARCH=x86_64 SYSCALL=execve AUID=\"dba\" UID=\"dba\" GID=\"dba\" EUID=\"root\" SUID=\"root\" FSUID=\"root\" \
+         EGID=\"dba\" SGID=\"dba\" FSGID=\"dba\"\n\
+         type=EXECVE {stamp} argc=1 a0=\"tool{program}\"\ntype=CWD {stamp} cwd=\"/home/dba\"\n{}{}\
+         type=PROCTITLE {stamp} proctitle=\"tool{program}\"\n",
+        random.u16(..),
+        serial % 40_000,
+        path(0, &format!("/opt/tools/tool{program}"), 5000 + program),
+        path(1, "/lib64/ld-linux-x86-64.so.2", 4000),
+    )
 }

@@ -111,11 +111,11 @@ fn systemd_accepts_the_units_and_their_commands_parse() {
         systemd-analyze verify --man=no --recursive-errors=no ./systoll-*"#;
     let run = shell(&scratch, script).exits(0);
     assert!(!run.stderr.contains("systoll-"), "{}", run.stderr);
-    for unit in ["systoll-campaign.service", "systoll-metrics.service"] {
+    for unit in ["systoll-campaign.service", "systoll-fastpath.service", "systoll-metrics.service"] {
         let script = format!(r#"eval "$(sed -n 's/^Environment=/export /p; s|^ExecStart=[^ ]*|systoll|p' {unit})""#);
         assert_eq!(crate::manual::parse_errors(&scratch, &script), (1, vec![]), "{unit}");
     }
-    shell(&scratch, r#"[ "$(ls *.service | wc -l)" = 2 ]"#).exits(0);
+    shell(&scratch, r#"[ "$(ls *.service | wc -l)" = 3 ]"#).exits(0);
 }
 
 #[test]

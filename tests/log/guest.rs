@@ -98,7 +98,9 @@ fn check_lines(rules: &[String], paths: &str, log: &Log, result: &Value) -> u64 
     let set = load(&Source::from_text("set", &rules.join("\n")).unwrap(), &Target::default(), true).set;
     let lines =
         set.entries.iter().filter(|entry| is_logging_rule(&entry.lines[0].text)).map(|entry| entry.lines[0].number);
-    let mut unique = rules.to_vec();
+    // A line that the kernel refuses as a duplicate would load beside a twin with another key.
+    let mut unique =
+        Vec::from_iter(rules.iter().map(|line| if is_logging_rule(line) { String::new() } else { line.clone() }));
     lines.for_each(|line| unique[line - 1] = with_key(&rules[line - 1], &format!("L{line}")));
     let mut second = Log::under(&unique, paths);
     assert_eq!([second.0.len() as u64, second.shared_with(log, "")], [log.0.len() as u64; 2]);

@@ -120,3 +120,14 @@ fn no_rule_is_made_of_a_containers_program_or_of_a_damaged_name() {
         assert_eq!(suggested(&scratch("A -S execve,chmod -k modes\n", &text), "")["suggestions"], json!([]));
     }
 }
+
+#[test]
+fn a_program_that_has_run_a_script_is_an_interpreter() {
+    let start = Event { call: 59, path: CHMOD.exe, ..CHMOD }.records(99).replace("items=1", "items=2");
+    for (inode, rules) in [(7, 1), (8, 0)] {
+        let second =
+            start.lines().last().unwrap().replace("item=0", "item=1").replace("inode=7", &format!("inode={inode}"));
+        let text = format!("{}{start}{second}\n", log(&[(50, CHMOD)]));
+        assert_eq!(suggested(&scratch(RULES, &text), "")["suggestions"].as_array().unwrap().len(), rules);
+    }
+}

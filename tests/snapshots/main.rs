@@ -46,7 +46,7 @@ macro_rules! transcripts {
     )*};
 }
 
-transcripts!(tune diff cost lint explain log deploy compare fleet traces mem boot headers metrics report first_release usage);
+transcripts!(tune diff cost lint explain log fastpath deploy compare fleet traces mem boot headers metrics report first_release usage);
 
 /// `scripts/test --all` runs these.
 mod slow {

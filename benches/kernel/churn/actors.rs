@@ -4,10 +4,11 @@ use std::fs;
 use std::path::Path;
 use std::time::Duration;
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use fastrand::Rng;
 use rustix::mount::{MountFlags, UnmountFlags, mount, unmount};
 use systoll_linux::audit::Client;
+use systoll_linux::livepatch;
 use systoll_linux::script::{Script, Step};
 use systoll_rules::abi::Abi::{I386, X86_64};
 
@@ -175,6 +176,35 @@ pub fn reload(policies: Vec<Vec<u8>>) -> Act {
         let policy = actor.random.choice(&policies).unwrap();
         systoll_guest::inside::load_selinux_policy(Path::new("/selinux"), policy)?;
         actor.pause(3000);
+        Ok(())
+    })
+}
+
+/// It stays on for longer than off, and ends on. A load fails if one of its allocations is made to.
+pub fn switch() -> Act {
+    const PATIENCE: Duration = Duration::from_secs(100);
+    Box::new(move |actor| {
+        livepatch::disable()?;
+        ensure!(
+            livepatch::wait_for_transition(PATIENCE, || false),
+            "it is still on for {:?}",
+            livepatch::lagging_tasks(false)
+        );
+        livepatch::unload(PATIENCE)?;
+        actor.pause(500);
+        while let Err(error) = livepatch::load(&fs::File::open(systoll_guest::inside::MODULE)?) {
+            ensure!(
+                error.kind() != std::io::ErrorKind::ResourceBusy && error.kind() != std::io::ErrorKind::AlreadyExists,
+                error
+            );
+            actor.pause(500);
+        }
+        ensure!(
+            livepatch::wait_for_transition(PATIENCE, || false),
+            "it is still off for {:?}",
+            livepatch::lagging_tasks(true)
+        );
+        std::thread::sleep(Duration::from_millis(actor.random.u64(..12_000)));
         Ok(())
     })
 }

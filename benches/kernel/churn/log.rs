@@ -8,6 +8,8 @@ use rustix::fs::{Mode, OFlags};
 use rustix::io::Errno;
 
 const MOST_LINES_KEPT: usize = 150;
+const OUT_OF_TREE: u32 = 1 << 12;
+const LIVE_PATCHED: u32 = 1 << 15;
 
 pub struct Log {
     device: OwnedFd,
@@ -44,10 +46,11 @@ impl Log {
         }
     }
 
-    pub fn reports(mut self) -> anyhow::Result<Vec<String>> {
+    pub fn reports(mut self, has_module: bool) -> anyhow::Result<Vec<String>> {
         self.read_on()?;
         let taint = fs::read_to_string("/proc/sys/kernel/tainted")?;
-        self.kept.extend((taint.trim() != "0").then(|| format!("the kernel is tainted: {}", taint.trim())));
+        let due = if has_module { OUT_OF_TREE | LIVE_PATCHED } else { 0 };
+        self.kept.extend((taint.trim() != due.to_string()).then(|| format!("the kernel is tainted: {}", taint.trim())));
         let stats = fs::read_to_string("/proc/lockdep_stats")?;
         let is_checking = stats.lines().any(|line| line.split_whitespace().eq(["debug_locks:", "1"]));
         self.kept.extend((!is_checking).then(|| "lockdep has turned itself off".to_owned()));

@@ -5,12 +5,13 @@ mod actors;
 mod log;
 mod watch;
 
+use std::process::Command;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 use systoll_guest::{Clock, Guest};
 
-use crate::common::report_goal;
+use crate::common::{self, Scratch, report_goal};
 use crate::{Args, inputs};
 pub use watch::inside;
 
@@ -21,6 +22,8 @@ pub struct Job {
     seconds: u64,
     seed: u64,
     policies: Vec<Vec<u8>>,
+    /// Whether the index is the module's, which is then also turned on and off.
+    has_module: bool,
 }
 
 #[derive(Default, Serialize, Deserialize)]
@@ -40,11 +43,33 @@ pub struct Outcome {
 }
 
 pub fn check(args: &Args) -> anyhow::Result<bool> {
-    let guest = Guest { cpus: 2, timeout: Duration::from_secs(150), ..inputs::guest("--debug indexed", ROLE)? };
-    let job = Job { seconds: if args.quick { 60 } else { 600 }, seed: args.seed, policies: inputs::policies()? };
-    let found: Outcome = guest.run(&job, Clock::Real, "enforcing=0 log_buf_len=4M kasan_multi_shot", &|_| {})?;
+    Ok(judge(&run(&inputs::guest("--debug indexed", ROLE)?, if args.quick { 60 } else { 600 }, args)?))
+}
 
-    println!("\n{} s of churn with KASAN, lockdep and RCU checking", job.seconds);
+/// The same churn must find out a module that overlooks new rules for as long as its index takes to build.
+pub fn check_module(args: &Args) -> anyhow::Result<bool> {
+    let (guest, scratch) = (inputs::guest("--debug module", ROLE)?, Scratch::new());
+    let is_met = judge(&run(&guest, if args.quick { 60 } else { 600 }, args)?);
+    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/kernel/fastpath");
+    common::run(Command::new("cp").arg("-r").arg(source).arg(scratch.path("source")), b"").exits(0);
+    let exit = scratch.read("source/exit.c").replace("is_bare(ctx) && index_is_complete()", "is_bare(ctx)");
+    scratch.write("source/exit.c", exit);
+    let (headers, mutant) = (guest.kernel_image.with_file_name("livepatch-debug"), scratch.path("mutant.ko"));
+    common::run(Command::new(scratch.path("source/build")).args([&headers, &guest.kernel_image, &mutant]), b"")
+        .exits(0);
+    let found = run(&Guest { module: Some(mutant), ..guest }, 40, args)?;
+    let missed: u64 = found.marked.iter().map(|(_, due, logged)| due.saturating_sub(*logged)).sum();
+    Ok(report_goal(format!("without its look at the rules' changes, it loses {missed} records"), missed > 0) && is_met)
+}
+
+fn run(guest: &Guest, seconds: u64, args: &Args) -> anyhow::Result<Outcome> {
+    let guest = Guest { cpus: 2, timeout: Duration::from_secs(150), ..guest.clone() };
+    let job = Job { seconds, seed: args.seed, policies: inputs::policies()?, has_module: guest.module.is_some() };
+    println!("\n{seconds} s of churn with KASAN, lockdep and RCU checking");
+    Ok(guest.run(&job, Clock::Real, "enforcing=0 log_buf_len=4M kasan_multi_shot", &|_| {})?)
+}
+
+fn judge(found: &Outcome) -> bool {
     found.reports.iter().for_each(|line| println!("    {line}"));
     let [without, with] = found.looks;
     let mut goals = vec![
@@ -59,5 +84,5 @@ pub fn check(args: &Args) -> anyhow::Result<bool> {
     goals.extend(
         found.marked.iter().map(|(kind, due, logged)| (format!("{kind}: {logged} logged, {due} due"), due == logged)),
     );
-    Ok(goals.into_iter().fold(true, |all_met, (line, is_met)| report_goal(line, is_met) && all_met))
+    goals.into_iter().fold(true, |all_met, (line, is_met)| report_goal(line, is_met) && all_met)
 }

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::fs;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
@@ -17,6 +18,9 @@ use crate::kcore::Kernel;
 const FAILSLAB: &str = "/debug/failslab";
 /// The kernel counts its failures down from this.
 const FAILURES_ALLOWED: u64 = 1_000_000_000;
+/// Where x86_64 puts them. The fast path's is the only one, and allocates only in its worker.
+const MODULES: Range<u64> = 0xffff_ffff_a000_0000..0xffff_ffff_ff00_0000;
+const INDEX_STATE: &str = "/sys/module/systoll_fastpath/parameters/index";
 const LOOK_EVERY: Duration = Duration::from_millis(20);
 const LOOPS: &str = "syscall loops";
 const TOGGLES: &str = "times a rule was added, fired and deleted";
@@ -26,8 +30,7 @@ fn set_failslab(name: &str, value: impl ToString) -> anyhow::Result<()> {
 }
 
 /// Only what the index's worker allocates can fail.
-fn prepare_failures(kernel: &Kernel) -> anyhow::Result<()> {
-    let worker = kernel.symbol("audit_index_rebuild").context("this kernel has no index")?;
+fn prepare_failures(worker: Range<u64>) -> anyhow::Result<()> {
     fs::create_dir("/debug")?;
     mount("debug", "/debug", "debugfs", MountFlags::empty(), None)?;
     [
@@ -65,9 +68,10 @@ pub fn inside(job: Job, host: &HostPort) -> anyhow::Result<Outcome> {
     audit.set(Setting::BacklogLimit, 0)?;
     audit.set(Setting::Enabled, 1)?;
     systoll_guest::inside::load_selinux_policy("/selinux".as_ref(), &job.policies[0])?;
-    prepare_failures(&kernel)?;
+    let symbol = |name: &str| kernel.symbol(name).context("this kernel has no index");
+    prepare_failures(if job.has_module { MODULES } else { symbol("audit_index_rebuild")? })?;
     actors::load_steady_rules(&audit)?;
-    let acts = [
+    let mut acts = vec![
         (LOOPS, actors::syscall_loop()),
         (LOOPS, actors::syscall_loop()),
         (TOGGLES, actors::toggle()?),
@@ -77,7 +81,12 @@ pub fn inside(job: Job, host: &HostPort) -> anyhow::Result<Outcome> {
         ("policy reloads", actors::reload(job.policies)),
     ];
 
-    let pointer = kernel.symbol("audit_index").context("this kernel has no index")?.start;
+    acts.extend(job.has_module.then(|| ("times the module was turned off and on", actors::switch())));
+    let pointer = (!job.has_module).then(|| symbol("audit_index")).transpose()?;
+    let has_index = || match &pointer {
+        None => anyhow::Ok(fs::read(INDEX_STATE).is_ok_and(|state| state == b"current\n")),
+        Some(pointer) => Ok(kernel.word(pointer.start)? != 0),
+    };
     let (start, mut outcome, mut marked) = (Instant::now(), Outcome::default(), BTreeMap::new());
     let end = start + Duration::from_secs(job.seconds);
     let threads: Vec<_> = (acts.into_iter().zip(100 * job.seed..))
@@ -88,7 +97,7 @@ pub fn inside(job: Job, host: &HostPort) -> anyhow::Result<Outcome> {
     while threads.iter().any(|(_, thread)| !thread.is_finished()) {
         // For five seconds in twenty.
         set_failslab("probability", if start.elapsed().as_secs() % 20 >= 15 { 10 } else { 0 })?;
-        outcome.looks[usize::from(kernel.word(pointer)? != 0)] += 1;
+        outcome.looks[usize::from(has_index()?)] += 1;
         take_records(&daemon, &mut marked)?;
         log.read_on()?;
         host.step_is_done();
@@ -100,6 +109,9 @@ pub fn inside(job: Job, host: &HostPort) -> anyhow::Result<Outcome> {
         *deeds.entry(deed).or_default() += thread.join().unwrap().context(deed)?;
     }
 
+    // The module builds its index when a call finds it outdated.
+    actors::syscall_loop()(&mut Actor::new(0)?)?;
+    *deeds.entry(LOOPS).or_default() += 1;
     // Longer than the worker waits before it tries again.
     std::thread::sleep(Duration::from_secs(5));
     take_records(&daemon, &mut marked)?;
@@ -114,9 +126,9 @@ pub fn inside(job: Job, host: &HostPort) -> anyhow::Result<Outcome> {
         marked: due.map(|(name, kind, due)| (name.to_owned(), due, marked.get(&kind).copied().unwrap_or(0))).into(),
         deeds: deeds.into_iter().map(|(deed, times)| (deed.to_owned(), times)).collect(),
         failed_allocations: FAILURES_ALLOWED - failures_left,
-        has_index_at_end: kernel.word(pointer)? != 0,
+        has_index_at_end: has_index()?,
         undead_rules: audit.rules()?.iter().filter(|rule| String::from_utf8_lossy(rule).contains(MORTAL)).count(),
-        reports: log.reports()?,
+        reports: log.reports(job.has_module)?,
         ..outcome
     })
 }

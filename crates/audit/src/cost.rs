@@ -6,6 +6,7 @@ use serde::{Deserialize, Serialize};
 use systoll_guest::Guest;
 use systoll_host::scratch_sets::ScratchSets;
 use systoll_host::{Host, input, loading};
+use systoll_linux::livepatch::FastPathState;
 use systoll_referee::count::{Count, count};
 use systoll_rules::calibration::Calibration;
 use systoll_rules::calls::Kernels;
@@ -30,6 +31,8 @@ pub struct Costs {
     /// With `--live`.
     pub live: Option<Live>,
     pub sets: Vec<PricedSet>,
+    /// On the target. Null if its module is not loaded.
+    pub fastpath: Option<FastPathState>,
 }
 
 impl Printed for Costs {
@@ -43,6 +46,9 @@ pub struct GuestFloor {
     pub kernel: String,
     pub auditctl: String,
     pub floor: Vec<Count>,
+    /// Then all counts are with it, the floor's too.
+    #[serde(default)]
+    pub has_fastpath: bool,
 }
 
 /// One `RULES` argument.
@@ -75,11 +81,14 @@ impl Request<'_> {
             None => (loading::load_on_target(&sources, host, &target, self.keep_going)?, &target),
         };
         loads.iter().for_each(|load| loading::warn_of_refusals(load, messages));
+        let mut has_fastpath = false;
         let counted = scratch.as_ref().zip(self.guest).map(|(scratch, guest)| {
             scratch.check_fits_guest()?;
             let sets: Vec<_> = sources.iter().map(|source| (source, &scratch.scratch_root)).collect();
             let loops = HOT_CALLS.map(|hot| (hot.name, hot.calls));
-            anyhow::Ok(count(&guest()?, &loops, &sets, &|done, total| messages.progress("counting", done, total))?)
+            let guest = guest()?;
+            has_fastpath = guest.module.is_some();
+            anyhow::Ok(count(&guest, &loops, &sets, &|done, total| messages.progress("counting", done, total))?)
         });
         let counted = counted.transpose()?;
         let timed = self.live.as_ref().map(|live| live.measure(&sources, target, self.keep_going)).transpose()?;
@@ -105,9 +114,11 @@ impl Request<'_> {
                 kernel: it.versions.kernel,
                 auditctl: it.versions.auditctl,
                 floor: it.floor,
+                has_fastpath,
             }),
             live: timed.map(|timed| timed.into_result(sets.iter_mut().map(|set| &mut set.costs), &calibration)),
             sets,
+            fastpath: host.fast_path(),
         })
     }
 }

@@ -5,6 +5,7 @@ use std::path::Path;
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use systoll_host::Host;
+use systoll_linux::livepatch::FastPathState;
 use systoll_rules::meaning::Meaning;
 use systoll_rules::prove::Verdict;
 use systoll_rules::target::Platform;
@@ -34,6 +35,8 @@ pub struct Attestation {
     pub objections: Vec<String>,
     /// Null if the loaded rules are not known.
     pub loaded: Option<LoadedRules>,
+    /// Null if its module is not loaded. It changes no record, and so has no say in the verdict.
+    pub fastpath: Option<FastPathState>,
 }
 
 impl Printed for Attestation {
@@ -140,5 +143,6 @@ pub fn attest(
         changed_facts: checked.broken_facts,
         objections: checked.objections,
         loaded: drift.map(LoadedRules::from),
+        fastpath: host.fast_path(),
     }))
 }

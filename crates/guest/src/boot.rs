@@ -11,7 +11,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 use systoll_linux::child::TiedChild;
 
-use crate::initramfs::{INIT_LIBRARIES, Initramfs, JOB};
+use crate::initramfs::{INIT_LIBRARIES, Initramfs, JOB, MODULE};
 use crate::inside::MARKER;
 use crate::{Error, wire};
 
@@ -35,6 +35,8 @@ pub enum Clock {
 #[derive(Clone, Debug)]
 pub struct Guest {
     pub kernel_image: PathBuf,
+    /// The fast path's, which is on before the job starts.
+    pub module: Option<PathBuf>,
     /// A program that calls [`crate::inside::serve`] when [`crate::inside::is_guest`].
     pub init: PathBuf,
     /// Tells the init which kind of job it gets.
@@ -83,6 +85,7 @@ impl Guest {
         let mut files = Initramfs::default();
         files.add_init(&self.init)?;
         self.tools.iter().try_for_each(|(name, program)| files.add_tool(name, program))?;
+        self.module.iter().try_for_each(|module| files.copy(MODULE, module))?;
         files.add(JOB, postcard::to_stdvec(job).map_err(|error| Error::Host(error.to_string()))?);
 
         let scratch = || TempFile::new().map_err(Error::cannot("make a temporary file"));

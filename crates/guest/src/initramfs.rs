@@ -10,6 +10,7 @@ use crate::Error;
 
 pub const INIT_LIBRARIES: &str = "/init-libraries";
 pub const JOB: &str = "/job";
+pub const MODULE: &str = "/fastpath.ko";
 /// Each tool has a folder here with `program`, and unless it is static, `loader` and its libraries.
 pub const TOOLS: &str = "/tools";
 
@@ -74,7 +75,7 @@ impl Initramfs {
         self.files.insert(path.into(), contents);
     }
 
-    fn copy(&mut self, path: impl Into<PathBuf>, from: &Path) -> Result<(), Error> {
+    pub fn copy(&mut self, path: impl Into<PathBuf>, from: &Path) -> Result<(), Error> {
         self.add(path, fs::read(from).map_err(Error::cannot(format!("read {}", from.display())))?);
         Ok(())
     }

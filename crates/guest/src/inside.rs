@@ -4,14 +4,16 @@ use std::fs::{self, File};
 use std::io::{self, Write};
 use std::path::Path;
 use std::process::Command;
+use std::time::Duration;
 
 use rustix::mount::{MountFlags, mount};
 use rustix::termios::{OptionalActions, tcdrain, tcgetattr, tcsetattr};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
+use systoll_linux::livepatch::{self, FastPathState};
 
 use crate::initramfs::JOB;
-pub use crate::initramfs::TOOLS;
+pub use crate::initramfs::{MODULE, TOOLS};
 use crate::wire;
 
 /// Set by the guest's kernel command line.
@@ -54,6 +56,18 @@ impl HostPort {
     }
 }
 
+/// If the guest has been given its module.
+fn turn_fast_path_on() -> io::Result<()> {
+    let Ok(module) = File::open(MODULE) else { return Ok(()) };
+    fs::create_dir_all("/sys")?;
+    mount("sysfs", "/sys", "sysfs", MountFlags::empty(), None)?;
+    livepatch::load(&module)?;
+    livepatch::wait_for_transition(Duration::from_secs(60), || false);
+    let state = FastPathState::of("/".as_ref()).filter(|state| *state == FastPathState::On);
+    state.ok_or_else(|| io::Error::other("it is another module, or its transition has stalled"))?;
+    Ok(rustix::mount::unmount("/sys", rustix::mount::UnmountFlags::DETACH)?)
+}
+
 /// Does the host's job and sends the answer. Init then exits, which stops the guest.
 pub fn serve<Job: DeserializeOwned, Answer: Serialize>(
     work: impl FnOnce(Job, &HostPort) -> Result<Answer, String>,
@@ -61,7 +75,8 @@ pub fn serve<Job: DeserializeOwned, Answer: Serialize>(
     let host = HostPort::open()?;
     host.mark(wire::BOOTED);
     let job = postcard::from_bytes(&fs::read(JOB)?).map_err(|error| format!("cannot read the job: {error}"));
-    let answer = job.and_then(|job| work(job, &host));
+    let patched = turn_fast_path_on().map_err(|error| format!("cannot turn the fast path on: {error}"));
+    let answer = patched.and(job).and_then(|job| work(job, &host));
     (&host.0).write_all(&wire::encode(&answer).map_err(io::Error::other)?)?;
     Ok(tcdrain(&host.0)?)
 }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use systoll_linux::livepatch::FastPathState;
 use systoll_rules::cache::Geometry;
 use systoll_store::sha256;
 
@@ -29,6 +30,9 @@ pub struct Fingerprint {
     pub clock_source: Option<String>,
     /// Null without root.
     pub audit: Option<AuditState>,
+    /// Only where its module is loaded.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub fastpath: Option<FastPathState>,
     pub seccomp: Seccomp,
     pub lsms: Option<String>,
     pub boot_id: Option<String>,
@@ -219,6 +223,7 @@ impl Fingerprint {
                 rules_sha256: Some(sha256(&audit.raw_rules.concat())),
                 later: Later::new(),
             }),
+            fastpath: FastPathState::of(root),
             seccomp: Seccomp { mode: own("Seccomp"), filters: own("Seccomp_filters"), later: Later::new() },
             lsms: files.text("sys/kernel/security/lsm"),
             boot_id: files.text("proc/sys/kernel/random/boot_id"),

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{anyhow, ensure};
 use systoll_linux::files::Root;
+use systoll_linux::livepatch::FastPathState;
 use systoll_linux::walk::Walker;
 use systoll_rules::abi::Machine;
 use systoll_rules::lint::{HOMES, Service};
@@ -45,6 +46,11 @@ impl Host {
 
     pub fn is_this_machine(&self) -> bool {
         self.saved.is_none() && self.root == Path::new("/")
+    }
+
+    /// `None` if its module is not loaded, or if that is not known.
+    pub fn fast_path(&self) -> Option<FastPathState> {
+        FastPathState::of(&self.root).filter(|_| self.saved.is_none())
     }
 
     pub fn root(&self) -> Root {

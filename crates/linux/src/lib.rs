@@ -11,6 +11,7 @@ pub mod empty_functions;
 pub mod files;
 pub mod helper;
 pub mod kcore;
+pub mod livepatch;
 pub mod netlink;
 pub mod noclobber;
 pub mod outputs;

@@ -2,7 +2,7 @@
 
 use systoll_formats::audit_log::{Batch, Event, Position};
 use systoll_rules::describe;
-use systoll_rules::explain::{EventType, Recorded, kind_of};
+use systoll_rules::explain::{EventType, Recent, Recorded, kind_of};
 use systoll_rules::rule::Attr;
 use systoll_stats::Top;
 use systoll_text::abridged;
@@ -166,14 +166,19 @@ impl<'a> Counter<'a> {
 
     pub fn count(&mut self, batch: &Batch) {
         self.judge.locator.start_batch();
+        let mut recent = Recent::default();
         for event in batch.events() {
-            if self.job.interval.holds(event) { self.count_event(event) } else { self.counts.left_out += 1 }
+            if self.job.interval.holds(event) {
+                self.count_event(event, &mut recent)
+            } else {
+                self.counts.left_out += 1
+            }
         }
     }
 
-    fn count_event(&mut self, event: Event<'_>) {
+    fn count_event<'b>(&mut self, event: Event<'b>, recent: &mut Recent<'b>) {
         let (sets, bytes) = (&self.job.sets, self.count_records(event));
-        let (counts, read) = (&mut self.counts, Recorded::read(event, sets.target));
+        let (counts, read) = (&mut self.counts, Recorded::read_after(recent, event, sets.target));
         let recorded = read.as_ref().ok();
         let key = bounded(recorded.and_then(|recorded| recorded.key.as_ref()?.as_deref()).unwrap_or_default());
         let program = bounded(recorded.and_then(|recorded| recorded.exe.as_deref()).unwrap_or_default());

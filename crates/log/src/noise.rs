@@ -69,7 +69,9 @@ impl Noise {
         };
         let bytes = module_files(recorded).map(|name| name.bytes as u64).sum();
         self.module_files += Volume { events: u64::from(bytes > 0), bytes };
-        if program_among_names(recorded).is_some_and(|index| index > 0) {
+        // Some kernels record the program twice.
+        let inode = |index: usize| recorded.names[index].numbers.get(Attr::Inode);
+        if program_among_names(recorded).is_some_and(|index| inode(index) != inode(0)) {
             self.interpreters.add((), program, 1);
         }
         let own_records = event.records().filter(|record| kind_of(*record).is_some_and(record::is_companion));

@@ -10,8 +10,13 @@ const LONGEST_TEXT: usize = 4096;
 
 /// Up to the limit, and up to a separator, which only a damaged record can hold.
 pub fn bounded(text: &str) -> &str {
-    let text = text.split_once('\0').map_or(text, |(start, _)| start);
-    (0..=LONGEST_TEXT).rev().find_map(|end| text.get(..end.min(text.len()))).unwrap_or_default()
+    match text.len() <= LONGEST_TEXT && !text.bytes().fold(false, |found, byte| found | (byte == 0)) {
+        true => text,
+        false => {
+            let text = text.split('\0').next().unwrap_or_default();
+            (0..=LONGEST_TEXT).rev().find_map(|end| text.get(..end.min(text.len()))).unwrap_or_default()
+        }
+    }
 }
 
 /// The file that an event is about.

@@ -121,6 +121,9 @@ impl Timeline {
 
     /// All the nodes past the limit count as one.
     fn number_of(&mut self, name: &str) -> usize {
+        if name.is_empty() && self.nodes.first().is_some_and(|first| first.name.is_empty()) {
+            return 0;
+        }
         if let Some(number) = self.node_numbers.get(name) {
             return *number;
         }

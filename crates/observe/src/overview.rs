@@ -7,6 +7,7 @@ use systoll_host::fingerprint::Fingerprint;
 use systoll_host::loaded::{self, Loaded};
 use systoll_host::{Host, installed};
 use systoll_linux::audit::Status;
+use systoll_linux::livepatch::{self, FastPathState};
 use systoll_measure::flood_guard::{FloodGuard, Risk};
 use systoll_measure::results::rounded;
 use systoll_measure::worker::{Batch, Worker};
@@ -94,12 +95,17 @@ impl Machine {
         self.why.as_ref().map(|why| why.ns_of(parts) > 0.0)
     }
 
+    fn has_fast_path(&self) -> bool {
+        self.fingerprint.fastpath == Some(FastPathState::On)
+    }
+
     fn modelled_audit_ns(&self) -> Option<f64> {
         let (set, target) = self.loaded.as_ref()?.set().zip(loaded::running_target())?;
         let (tables, calibration) = (target.call_tables(Kernels::Target), Calibration::default());
         let nr = tables[0].abi.call_number("getpid")?;
         let usage = Usage { is_32_bit: false, nr, process: loaded::own_process(), per_second: 1.0 };
-        Some(Price::of(&[usage], &set, &Model::new(&set, &target, &tables, &calibration)).total().ns())
+        let model = Model::new(&set, &target, &tables, &calibration).with_fast_path(self.has_fast_path());
+        Some(Price::of(&[usage], &set, &model).total().ns())
     }
 
     fn audit(&self) -> Toll {
@@ -119,6 +125,7 @@ impl Machine {
             }
             _ if loaded.status.enabled == 0 => "off".to_owned(),
             _ if !is_filtering => "on, with no rules".to_owned(),
+            (Some(entries), _) if self.has_fast_path() => format!("on; exit list of {entries}, with the fast path"),
             (Some(entries), Some(cliff)) => {
                 let side = if entries > cliff { "PAST" } else { "within" };
                 format!("on; exit list of {entries}, {side} this CPU's cache cliff of {cliff}")
@@ -222,6 +229,10 @@ fn next(machine: &Machine, clock: &Toll, is_flooded: bool) -> NextStep {
         _ if is_flooded || overflows => {
             ("systoll audit log", "shows which rule fills the log, and what the backlog needs")
         }
+        _ if machine.fingerprint.fastpath.is_some() && !machine.has_fast_path() => {
+            ("systoll fastpath", "says why its module is loaded and not in use")
+        }
+        _ if has_rules && machine.has_fast_path() => ("systoll bill --all", "prices what audit still takes"),
         _ if has_rules => {
             ("systoll audit tune", "finds a cheaper rule set that logs the same; `systoll bill --all` prices both")
         }
@@ -265,6 +276,14 @@ impl Overview {
         let flood = note_on_flood(start, bytes_at_start);
         let next = next(&machine, &clock, is_logged || flood.is_some());
         notes.extend(flood);
+        let may_gain = machine.fingerprint.exit_list_entries() > Some(0) && livepatch::is_supported("/".as_ref());
+        notes.extend(match machine.fingerprint.fastpath {
+            None => may_gain
+                .then(|| "This kernel takes live patches: `systoll fastpath` says what one would save.".to_owned()),
+            Some(state) => {
+                (state != FastPathState::On || machine.loaded.is_none()).then(|| format!("The fast path is {state}."))
+            }
+        });
         let mut tolls = vec![machine.audit(), machine.seccomp(), machine.mitigations(), machine.tracing(), clock];
         tolls.iter_mut().for_each(|toll| toll.price_ns = toll.price_ns.map(rounded));
         Ok(Overview { getpid_ns, tolls, audit_lost_records, next, notes, fingerprint: machine.fingerprint })

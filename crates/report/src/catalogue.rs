@@ -81,6 +81,9 @@ const KINDS: &[Kind] = &[
     printed!(systoll_audit::explain::Answers, views::explain::view),
     stored!(systoll_log::result::Summary, views::log::view),
     printed!(systoll_log::compare::Comparison, views::log::comparison),
+    printed!(systoll_fastpath::status::Status, |it| plain("The fast path", Some(Basis::Modelled), it)),
+    printed!(systoll_fastpath::switch::Switched, |it| plain("A change to the fast path", None, it)),
+    printed!(systoll_fastpath::build::Built, |it| plain("A build of the fast path", None, it)),
     // Benchmarks and their comparisons.
     compared!(systoll_measure::results::Run),
     compared!(systoll_measure::campaign::Campaign),

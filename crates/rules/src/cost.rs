@@ -6,6 +6,7 @@ use crate::abi::Abi;
 use crate::calibration::{Calibration, Fixed};
 use crate::calls::CallTable;
 use crate::event::{Call, Event, Name, Process, Returned, SystemState, Trigger, Work};
+use crate::fast_path;
 use crate::interpret::{Interpreter, in_hash};
 use crate::rule::{Action, Attr, Field, List, Rule, UNSET};
 use crate::set::RuleSet;
@@ -111,11 +112,14 @@ pub struct Visit {
 }
 
 /// The cost model for one target as it is today.
+#[derive(Clone)]
 pub struct Model<'a> {
     tables: &'a [CallTable; 2],
     calibration: &'a Calibration,
     /// The target as it is today.
     system: SystemState,
+    /// Whether the kernel has the module of `fastpath`. Only prices heed it.
+    pub(crate) has_fast_path: bool,
 }
 
 /// A set's loaded exit rules, looked up once for pricing many calls.
@@ -130,7 +134,11 @@ impl<'a> Model<'a> {
         let watched = set.rules().filter_map(Rule::watched_path);
         let directories = watched.filter(|path| target.facts.path(path).is_directory()).map(str::to_owned).collect();
         let system = SystemState { missing: set.missing_today(target), directories, ..SystemState::default() };
-        Model { tables, calibration, system }
+        Model { tables, calibration, system, has_fast_path: false }
+    }
+
+    pub fn with_fast_path(self, has_fast_path: bool) -> Model<'a> {
+        Model { has_fast_path, ..self }
     }
 
     /// Whether every syscall walks past the rule, with its paths as they are today.
@@ -176,6 +184,24 @@ impl<'a> Model<'a> {
         let has_rules = interpreter.loaded(&self.system).any(|(_, rule)| rule.list.is_counted());
         let (fixed, names) = (self.calibration.fixed.unwrap_or(Fixed::REFERENCE), event.work()?.names.len());
         (has_rules && !is_exempt).then_some(fixed.call_ns + fixed.name_ns * names as f64)
+    }
+
+    /// With the fast path: what is left of the fixed work, and whether the call walks the rules all the same.
+    pub(crate) fn on_fast_path(&self, set: &RuleSet, event: &Event, fixed_ns: f64) -> (f64, bool) {
+        let (interpreter, call_ns) =
+            (Interpreter { set, tables: self.tables }, self.calibration.fixed.unwrap_or(Fixed::REFERENCE).call_ns);
+        let Trigger::Call(call) = &event.trigger else { return (fixed_ns, true) };
+        let is_judged = |field: &Field| fast_path::can_judge(field, !call.work.names.is_empty());
+        let may_log = |(_, rule): (usize, &Rule)| {
+            let failing =
+                || interpreter.failing_fields(rule, event, 0).into_iter().map(|position| &rule.fields[position]);
+            self.is_walked(rule)
+                && rule.action == Action::Always
+                && rule.mask.contains(call.nr)
+                && !failing().any(is_judged)
+        };
+        let walks = self.logs(set, event) || interpreter.loaded(&self.system).any(may_log);
+        (fixed_ns + call_ns * fast_path::added_share(walks, !call.work.names.is_empty()), walks)
     }
 
     pub fn logs(&self, set: &RuleSet, event: &Event) -> bool {

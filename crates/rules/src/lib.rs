@@ -38,6 +38,7 @@ pub mod predict;
 pub mod cache;
 pub mod calibration;
 pub mod cost;
+mod fast_path;
 pub mod workload;
 
 // Rewriting a set, and writing it out.

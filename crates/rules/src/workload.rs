@@ -2,7 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use crate::cost::Model;
+use crate::abi::Abi;
+use crate::cost::{Caller, Model, hot_call_numbers};
 use crate::event::{Event, Process};
 use crate::set::RuleSet;
 
@@ -18,6 +19,12 @@ pub struct Usage {
 }
 
 impl Usage {
+    /// One of each hot call a second, by a service.
+    pub fn of_hot_calls(abi: Abi) -> Vec<Usage> {
+        let once = |nr| Usage { is_32_bit: false, nr, process: Caller::Service.process(), per_second: 1.0 };
+        hot_call_numbers(abi).map(once).collect()
+    }
+
     fn event(&self, model: &Model<'_>) -> Event {
         model.event_of(self.is_32_bit, self.nr, self.process.clone())
     }
@@ -102,6 +109,11 @@ impl Price {
         let charge = |usage: &Usage| {
             let event = usage.event(model);
             let Some(fixed_ns) = model.fixed_ns(set, &event) else { return Charge::default() };
+            let (fixed_ns, walks) =
+                if model.has_fast_path { model.on_fast_path(set, &event, fixed_ns) } else { (fixed_ns, true) };
+            if !walks {
+                return Charge { fixed_ns: fixed_ns * usage.per_second, ..Charge::default() };
+            }
             let mut visits = Vec::new();
             let cost = model.of_event(set, &event, |visit| visits.push(visit));
             // Walking waits for memory, and costs each entry the same. The rest goes by instructions.

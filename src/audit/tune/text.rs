@@ -2,6 +2,7 @@
 
 use systoll_audit::summary::SetCosts;
 use systoll_audit::tune::{PassWork, TollRemoved, Tuning, Undecided};
+use systoll_rules::abi::Machine;
 use systoll_rules::load::When;
 use systoll_rules::passes::Pass;
 use systoll_rules::target::Form;
@@ -70,6 +71,14 @@ fn verdict(result: &Tuning, toll: &TollRemoved) -> String {
         let bundle =
             if result.bundle.is_some() { "The bundle removes" } else { "A bundle (--bundle DIR) would remove" };
         text += &format!("{bundle} {}, since it is checked at each load.\n", percent(share));
+    }
+    if toll.has_fastpath {
+        text += "The fast path is on here, and these shares are of the toll that it leaves.\n";
+    } else if toll.fastpath_removes_share > toll.removed_share && result.target.arch == Machine::X86_64.to_string() {
+        text += &format!(
+            "`systoll fastpath` would remove {}, with the rules as they are.\n",
+            percent(toll.fastpath_removes_share)
+        );
     }
     if let Some(workload) = &result.workload {
         let [before, after] = [workload.before_ns_per_second, workload.after_ns_per_second].map(time);

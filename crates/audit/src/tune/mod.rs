@@ -14,6 +14,7 @@ pub use request::Request;
 pub use result::*;
 use systoll_host::input::{self, Input};
 use systoll_host::{BadInput, loading};
+use systoll_linux::livepatch::FastPathState;
 use systoll_observe::bill::Bill;
 use systoll_rules::load::paths_consulted;
 use systoll_rules::mask::Mask;
@@ -120,7 +121,8 @@ fn result(request: &Request<'_>, job: &Job<'_>, tuned: Tuned, other_form: Option
             on_request: entry.verbatim,
         })
     };
-    let toll = job.toll(&tuned.loaded);
+    let has_fastpath = request.host.fast_path() == Some(FastPathState::On);
+    let toll = job.toll(&tuned.loaded, [has_fastpath; 2]);
     Tuning {
         verdict: Proved::Same,
         target: job.target.into(),
@@ -130,6 +132,8 @@ fn result(request: &Request<'_>, job: &Job<'_>, tuned: Tuned, other_form: Option
             worth_deploying: toll.is_worth_deploying(),
             removed_share: toll.removed_share(),
             fixed_share_of_rest: toll.fixed_share(),
+            has_fastpath,
+            fastpath_removes_share: job.toll(&job.load.set, [false, true]).removed_share(),
         }),
         calibration: job.calibration.into(),
         live: None,
@@ -154,7 +158,7 @@ fn result(request: &Request<'_>, job: &Job<'_>, tuned: Tuned, other_form: Option
             has_forgone_guard: tuned.has_forgone_guard,
             has_baseline: !request.keep.baseline.is_empty(),
             has_output_flag: request.output.is_some(),
-            bundle_removes_share: in_form(Form::Bundle).map(|set| job.toll(set).removed_share()),
+            bundle_removes_share: in_form(Form::Bundle).map(|set| job.toll(set, [has_fastpath; 2]).removed_share()),
         },
         dropped: tuned.dropped.into_iter().map(dropped).collect(),
         facts_relied_on: tuned.facts_relied_on,

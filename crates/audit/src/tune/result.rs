@@ -94,6 +94,12 @@ pub struct TollRemoved {
     /// The share of what is left that no rule set can avoid.
     #[serde(serialize_with = "rounded::<3, _>")]
     pub fixed_share_of_rest: f64,
+    /// Whether the target has the fast path on. The shares above are then of the toll that it leaves.
+    #[serde(default)]
+    pub has_fastpath: bool,
+    /// Of the toll without it, by the fast path under the source's rules.
+    #[serde(default, serialize_with = "rounded::<3, _>")]
+    pub fastpath_removes_share: f64,
 }
 
 /// What audit takes of the workload's CPU time, modelled.

@@ -48,6 +48,7 @@ impl Index {
         Index { added: String::new(), events, records }
     }
 
+    #[inline]
     fn span(&mut self, block: &str, text: &str) -> Span {
         let mut start = text.as_ptr().addr().wrapping_sub(block.as_ptr().addr());
         if start >= block.len() {
@@ -67,11 +68,13 @@ impl Index {
         self.events.len()
     }
 
+    #[inline]
     pub fn event<'a>(&'a self, block: &'a str, number: usize) -> Event<'a> {
         Event { block, index: self, slot: &self.events[number] }
     }
 
     /// To the event of this number, which is a new one if it is [`Index::len`].
+    #[inline]
     pub fn add(&mut self, block: &str, number: usize, line: &Line<&str>) {
         let (own, position) = (self.records.len() as u32, line.position);
         let (kind, body) = (self.span(block, line.kind), self.span(block, line.body));
@@ -133,6 +136,7 @@ impl<'a> Event<'a> {
     }
 
     /// When the call began, in seconds since 1970. `ausearch -i` gives a local time in its place.
+    #[inline]
     pub fn seconds(self) -> Option<i64> {
         let stamp = self.stamp();
         stamp[..stamp.bytes().position(|byte| byte == b'.')?].parse::<u32>().ok().map(i64::from)

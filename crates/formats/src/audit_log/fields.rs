@@ -1,6 +1,9 @@
 //! The `name=value` fields of one record.
 
 use std::borrow::Cow;
+use std::sync::LazyLock;
+
+use memchr::memmem::Finder;
 
 /// Values that `ausearch -i` writes bare, whatever they hold, and the fields that can come next. Without any, the
 /// value is the record's last.
@@ -8,7 +11,7 @@ const FREE_TEXT: [(&str, &[&str]); 3] =
     [("name", &[" inode=", " nametype=", " objtype="]), ("cwd", &[]), ("proctitle", &[])];
 
 /// A record's text after its stamp. It is read anew for each question, and nothing is copied.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Fields<'a> {
     rest: &'a str,
     is_interpreted: bool,
@@ -16,17 +19,30 @@ pub struct Fields<'a> {
 
 impl<'a> Fields<'a> {
     /// As the kernel writes them.
+    #[inline]
     pub fn raw(text: &'a str) -> Fields<'a> {
         Fields { rest: text, is_interpreted: false }
     }
 
     /// As `ausearch -i` writes them, with words in the place of numbers.
+    #[inline]
     pub fn interpreted(text: &'a str) -> Fields<'a> {
         Fields { rest: text, is_interpreted: true }
     }
 
+    #[inline]
     pub fn is_interpreted(self) -> bool {
         self.is_interpreted
+    }
+
+    /// Of a raw SYSCALL record: the fields about the call, and those about its process, which many events share.
+    #[inline]
+    pub fn split_at_login(self) -> Option<(Fields<'a>, Fields<'a>)> {
+        static LOGIN: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(" auid="));
+        let (before, from) = self.rest.split_at(LOGIN.find(self.rest.as_bytes()).filter(|_| !self.is_interpreted)?);
+        // A shipper may have put the fields in another order.
+        let ends_in_pid = before.bytes().rev().skip_while(u8::is_ascii_digit).take(5).eq(*b"=dip ");
+        (ends_in_pid && before.starts_with("arch=")).then_some((Fields::raw(before), Fields::raw(from)))
     }
 
     pub fn values(self, name: &str) -> impl Iterator<Item = &'a str> {
@@ -47,6 +63,7 @@ impl<'a> Fields<'a> {
         Fields::device_in(self.get(name)?)
     }
 
+    #[inline]
     pub fn device_in(value: &str) -> Option<(u32, u32)> {
         let colon = value.bytes().position(|byte| byte == b':')?;
         u32::from_str_radix(&value[..colon], 16).ok().zip(u32::from_str_radix(&value[colon + 1..], 16).ok())
@@ -58,6 +75,7 @@ impl<'a> Fields<'a> {
     }
 
     /// The kernel quotes a string, or writes it in hex if it has anything unusual in it.
+    #[inline]
     pub fn decoded(self, value: &str) -> Option<Cow<'_, str>> {
         let from_hex = || hex::decode(value).ok().map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
         match value.strip_prefix('"').and_then(|rest| rest.strip_suffix('"')) {

@@ -79,6 +79,41 @@ pub fn is_plain(block: &[u8]) -> bool {
         && memchr::memmem::find(block, b"=\"\"").is_none()
 }
 
+/// What [`read`] makes of a line of a plain block, if that is as auditd writes it. Nearly all are, and this takes half the time.
+#[inline]
+pub fn read_usual(text: &str, position: Position, bytes: usize) -> Option<Line<&str>> {
+    let (node, rest) = text.strip_prefix("node=").map_or(Some(("", text)), |rest| rest.split_once(' '))?;
+    let rest = rest.strip_prefix("type=")?;
+    let (kind, rest) = rest.split_at(rest.bytes().position(|byte| !matches!(byte, b'A'..=b'Z' | b'_'))?);
+    let rest = rest.strip_prefix(" msg=audit(")?;
+    let (seconds, serial) = rest.as_bytes().split_first_chunk::<15>()?;
+    let (stamp, rest) = rest.split_at(seconds.len() + serial.iter().position(|byte| !byte.is_ascii_digit())?);
+    let body = rest.strip_prefix("): ")?.trim_ascii();
+    let is_call = matches!(kind, "SYSCALL" | "URINGOP");
+    let has_call_number =
+        || body.as_bytes().get(13..23).is_some_and(|it| it.starts_with(b" syscall=") && it[9].is_ascii_digit());
+    if kind.is_empty()
+        || (seconds[10], seconds[14]) != (b'.', b':')
+        || (is_call && !has_call_number())
+        || STAMP.find(body.as_bytes()).is_some()
+    {
+        return None;
+    }
+    let body = without_enrichment(body);
+    let whole = without_cut_value(body, is_call, false);
+    Some(Line {
+        position,
+        bytes,
+        node,
+        stamp,
+        clock: "",
+        kind,
+        body: whole,
+        is_interpreted: false,
+        is_cut: whole.len() < body.len(),
+    })
+}
+
 /// The records of a line: as a rule one, but a log shipper may join those of an event, and a full disk glues two.
 pub fn read(text: &str, is_plain: bool, position: Position, mut bytes: usize, mut take: impl FnMut(&Line<&str>)) {
     let text = if is_plain { Cow::Borrowed(text) } else { plain(text) };
@@ -266,9 +301,8 @@ fn without_enrichment(body: &str) -> &str {
     if let Some(at) = memchr::memchr(0x1d, body.as_bytes()) {
         return &body[..at];
     }
-    let pairs = body.bytes().zip(body.as_bytes().get(1..).unwrap_or_default());
-    let has_capitals =
-        pairs.fold(false, |found, (first, second)| found | (first.is_ascii_uppercase() & (*second == b'=')));
+    let has_capitals = memchr::memchr_iter(b'=', body.as_bytes())
+        .any(|at| body.as_bytes()[..at].last().is_some_and(u8::is_ascii_uppercase));
     without_separator(if has_capitals { before_capitals(body) } else { body })
 }
 
@@ -288,6 +322,9 @@ fn before_capitals(body: &str) -> &str {
 }
 
 fn without_separator(own: &str) -> &str {
+    if !own.bytes().rev().take(12).any(|byte| matches!(byte, b'#' | b'^' | b'\\' | b'<' | 0x80..)) {
+        return own.trim_ascii_end();
+    }
     // rsyslog also writes a carriage return as a number.
     let own = own.strip_suffix("#015").unwrap_or(own).trim_ascii_end();
     SEPARATORS.iter().find_map(|separator| own.strip_suffix(separator)).unwrap_or(own).trim_ascii_end()

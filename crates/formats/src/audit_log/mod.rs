@@ -85,6 +85,12 @@ impl Reader {
         for (range, bytes) in blocks::lines(all, block.passed_over) {
             position.line += 1;
             let text = valid.get(range.clone()).map_or_else(|| String::from_utf8_lossy(&all[range]), Cow::Borrowed);
+            if let Some(line) =
+                is_plain.then(|| line::read_usual(&text, *position, bytes)).flatten().filter(|line| !line.is_cut)
+            {
+                self.window.add(&valid, &line);
+                continue;
+            }
             let mut has_record = false;
             line::read(&text, is_plain, *position, bytes, |line| {
                 has_record = true;

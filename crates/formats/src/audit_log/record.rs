@@ -28,6 +28,7 @@ pub struct Record<'a> {
 }
 
 impl<'a> Record<'a> {
+    #[inline]
     pub fn fields(self) -> Fields<'a> {
         if self.is_interpreted { Fields::interpreted(self.body) } else { Fields::raw(self.body) }
     }
@@ -37,6 +38,7 @@ impl<'a> Record<'a> {
     }
 
     /// Whatever stood around the two in their lines.
+    #[inline]
     pub fn is_copy_of(self, other: Record<'_>) -> bool {
         self.kind == other.kind && self.body == other.body
     }

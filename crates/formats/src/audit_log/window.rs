@@ -39,7 +39,9 @@ impl Window {
         let Window { earlier, open: (index, hashes), events, hasher, taken } = self;
         let is_of = |index: &Index, block: &str, number: usize| {
             let event = index.event(block, number);
-            event.stamp() == line.stamp && event.node() == line.node
+            event.stamp() == line.stamp
+                && event.node().len() == line.node.len()
+                && (line.node.is_empty() || event.node() == line.node)
         };
         if let Some(last) = index.len().checked_sub(1).filter(|last| is_of(index, block, *last)) {
             return index.add(block, last, line);

@@ -84,6 +84,7 @@ fn boots(arms: &Arms<'_>) -> anyhow::Result<Vec<Boot>> {
             };
             let guest = Guest {
                 kernel_image: kernel.clone(),
+                module: None,
                 init: init.clone(),
                 role: ROLE,
                 tools: Vec::new(),

@@ -83,6 +83,11 @@ pub struct Prices {
     /// Dearest first.
     pub by_rule: Vec<RulePrice>,
     pub if_tuned: Vec<Saving>,
+    /// Whether the fast path was on, so that all these prices are with it.
+    #[serde(default)]
+    pub has_fastpath: bool,
+    /// What it gives back, or would. It is negative where most calls may match a rule.
+    pub fastpath_saves_ns_per_second: Option<f64>,
 }
 
 /// What the workload pays for one rule.

@@ -6,6 +6,7 @@ use anyhow::ensure;
 use systoll_host::loading::{self, Tolerate};
 use systoll_host::snapshot::Snapshot;
 use systoll_host::{BadInput, Host, input};
+use systoll_linux::livepatch::FastPathState;
 use systoll_measure::results::rounded;
 use systoll_rules::calibration::Calibration;
 use systoll_rules::emit;
@@ -77,7 +78,8 @@ impl Bill {
             workload: &self.workload(&load.set, target.machine),
             keep: &Keep::default(),
         };
-        let price = job.price(&job.load.set);
+        let has_fastpath = FastPathState::is_on("/".as_ref());
+        let price = job.price(&job.load.set, has_fastpath);
         let mut charges = price.charges.iter().copied();
         for syscall in &mut self.syscalls {
             let charge: Charge = charges.by_ref().take(syscall.by_caller.len()).sum();
@@ -100,10 +102,13 @@ impl Bill {
         let total = price.total();
         let saving = |guard: Level| {
             let tuned = Job { policy: &Policy::at(guard), ..job }.run().ok()?;
-            let ns = job.price(&tuned.loaded).total().ns();
+            let ns = job.price(&tuned.loaded, has_fastpath).total().ns();
             Some(Saving { guard, modelled_ns_per_second: ns.round(), saved_ns_per_second: (total.ns() - ns).round() })
         };
+        let [without, with] = [false, true].map(|is_on| job.price(&job.load.set, is_on).total().ns());
         self.price = Some(Prices {
+            has_fastpath,
+            fastpath_saves_ns_per_second: Some((without - with).round()),
             rules: name,
             calibration: calibration.basis,
             calibration_cpu: calibration.cpu.clone(),

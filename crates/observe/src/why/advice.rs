@@ -15,7 +15,7 @@ const OF_AUDIT: [(&[Part], &str); 3] = [
     ),
     (
         &[Part::AuditFixed],
-        "Audit's fixed work is paid under any rules. A `never,task` rule spares a process all of it, and logs none of its calls.",
+        "Audit's fixed work is paid under any rules. `systoll fastpath` removes much of it, and changes no record.",
     ),
 ];
 

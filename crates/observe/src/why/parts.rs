@@ -68,9 +68,9 @@ const HOOKS: [(Part, &str); 7] = [
     (
         Part::AuditWalk,
         "audit_filter_syscall audit_filter_rules audit_filter_inode audit_filter_uring __audit_filter_op \
-                       audit_filter_candidates audit_walk_rules",
+                       audit_filter_candidates audit_walk_rules list_may_log",
     ),
-    (Part::AuditFixed, "__audit_ audit_ auditd_ auditsc_ unroll_tree_refs syscall_enter_audit"),
+    (Part::AuditFixed, "__audit_ audit_ auditd_ auditsc_ unroll_tree_refs syscall_enter_audit fastpath_"),
     (Part::Seccomp, "__secure_computing __seccomp_ seccomp_ populate_seccomp_data"),
     (Part::Fanotify, "fsnotify __fsnotify fanotify_ inotify_handle"),
     (Part::Lsm, "security_ selinux_ apparmor_ smack_ bpf_lsm_ ima_ tomoyo_"),

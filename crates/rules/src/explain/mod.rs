@@ -27,7 +27,7 @@ pub use dropped::Dropped;
 pub use logged::LoggedEvent;
 pub use lookups::Assumption;
 pub use partial::{EventType, Location, PartialEvent};
-pub use recorded::{Recorded, RecordedName, Values, kind_of};
+pub use recorded::{Recent, Recorded, RecordedName, Values, kind_of};
 
 /// Stands in for a field that a case takes to hold.
 const TRUE: Field = Field::Number { attr: Attr::Pid, op: Op::Ge, value: 0 };

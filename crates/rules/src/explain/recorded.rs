@@ -15,6 +15,7 @@ use crate::target::Target;
 
 const OPENAT2: u32 = 1337;
 const AT_FDCWD: u32 = 100u32.wrapping_neg();
+const MOST_RECENT: usize = 16;
 const LINK: u32 = 0o120000;
 const FILE_TYPE_BITS: u32 = 0o170000;
 const FAMILIES: [(&str, u32); 5] = [("local", 1), ("inet", 2), ("inet6", 10), ("netlink", 16), ("packet", 17)];
@@ -48,7 +49,7 @@ impl Values {
 }
 
 /// One PATH record, or those that are missing.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub struct RecordedName<'a> {
     item: Option<u32>,
     role: &'a str,
@@ -90,6 +91,7 @@ impl RecordedName<'_> {
 }
 
 /// An event as its records tell it.
+#[derive(Clone)]
 pub struct Recorded<'a> {
     pub event_type: EventType,
     /// The process's ids, and the call's arguments and result. `Success` is 0 or 1.
@@ -144,9 +146,31 @@ struct HeadText<'a> {
     has_result: bool,
 }
 
+/// What the last few records held. A busy log repeats its processes and its files, and to compare is quicker than to read.
+#[derive(Default)]
+pub struct Recent<'a> {
+    processes: Vec<(Fields<'a>, Recorded<'a>)>,
+    names: Vec<(Fields<'a>, RecordedName<'a>)>,
+}
+
+fn recalled<'a, T: Clone>(known: &mut Vec<(Fields<'a>, T)>, fields: Fields<'a>, read: impl FnOnce() -> T) -> T {
+    if let Some((_, found)) = known.iter().find(|(own, _)| *own == fields) {
+        return found.clone();
+    }
+    if known.len() == MOST_RECENT {
+        known.clear();
+    }
+    known.push((fields, read()));
+    known[known.len() - 1].1.clone()
+}
+
 impl<'a> Recorded<'a> {
     /// The target gives the ids of the accounts that `ausearch -i` names.
     pub fn read(event: Event<'a>, target: &Target) -> Result<Recorded<'a>, String> {
+        Recorded::read_after(&mut Recent::default(), event, target)
+    }
+
+    pub fn read_after(recent: &mut Recent<'a>, event: Event<'a>, target: &Target) -> Result<Recorded<'a>, String> {
         let of_kind = |kind: u32| event.records().find(|record| kind_of(*record) == Some(kind));
         let alone = || event.records().find(|record| !kind_of(*record).is_some_and(record::is_companion));
         let head = of_kind(record::SYSCALL).or_else(|| of_kind(record::URINGOP)).or_else(alone);
@@ -166,19 +190,28 @@ impl<'a> Recorded<'a> {
             items,
         };
         let is_call = matches!(kind_of(head), Some(record::SYSCALL | record::URINGOP));
-        let text = recorded.read_head(head.fields(), is_call, target);
+        let mut text = HeadText::default();
+        match head.fields().split_at_login().filter(|_| is_call) {
+            Some((call, process)) => {
+                recorded = recalled(&mut recent.processes, process, || {
+                    recorded.read_head(process, is_call, target, &mut HeadText::default());
+                    recorded
+                });
+                recorded.read_head(call, is_call, target, &mut text);
+            }
+            None => recorded.read_head(head.fields(), is_call, target, &mut text),
+        }
         recorded.event_type = event_type_of(head, &text)?;
         if is_call {
             recorded.read_arguments(head.fields(), &text);
-            let cwd = recorded.read_companions(event, target);
+            let cwd = recorded.read_companions(event, target, recent);
             recorded.place_names(cwd.as_deref(), &text);
         }
         Ok(recorded)
     }
 
     /// Of a field that comes twice the first counts, since a later one may be in a user's message.
-    fn read_head(&mut self, fields: Fields<'a>, is_call: bool, target: &Target) -> HeadText<'a> {
-        let mut text = HeadText::default();
+    fn read_head(&mut self, fields: Fields<'a>, is_call: bool, target: &Target, text: &mut HeadText<'a>) {
         for (name, value) in fields.pairs() {
             let attr = match name {
                 "uid" => Attr::Uid,
@@ -195,7 +228,7 @@ impl<'a> Recorded<'a> {
                 "ses" => Attr::Session,
                 "exit" if is_call => Attr::Exit,
                 _ => {
-                    self.read_text(fields, name, value, is_call, &mut text);
+                    self.read_text(fields, name, value, is_call, text);
                     continue;
                 }
             };
@@ -203,7 +236,6 @@ impl<'a> Recorded<'a> {
                 self.numbers.set(attr, number(attr, value, target));
             }
         }
-        text
     }
 
     #[inline]
@@ -243,11 +275,14 @@ impl<'a> Recorded<'a> {
     }
 
     /// It returns the working directory.
-    fn read_companions(&mut self, event: Event<'a>, target: &Target) -> Option<Cow<'a, str>> {
+    fn read_companions(&mut self, event: Event<'a>, target: &Target, recent: &mut Recent<'a>) -> Option<Cow<'a, str>> {
         let (mut cwd, mut has_address) = (None, false);
         for record in event.records() {
             match kind_of(record) {
-                Some(record::PATH) => self.names.push(name_of(record, target)),
+                Some(record::PATH) => {
+                    let name = recalled(&mut recent.names, record.fields(), || name_of(record, target));
+                    self.names.push(RecordedName { bytes: record.bytes, ..name });
+                }
                 Some(record::CWD) => cwd = cwd.or_else(|| record.fields().decoded(record.get("cwd")?)),
                 Some(record::SOCKADDR) => {
                     let word = || record.get("saddr_fam").or(record.get("fam"));
@@ -372,7 +407,7 @@ fn event_type_of(head: Record<'_>, text: &HeadText<'_>) -> Result<EventType, Str
 }
 
 fn name_of<'a>(record: Record<'a>, target: &Target) -> RecordedName<'a> {
-    let (fields, mut name) = (record.fields(), RecordedName { bytes: record.bytes, ..RecordedName::default() });
+    let (fields, mut name) = (record.fields(), RecordedName::default());
     for (field, value) in fields.pairs() {
         match field {
             "item" => name.item = value.parse().ok(),

@@ -6,7 +6,7 @@ mod notes;
 use std::collections::HashSet;
 
 use crate::calls::CallTable;
-use crate::cost::{Caller, Model, hot_call_numbers};
+use crate::cost::Model;
 use crate::guard::{Level, Policy};
 use crate::keep::{self, Keep, Listed};
 use crate::load::{Load, load};
@@ -137,16 +137,18 @@ impl Job<'_> {
     }
 
     /// What the workload pays under such a set.
-    pub fn price(&self, set: &RuleSet) -> Price {
-        self.with_model(|model| Price::of(self.workload, set, model))
+    pub fn price(&self, set: &RuleSet, has_fast_path: bool) -> Price {
+        self.with_model(|model| Price::of(self.workload, set, &model.clone().with_fast_path(has_fast_path)))
     }
 
-    /// Of a second of the workload, or else of one of each hot call.
-    pub fn toll(&self, after: &RuleSet) -> Toll {
-        let once = |nr| Usage { is_32_bit: false, nr, process: Caller::Service.process(), per_second: 1.0 };
-        let hot: Vec<Usage> = hot_call_numbers(self.target.machine.native()).map(once).collect();
+    /// Of a second of the workload, or else of one of each hot call. Each side may have the fast path.
+    pub fn toll(&self, after: &RuleSet, fast_paths: [bool; 2]) -> Toll {
+        let hot = Usage::of_hot_calls(self.target.machine.native());
         let job = Job { workload: if self.workload.is_empty() { &hot } else { self.workload }, ..*self };
-        Toll { before: job.price(&self.load.set).total(), after: job.price(after).total() }
+        Toll {
+            before: job.price(&self.load.set, fast_paths[0]).total(),
+            after: job.price(after, fast_paths[1]).total(),
+        }
     }
 
     /// Nothing of the passes is trusted here: the text is loaded afresh. `original` is the source for this target.

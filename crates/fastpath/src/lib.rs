@@ -1,0 +1,9 @@
+//! `fastpath`: building the module of `kernel/fastpath`, turning it on and off, and what it saves.
+//!
+//! This crate is internal to systoll and has no stable interface.
+
+pub mod build;
+mod module;
+mod source;
+pub mod status;
+pub mod switch;

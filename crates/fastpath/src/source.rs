@@ -1,0 +1,27 @@
+//! The module's source, which travels in the binary so that any copy of systoll can build it. It is under GPL-2.0.
+
+use std::path::Path;
+use std::{fs, io};
+
+macro_rules! files {
+    ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../../kernel/fastpath/", $name)))),*] };
+}
+
+const FILES: &[(&str, &str)] = files!(
+    "Kbuild" "btf-layout.c" "build" "checked" "checksum.h" "exit.c" "fastpath.h" "index.c" "klp-relocs.c" "original.S" "patch.c" "tool.h"
+);
+
+pub fn write_to(folder: &Path) -> io::Result<()> {
+    FILES.iter().try_for_each(|(name, text)| fs::write(folder.join(name), text))
+}
+
+/// Of Linux, such as `6.12`.
+pub fn checked_series() -> Vec<String> {
+    let lines = FILES.iter().filter(|(name, _)| *name == "checked").flat_map(|(_, text)| text.lines());
+    let mut all: Vec<String> = lines
+        .filter(|line| !line.starts_with('#'))
+        .filter_map(|line| Some(line.split_once(' ')?.0.to_owned()))
+        .collect();
+    all.dedup();
+    all
+}
