@@ -112,7 +112,7 @@ fn damage_is_named_and_what_can_be_read_counts() {
 
     scratch.write("empty", "");
     assert_eq!(scratch.audit("log empty --json").exits(0).json()["events"], 0);
-    scratch.audit("log empty --replay a.rules").exits(3);
+    assert!(scratch.audit("log empty --replay a.rules").exits(3).stderr.contains("empty is empty"));
     scratch.write("packed.xz", include_bytes!("../data/zeros.xz"));
     for (words, cause) in [
         ("a.rules", "a.rules has no audit records"),

@@ -131,3 +131,10 @@ fn a_program_that_has_run_a_script_is_an_interpreter() {
         assert_eq!(suggested(&scratch(RULES, &text), "")["suggestions"].as_array().unwrap().len(), rules);
     }
 }
+
+#[test]
+fn the_proof_starts_with_the_events_of_the_rule_that_is_overruled() {
+    let denied = Event { call: 2, exit: -13, ..CHMOD };
+    let result = suggested(&scratch("A -S open -F exit=-EACCES -k modes\n", &log(&[(10, denied)])), "");
+    assert_eq!(result["suggestions"][0]["no_longer_logged"]["differences"][0]["a"]["decided_by"]["line"], 1);
+}

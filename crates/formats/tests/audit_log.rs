@@ -277,3 +277,25 @@ fn gzip_is_known_by_its_bytes_and_a_cut_file_gives_what_it_has() {
     );
     assert!(gunzipped(&mut &b"\xfd7zXZ\0"[..]).err().unwrap().to_string().contains("xzcat"));
 }
+
+/// A byte that is not ASCII keeps the whole block from the quick way.
+#[test]
+fn the_quick_way_with_usual_lines_gives_what_the_slow_one_does() {
+    let all = lines("node=n type={kind} msg=audit(1798000000.00{n}:{n}): {body}\x1dUID=\"root\"");
+    for seed in 0..3000 {
+        let mut random = Rng::with_seed(seed);
+        let mut line = all[random.usize(..all.len())].clone().split_off(7 * random.usize(..2)).into_bytes();
+        for _ in 0..random.usize(..3) {
+            let at = random.usize(..line.len() - 1);
+            match random.bool() {
+                true => line[at] = *random.choice(b" \t=\"):.#A1a\n").unwrap(),
+                false => drop(line.remove(at)),
+            }
+        }
+        let [quick, slow] = [&b"--\n"[..], "-- é\n".as_bytes()].map(|end| {
+            let (events, flaws) = read(&[&line, end].concat());
+            (told(&events), Vec::from_iter(events.iter().map(|it| (it.node(), it.stamp()))), flaws)
+        });
+        assert_eq!(quick, slow, "{}", String::from_utf8_lossy(&line));
+    }
+}

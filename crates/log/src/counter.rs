@@ -44,6 +44,7 @@ pub struct Suspects {
     pub may_need_no_rule: bool,
 }
 
+/// The records of one type.
 #[derive(Clone, Copy, Default)]
 pub struct TypeCount {
     pub volume: Volume,

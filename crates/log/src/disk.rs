@@ -14,6 +14,7 @@ pub enum EntryKind {
     Link,
 }
 
+/// The folders and links in a folder, by name.
 pub type Listing = hashbrown::HashMap<Box<str>, EntryKind>;
 
 /// The target's files, for millions of questions. All paths are real ones.

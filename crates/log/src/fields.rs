@@ -7,6 +7,7 @@ use systoll_rules::rule::{Attr, Field, Op, Perm};
 use crate::locate::{Places, Whereabouts, is_directory};
 use crate::paths::{PathId, RulePaths, Spot};
 
+/// `None` where the records cannot tell.
 pub type Truth = Option<bool>;
 
 pub fn any(truths: impl Iterator<Item = Truth>) -> Truth {

@@ -9,7 +9,9 @@ use systoll_rules::target::{Facts, PathFact, parent_of};
 
 use crate::disk::{Disk, Provenance};
 
+/// The number of one of the rules' paths.
 pub type PathId = u32;
+/// The rules' paths in one folder, by their last parts.
 pub type Names = HashMap<String, PathId>;
 
 /// All that a rule can tell of where a file is.

@@ -96,7 +96,7 @@ impl UnexplainedRow {
         let otherwise = match (self.mismatch, line) {
             (Mismatch::OtherKey, Some(line)) => format!("{line} would give another"),
             (Mismatch::Dropped | Mismatch::Excluded, Some(line)) => format!("{line} would drop them"),
-            _ => "no rule would log them so".to_owned(),
+            _ => "no rule would log them".to_owned(),
         };
         format!("{}: {otherwise}", key_text(&self.key))
     }

@@ -101,6 +101,7 @@ pub fn count(
             Some(damage) if batches == 0 => bail!("cannot read {name}: {damage}"),
             _ if batches == 0 && flaws.foreign.count > 0 => bail!("{name} has no audit records: {}", flaws.why_empty()),
             Some(damage) => warnings.push(format!("{name} was not read to its end: {damage}")),
+            None if batches == 0 => warnings.push(format!("{name} is empty")),
             None => {}
         }
         warnings.extend(flaws.warnings(name));

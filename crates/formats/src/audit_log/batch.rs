@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use super::line::Line;
+use super::line::{Line, Position};
 use super::record::Record;
 
 /// A range of the block, or past its end, of the text that was added.
@@ -24,13 +24,6 @@ struct RecordSlot {
     /// 0 for the last.
     next: u32,
     is_interpreted: bool,
-}
-
-/// A line of one of the inputs, which are numbered from 0.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Position {
-    pub input: usize,
-    pub line: usize,
 }
 
 /// A batch without its block, which stays borrowed while it is read.

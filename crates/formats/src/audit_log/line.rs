@@ -5,7 +5,6 @@ use std::sync::LazyLock;
 
 use memchr::memmem::Finder;
 
-use super::batch::Position;
 use super::fields::Fields;
 use super::record::{Record, is_companion};
 
@@ -16,6 +15,13 @@ static STAMP: LazyLock<Finder<'_>> = LazyLock::new(|| Finder::new(" msg=audit(")
 const ENRICHED: [&str; 9] = ["OLD-AUID", "OAUID", "SAUID", "AUID", "OUID", "UID", "ARCH", "SADDR", "SYSCALL"];
 /// That reading follows a group separator, which rsyslog, terminals, pagers and JSON each show in their own way.
 const SEPARATORS: [&str; 10] = ["#035", "^]", "\\035", "\\x1d", "\\u001d", "<1D>", "<U+001D>", "␝", "↔", "\u{fffd}"];
+
+/// A line of one of the inputs, which are numbered from 0.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Position {
+    pub input: usize,
+    pub line: usize,
+}
 
 /// A record with where and how it stood in the log.
 pub struct Line<Text> {
@@ -93,7 +99,7 @@ pub fn read_usual(text: &str, position: Position, bytes: usize) -> Option<Line<&
     let has_call_number =
         || body.as_bytes().get(13..23).is_some_and(|it| it.starts_with(b" syscall=") && it[9].is_ascii_digit());
     if kind.is_empty()
-        || (seconds[10], seconds[14]) != (b'.', b':')
+        || seconds.map(|byte| if byte.is_ascii_digit() { b'0' } else { byte }) != *b"0000000000.000:"
         || (is_call && !has_call_number())
         || STAMP.find(body.as_bytes()).is_some()
     {

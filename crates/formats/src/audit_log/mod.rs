@@ -16,12 +16,12 @@ mod window;
 use std::borrow::Cow;
 use std::io::{self, Read};
 
-pub use batch::{Batch, Event, Position};
+pub use batch::{Batch, Event};
 pub use fields::Fields;
 pub use flaws::{Flaws, Tally};
 pub use gzip::gunzipped;
 use journal::Journal;
-pub use line::split_stamp;
+pub use line::{Position, split_stamp};
 pub use record::Record;
 use window::Window;
 

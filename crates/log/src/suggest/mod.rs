@@ -148,9 +148,14 @@ impl Adviser<'_> {
         if proof.verdict() != Verdict::Different {
             return Err("the prover cannot say what it would hide".to_owned());
         }
-        let line_in_a = |entry: Option<usize>| proof.sets[0].entries[entry?].lines.first().cloned();
-        let mut differences = std::mem::take(&mut proof.differences);
-        differences.sort_by_key(|difference| line_in_a(difference.outcomes[0].decided_by).as_ref() != Some(place));
+        // That search leaves a call at its first difference, which may be no more than a side record's companions.
+        let sets = proof.sets.clone();
+        let mut differences = prover.ask(Question::Covers, sets.clone()).differences;
+        let deciders: Vec<_> = differences.iter().map(|found| found.outcomes[0].decided_by).collect();
+        differences
+            .extend(proof.differences.drain(..).filter(|found| !deciders.contains(&found.outcomes[0].decided_by)));
+        let line_in_a = |entry: Option<usize>| sets[0].entries[entry?].lines.first();
+        differences.sort_by_key(|difference| line_in_a(difference.outcomes[0].decided_by) != Some(place));
         proof.differences = differences;
         Ok(Suggestion {
             rule: Some(text.to_owned()),
