@@ -89,7 +89,8 @@ pub fn is_plain(block: &[u8]) -> bool {
 #[inline]
 pub fn read_usual(text: &str, position: Position, bytes: usize) -> Option<Line<&str>> {
     let (node, rest) = text.strip_prefix("node=").map_or(Some(("", text)), |rest| rest.split_once(' '))?;
-    let rest = rest.strip_prefix("type=")?;
+    let is_host_name = node.bytes().all(|byte| byte.is_ascii_graphic() && byte != b'=');
+    let rest = rest.strip_prefix("type=").filter(|_| is_host_name)?;
     let (kind, rest) = rest.split_at(rest.bytes().position(|byte| !matches!(byte, b'A'..=b'Z' | b'_'))?);
     let rest = rest.strip_prefix(" msg=audit(")?;
     let (seconds, serial) = rest.as_bytes().split_first_chunk::<15>()?;
