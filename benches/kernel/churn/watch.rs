@@ -18,7 +18,7 @@ use crate::kcore::Kernel;
 const FAILSLAB: &str = "/debug/failslab";
 /// The kernel counts its failures down from this.
 const FAILURES_ALLOWED: u64 = 1_000_000_000;
-/// Where x86_64 puts them. The fast path's is the only one, and allocates only in its worker.
+/// Where x86_64 puts them. The fast path's is the only one.
 const MODULES: Range<u64> = 0xffff_ffff_a000_0000..0xffff_ffff_ff00_0000;
 const INDEX_STATE: &str = "/sys/module/systoll_fastpath/parameters/index";
 const LOOK_EVERY: Duration = Duration::from_millis(20);
@@ -29,13 +29,15 @@ fn set_failslab(name: &str, value: impl ToString) -> anyhow::Result<()> {
     fs::write(format!("{FAILSLAB}/{name}"), value.to_string()).with_context(|| format!("{FAILSLAB}/{name}"))
 }
 
-/// Only what the index's worker allocates can fail.
-fn prepare_failures(worker: Range<u64>) -> anyhow::Result<()> {
+/// Only what the index's worker allocates can fail. The kernel writes its records below a frame of the module too.
+fn prepare_failures(worker: Range<u64>, logging: Range<u64>) -> anyhow::Result<()> {
     fs::create_dir("/debug")?;
     mount("debug", "/debug", "debugfs", MountFlags::empty(), None)?;
     [
         ("require-start", worker.start),
         ("require-end", worker.end),
+        ("reject-start", logging.start),
+        ("reject-end", logging.end),
         ("times", FAILURES_ALLOWED),
         ("verbose", 0),
         ("ignore-gfp-wait", 0),
@@ -68,8 +70,11 @@ pub fn inside(job: Job, host: &HostPort) -> anyhow::Result<Outcome> {
     audit.set(Setting::BacklogLimit, 0)?;
     audit.set(Setting::Enabled, 1)?;
     systoll_guest::inside::load_selinux_policy("/selinux".as_ref(), &job.policies[0])?;
-    let symbol = |name: &str| kernel.symbol(name).context("this kernel has no index");
-    prepare_failures(if job.has_module { MODULES } else { symbol("audit_index_rebuild")? })?;
+    let symbol = |name: &str| kernel.symbol(name).with_context(|| format!("this kernel has no {name}"));
+    prepare_failures(
+        if job.has_module { MODULES } else { symbol("audit_index_rebuild")? },
+        symbol("__audit_syscall_exit")?,
+    )?;
     actors::load_steady_rules(&audit)?;
     let mut acts = vec![
         (LOOPS, actors::syscall_loop()),

@@ -5,7 +5,7 @@ use crate::rule::{Attr, Field};
 /// Instructions, counted under emulation on Debian's 6.12 kernel: getpid under one unrelated rule, less with audit off.
 const FIXED: f64 = 602.0;
 /// What the module adds to that for a call without a name, for one with a name, and for one that it hands to the kernel.
-const ADDED: [f64; 3] = [-293.0, -33.0, 250.0];
+const ADDED: [f64; 3] = [-293.0, -33.0, 324.0];
 
 /// As a share of the fixed work of a call without a name.
 pub(crate) fn added_share(walks: bool, has_name: bool) -> f64 {
