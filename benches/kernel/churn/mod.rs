@@ -48,6 +48,7 @@ pub fn check(args: &Args) -> anyhow::Result<bool> {
 
 /// The same churn must find out a module that overlooks new rules for as long as its index takes to build.
 pub fn check_module(args: &Args) -> anyhow::Result<bool> {
+    ensure_safe_patching()?;
     let (guest, scratch) = (inputs::guest("--debug module", ROLE)?, Scratch::new());
     let is_met = judge(&run(&guest, if args.quick { 60 } else { 600 }, args)?);
     let source = concat!(env!("CARGO_MANIFEST_DIR"), "/kernel/fastpath");
@@ -60,6 +61,17 @@ pub fn check_module(args: &Args) -> anyhow::Result<bool> {
     let found = run(&Guest { module: Some(mutant), ..guest }, 40, args)?;
     let missed: u64 = found.marked.iter().map(|(_, due, logged)| due.saturating_sub(*logged)).sum();
     Ok(report_goal(format!("without its look at the rules' changes, it loses {missed} records"), missed > 0) && is_met)
+}
+
+/// An older QEMU can keep one CPU's translation of a breakpoint that the other has removed, and the guest then panics.
+fn ensure_safe_patching() -> anyhow::Result<()> {
+    let banner = String::from_utf8(Command::new("qemu-system-x86_64").arg("--version").output()?.stdout)?;
+    let numbers = banner.split(|c: char| !c.is_ascii_digit()).filter_map(|number| number.parse::<u32>().ok());
+    anyhow::ensure!(
+        numbers.take(2).ge([8, 1]),
+        "patching a kernel on two CPUs needs QEMU 8.1 or later; Debian 12 has one in bookworm-backports"
+    );
+    Ok(())
 }
 
 fn run(guest: &Guest, seconds: u64, args: &Args) -> anyhow::Result<Outcome> {
