@@ -16,7 +16,8 @@ mod traces;
 pub type Target = fn(&[u8]);
 
 /// Each name is also a folder of `seeds/`.
-pub const TARGETS: [(&str, Target); 17] = [
+pub const TARGETS: [(&str, Target); 18] = [
+    ("audit-events", records::audit_events),
     ("audit-log", records::audit_log),
     ("boot", boot::tree),
     ("boot-syntax", boot::syntax),

@@ -1,6 +1,7 @@
 //! The two sets of a run, compiled once for all threads.
 
 use std::collections::BTreeSet;
+use std::sync::OnceLock;
 
 use systoll_rules::calls::{CallTable, Kernels};
 use systoll_rules::guard::Policy;
@@ -36,6 +37,7 @@ pub struct Sets<'a> {
     pub(crate) tables: [CallTable; 2],
     /// What the target lacks and only the other set needs, so that some of its rules do not load.
     pub(crate) missing: BTreeSet<Dependency>,
+    are_alike: OnceLock<bool>,
 }
 
 /// Whether each entry would fail to load for the lack of one of these.
@@ -71,14 +73,16 @@ impl<'a> Sets<'a> {
             Loaded { set, matcher, filters: Filters::of(&loaded, &in_force), notes_signals }
         };
         let [own, other] = sets.map(|set| set.map(&mut load));
-        Sets { own, other, paths, vocabulary, target, disk, log, tables, missing }
+        Sets { own, other, paths, vocabulary, target, disk, log, tables, missing, are_alike: OnceLock::new() }
     }
 
     /// Whether the prover shows that the two sets log the same.
     pub(crate) fn are_proved_alike(&self) -> bool {
         let (Some(own), Some(other)) = (&self.own, &self.other) else { return false };
-        let prover = Prover { target: self.target, policy: &Policy::default(), scope: ProofScope::ThisKernel };
-        let proof = prover.ask(Question::Same, [own.set.clone(), other.set.clone()]);
-        proof.doubts.is_empty() && proof.differences.is_empty()
+        *self.are_alike.get_or_init(|| {
+            let prover = Prover { target: self.target, policy: &Policy::default(), scope: ProofScope::ThisKernel };
+            let proof = prover.ask(Question::Same, [own.set.clone(), other.set.clone()]);
+            proof.doubts.is_empty() && proof.differences.is_empty()
+        })
     }
 }
