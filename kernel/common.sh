@@ -7,7 +7,7 @@ cache=${SYSTOLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/systoll}/linux
 # shellcheck source=scripts/apt.sh
 . "$kernel/../scripts/apt.sh"
 
-variants=(stock livepatch module indexed spread published-0 published-1 published-2 published-3)
+variants=(stock indexed spread livepatch module published-0 published-1 published-2 published-3)
 
 fail() {
     echo "kernel/${0##*/}: $*" >&2
