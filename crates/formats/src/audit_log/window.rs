@@ -10,7 +10,7 @@ use super::line::Line;
 
 /// An event in the window.
 #[derive(Clone, Copy)]
-struct Held {
+struct EventRef {
     /// Of its node and stamp.
     hash: u64,
     /// Counting from the first of the log.
@@ -25,7 +25,7 @@ pub struct Window {
     earlier: VecDeque<(Batch, Vec<u64>)>,
     /// Of the block that is being read.
     open: (Index, Vec<u64>),
-    events: HashTable<Held>,
+    events: HashTable<EventRef>,
     hasher: DefaultHashBuilder,
     taken: usize,
 }
@@ -47,21 +47,21 @@ impl Window {
             return index.add(block, last, line);
         }
         let hash = hasher.hash_one((line.node, line.stamp));
-        let is_own = |held: &Held| match earlier.get(held.batch - *taken) {
-            _ if held.hash != hash => false,
-            Some((batch, _)) => is_of(&batch.index, &batch.block, held.event),
-            None => is_of(index, block, held.event),
+        let is_own = |found: &EventRef| match earlier.get(found.batch - *taken) {
+            _ if found.hash != hash => false,
+            Some((batch, _)) => is_of(&batch.index, &batch.block, found.event),
+            None => is_of(index, block, found.event),
         };
-        let held = *events
-            .entry(hash, is_own, |held| held.hash)
+        let found = *events
+            .entry(hash, is_own, |found| found.hash)
             .or_insert_with(|| {
                 hashes.push(hash);
-                Held { hash, batch: *taken + earlier.len(), event: index.len() }
+                EventRef { hash, batch: *taken + earlier.len(), event: index.len() }
             })
             .get();
-        match earlier.get_mut(held.batch - *taken) {
-            Some((batch, _)) => batch.index.add(&batch.block, held.event, line),
-            None => index.add(block, held.event, line),
+        match earlier.get_mut(found.batch - *taken) {
+            Some((batch, _)) => batch.index.add(&batch.block, found.event, line),
+            None => index.add(block, found.event, line),
         }
     }
 
@@ -86,8 +86,8 @@ impl Window {
         let held_bytes: usize = self.earlier.iter().map(|(batch, _)| batch.memory_bytes()).sum();
         let (batch, hashes) = (held_bytes > most_bytes).then(|| self.earlier.pop_front())??;
         for hash in hashes {
-            let found = self.events.find_entry(hash, |held| held.hash == hash && held.batch == self.taken);
-            found.map(|entry| entry.remove()).ok();
+            let entry = self.events.find_entry(hash, |found| found.hash == hash && found.batch == self.taken);
+            entry.map(|entry| entry.remove()).ok();
         }
         self.taken += 1;
         Some(batch)
