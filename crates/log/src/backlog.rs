@@ -16,14 +16,10 @@ impl Backlog {
         let limit = settings.and_then(|settings| settings.backlog_limit.or(boot_limit));
         // Any one second lies within two of the clock's.
         let needed_records = 2 * timeline.peak_queued;
-        let advised = |needed: u64, now: Option<u32>| match now {
-            Some(0) => 0,
-            _ => needed.next_power_of_two().max(USUAL_BACKLOG.into()).max(now.unwrap_or(0).into()),
+        let advised = |needed: u64, now: Option<u32>| match now.map(u64::from) {
+            Some(now) if now == 0 || now >= needed.max(USUAL_BACKLOG.into()) => now,
+            _ => needed.next_power_of_two().max(USUAL_BACKLOG.into()),
         };
-        let holding = |needed: u64, now: Option<u32>| {
-            now.filter(|now| *now >= USUAL_BACKLOG && u64::from(*now) >= needed).map(u64::from)
-        };
-        let advised = |needed, now| holding(needed, now).unwrap_or_else(|| advised(needed, now));
         Backlog {
             peak_records_per_second: timeline.peak_queued,
             needed_records,
