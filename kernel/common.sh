@@ -14,31 +14,38 @@ fail() {
     exit 2
 }
 
-# Sets `series` and `patches`.
+# choose_variant VARIANT [SERIES]: sets `series` and `patches`.
 choose_variant() {
     local published=("$kernel"/6.1/*.patch)
+    series=${2:-6.12}
     case $1 in
-    stock | livepatch) series=6.12 patches=() ;;
-    indexed) series=6.12 patches=("$kernel"/6.12/*.patch) ;;
-    spread) series=6.12 patches=("$kernel"/6.12/0001-*.patch) ;;
+    stock | livepatch) patches=() ;;
+    indexed) patches=("$kernel/$series"/*.patch) ;;
+    spread) patches=("$kernel"/6.12/0001-*.patch) ;;
     published-[0-3]) series=6.1 patches=("${published[@]:0:${1#published-}}") ;;
     *) fail "there is no variant '$1'; choose one of: ${variants[*]}" ;;
     esac
+    [[ -z ${2:-} || $1-$2 =~ ^(stock|indexed)-(6\.12|7\.3)$ ]] || fail "there is no variant '$1' of Linux $2; see --help"
+}
+
+# Linux 7.3 is a backport to Debian 13.
+use_backports() {
+    use_releases "$cache/trixie-apt" amd64 trixie trixie-backports
 }
 
 # Sets `origin` to Debian's source of `series`, which is unpacked once and never changed.
 use_debian_source() {
-    local package=linux-source-$series work
+    local package=linux-source-$series work apt_options=()
     origin=$cache/$package
     [[ -d $origin ]] && return
     command -v apt-get >/dev/null || fail "there is no apt to get $package from; name a source tree with --tree"
     ensure_command xz xz-utils
-    update_lists
+    if [[ $series == 7.3 ]]; then use_backports; else update_lists; fi
     echo "unpacking $package" >&2
     work=$cache/unpacking-$series
     rm -rf "$work"
     mkdir -p "$work"
-    (cd "$work" && apt-get -qq -o APT::Sandbox::User="$(id -un)" download "$package" >&2) ||
+    (cd "$work" && apt-get -qq -o APT::Sandbox::User="$(id -un)" "${apt_options[@]}" download "$package" >&2) ||
         fail "apt has no $package; name a source tree with --tree"
     dpkg-deb --fsys-tarfile "$work"/*.deb | tar -xO "./usr/src/$package.tar.xz" | tar -xJ --no-same-owner -C "$work"
     mv "$work/$package" "$origin"

@@ -41,19 +41,14 @@ module_for_guest_kernel() {
 
 # Its headers need the compiler and the libc of Debian 13, so the build runs in an unpacked root of that.
 module_for_backport() {
-    local root=$cache/trixie-$series state=$cache/trixie-apt options release
+    local root=$cache/trixie-$series release
     if [[ ! -d $root ]]; then
-        mkdir -p "$state/lists/partial"
-        sed -n 's/^URIs: \([^ ]*\/debian\)\/\?$/\1/p; s/^deb \(http[^ ]*\/debian\)\/\? .*/\1/p' \
-            /etc/apt/sources.list{,.d/*} 2>/dev/null | head -1 |
-            awk '{ print "deb " $1 " trixie main\ndeb " $1 " trixie-backports main" }' >"$state/sources.list" || true
-        options=(-oDir::Etc::SourceList="$state/sources.list" -oDir::Etc::SourceParts=/dev/null -oDir::State::Lists="$state/lists"
-            -oDir::State::status=/dev/null -oDir::Cache="$state" -oDir::Cache::Archives="$root.new/debs" -oDebug::NoLocking=1)
-        apt-get -qq -o APT::Sandbox::User="$(id -un)" "${options[@]}" update >&2
-        release=$(apt-cache "${options[@]}" pkgnames "linux-headers-$series." | grep cloud-amd64 | sort -V | tail -1) ||
+        use_backports
+        release=$(apt-cache "${apt_options[@]}" pkgnames "linux-headers-$series." | grep cloud-amd64 | sort -V | tail -1) ||
             fail "Debian 13 has no backport of Linux $series"
-        unpack_into "$root" "${options[@]}" install --download-only --yes --no-install-recommends base-files bash dash coreutils \
-            diffutils findutils grep sed mawk dpkg make gcc libc6-dev xz-utils zstd "${release/headers/binary}" "$release"
+        unpack_into "$root" "${apt_options[@]}" -o "Dir::Cache::Archives=$root.new/debs" install --download-only --yes \
+            --no-install-recommends base-files bash dash coreutils diffutils findutils grep sed mawk dpkg make gcc libc6-dev \
+            xz-utils zstd "${release/headers/binary}" "$release"
         ln -sf mawk "$root/usr/bin/awk"
         ln -sf gcc "$root/usr/bin/cc"
     fi
@@ -69,7 +64,7 @@ module_for_backport() {
 
 build_module() {
     local image module
-    series=${module_series:-6.12}
+    series=${given_series:-6.12}
     [[ -z $given_tree ]] || fail "the module needs no source tree; kernel/fastpath/build takes any kernel's headers"
     module=$cache/fastpath-$series-$flavour/systoll_fastpath.ko
     mkdir -p "${module%/*}"

@@ -2,7 +2,6 @@
 # For tools that must not be installed, since that would start a daemon or write to /boot. It needs apt.sh.
 
 cache=${SYSTOLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/systoll}
-apt_options=()
 
 # ensure_unpacked NAME PACKAGE...: unpacks them into $cache/NAME, unless that is there.
 ensure_unpacked() {
@@ -39,19 +38,13 @@ ensure_system() {
     mv "$file.part" "$file"
 }
 
-# ensure_unpacked_from RELEASE NAME PACKAGE...: as ensure_unpacked, from another release of Debian. Its lists are kept
-# apart from this machine's.
+# ensure_unpacked_from RELEASE NAME PACKAGE...: as ensure_unpacked, from another release of Debian.
 ensure_unpacked_from() {
-    local release=$1 state
+    local release=$1 state apt_options
     shift
     [[ ! -d $cache/$1 ]] || return 0
     state=$(mktemp -d)
-    mkdir -p "$state/lists/partial"
-    echo "deb [signed-by=/usr/share/keyrings/debian-archive-keyring.gpg] http://deb.debian.org/debian $release main" \
-        >"$state/sources.list"
-    local apt_options=(-o "Dir::Etc::SourceList=$state/sources.list" -o Dir::Etc::SourceParts=-
-        -o "Dir::State::Lists=$state/lists" -o "Dir::Cache=$state")
-    apt-get -qq -o APT::Sandbox::User="$(id -un)" "${apt_options[@]}" update >&2
+    use_releases "$state" amd64 "$release"
     lists_are_fresh=yes ensure_unpacked "$@"
     rm -rf "$state"
 }

@@ -22,6 +22,8 @@ fn build_names_the_mistake_in_its_arguments() {
         ("stock indexed", "one variant"),
         ("stock --tree", "needs a folder"),
         ("stock --tree=", "needs a folder"),
+        ("spread --series 7.3", "no variant 'spread' of Linux 7.3"),
+        ("indexed --series 5.10", "no variant 'indexed' of Linux 5.10"),
         ("stock --fast", "no option '--fast'"),
         ("stock --tree root", "not a Linux source tree"),
     ] {

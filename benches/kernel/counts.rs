@@ -49,7 +49,7 @@ pub fn index(args: &Args) -> anyhow::Result<bool> {
     let mut sets = inputs::corpus(args);
     let published = sets.len();
     sets.extend([10, 5000].map(inputs::unrelated));
-    let counted = count_on(&inputs::guests(&["stock", "indexed"], ROLE)?, &LOOPS, &sets)?;
+    let counted = count_on(&inputs::stock_and_indexed(args, ROLE)?, &LOOPS, &sets)?;
     let (stock, indexed) = (&counted[0].sets, &counted[1].sets);
 
     println!(

@@ -136,6 +136,11 @@ pub fn guests(variants: &[&str], role: &'static str) -> anyhow::Result<Vec<Guest
     variants.iter().map(|variant| guest(variant, role)).collect()
 }
 
+pub fn stock_and_indexed(args: &Args, role: &'static str) -> anyhow::Result<Vec<Guest>> {
+    let variants = ["stock", "indexed"].map(|variant| format!("{variant} --series {}", args.patched_series()));
+    variants.iter().map(|variant| guest(variant, role)).collect()
+}
+
 pub fn without_and_with_module(args: &Args) -> anyhow::Result<Vec<Guest>> {
     let with = guest(&format!("module --series {}", args.series), systoll_referee::ROLE)?;
     Ok(vec![Guest { module: None, ..with.clone() }, with])

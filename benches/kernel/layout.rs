@@ -95,7 +95,7 @@ fn show_populations(name: &str, sets: &[usize; CACHE_SETS]) {
 }
 
 pub fn check(args: &Args) -> anyhow::Result<bool> {
-    let guests = inputs::guests(&["stock", "indexed"], ROLE)?;
+    let guests = inputs::stock_and_indexed(args, ROLE)?;
     let on_exit_list = |set: &Set| set.rules().iter().filter(|rule| rule.is_on_exit_list()).count();
     let longest = inputs::corpus(args).into_iter().max_by_key(on_exit_list).unwrap();
     let mut all_met = true;

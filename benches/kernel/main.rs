@@ -50,12 +50,19 @@ pub struct Args {
     /// Chooses the random sets, and the churn's steps.
     #[arg(long, default_value_t = 1)]
     seed: u64,
-    /// The Debian kernel on which the module's counts and records are checked.
+    /// The Debian kernel on which the module's counts and records are checked. 7.3 also chooses its own patches.
     #[arg(long, default_value = "6.12", value_parser = ["6.1", "6.12", "7.3"])]
     series: String,
     /// Cargo passes it.
     #[arg(long, hide = true)]
     bench: bool,
+}
+
+impl Args {
+    /// Linux 6.1 has no index.
+    fn patched_series(&self) -> &'static str {
+        if self.series == "7.3" { "7.3" } else { "6.12" }
+    }
 }
 
 fn main() -> ExitCode {
@@ -88,7 +95,7 @@ fn check(args: &Args) -> anyhow::Result<bool> {
             Part::Layout => layout::check(args),
             Part::Events => events::check(
                 args,
-                &inputs::guests(&["stock", "indexed"], systoll_referee::ROLE)?,
+                &inputs::stock_and_indexed(args, systoll_referee::ROLE)?,
                 "the stock and the indexed kernel",
             ),
             Part::Churn => churn::check(args),

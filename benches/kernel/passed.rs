@@ -11,6 +11,7 @@ use crate::{Args, Part};
 
 const ROOT: &str = env!("CARGO_MANIFEST_DIR");
 const PASSED: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/kernel/passed");
+const COVER_LETTER: &str = "0000-cover-letter.eml";
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 pub enum Input {
@@ -46,8 +47,8 @@ fn files_of(path: &Path) -> io::Result<Vec<PathBuf>> {
 fn digest(folder: &Path, names: &[&str]) -> io::Result<String> {
     let mut digest = Sha256::new();
     for name in names {
-        for file in files_of(&folder.join(name))? {
-            let bytes = fs::read(&file)?;
+        for file in files_of(&folder.join(name))?.iter().filter(|file| !file.ends_with(COVER_LETTER)) {
+            let bytes = fs::read(file)?;
             let diff = bytes.windows(12).position(|start| start == b"\ndiff --git ");
             let is_patch = file.extension() == Some("patch".as_ref());
             digest.update(&bytes[diff.filter(|_| is_patch).unwrap_or(0)..]);
@@ -72,27 +73,28 @@ pub struct Stamp {
 
 impl Stamp {
     pub fn of(part: Part, args: &Args) -> io::Result<Stamp> {
-        let (root, series) = (Path::new(ROOT), if part == Part::Published { "6.1" } else { "6.12" });
-        let is_of_module = matches!(part, Part::ModuleCounts | Part::ModuleEvents | Part::ModuleChurn);
-        let sources = if is_of_module {
-            ["fastpath", "config"].to_vec()
-        } else {
-            [series, "config/debug", "config/minimal"].to_vec()
+        let root = Path::new(ROOT);
+        let (series, sources): (_, &[&str]) = match (part, args.patched_series()) {
+            (Part::Published, _) => ("6.1", &["6.1", "config/debug", "config/minimal"]),
+            (Part::ModuleCounts | Part::ModuleEvents, _) => ("6.12", &["fastpath"]),
+            (Part::ModuleChurn, _) => ("6.12", &["fastpath", "config/debug", "config/livepatch", "config/minimal"]),
+            (_, "7.3") => ("7.3", &["7.3", "config/debug", "config/minimal", "config/side-records"]),
+            _ => ("6.12", &["6.12", "config/debug", "config/minimal"]),
         };
         let sets = args.folder.as_ref().map_or_else(
             || digest(root, &["examples/hardened"]),
             |folder| digest(folder, &["corpus", "profiles", "pairs.txt"]),
         )?;
         let digests = vec![
-            (Input::Patches, digest(&root.join("kernel"), &sources)?),
+            (Input::Patches, digest(&root.join("kernel"), sources)?),
             (Input::Build, digest(root, &["kernel/build", "kernel/common.sh", "kernel/module.sh", "scripts/apt.sh"])?),
             (Input::Checks, digest(root, &["benches/kernel", "scripts/check-kernel"])?),
             (Input::Libraries, digest(root, &["crates", "tests/common", "Cargo.toml", "Cargo.lock"])?),
             (Input::Cases, format!("{}-{}-{sets}", if args.quick { "quick" } else { "full" }, args.seed)),
         ];
-        let is_on_debians = matches!(part, Part::ModuleCounts | Part::ModuleEvents);
+        let names_series = series == "7.3" || matches!(part, Part::ModuleCounts | Part::ModuleEvents);
         Ok(Stamp {
-            part: if is_on_debians { format!("{}-{}", name(&part), args.series) } else { name(&part) },
+            part: if names_series { format!("{}-{}", name(&part), args.series) } else { name(&part) },
             series,
             digests,
         })

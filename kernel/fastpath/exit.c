@@ -139,15 +139,15 @@ static bool may_log(const struct audit_context *ctx, int success, long code)
 	bool found;
 
 	if (!success || (s32)code < 0)
-		facts |= HAS_ERROR;
+		facts |= AUDIT_NEEDS_ERROR;
 	if (call.perms & AUDIT_PERM_READ)
-		facts |= HAS_READ;
+		facts |= AUDIT_NEEDS_READ;
 	if (call.perms & AUDIT_PERM_WRITE)
-		facts |= HAS_WRITE;
+		facts |= AUDIT_NEEDS_WRITE;
 	if (ctx->name_count || ctx->type)
-		facts |= HAS_OBJECT;
+		facts |= AUDIT_NEEDS_OBJECT;
 	if (may_hold_trees(ctx) || ctx->trees != ctx->first_trees)
-		facts |= HAS_OBJECT | HAS_TREE;
+		facts |= AUDIT_NEEDS_OBJECT | AUDIT_NEEDS_TREE;
 
 	rcu_read_lock();
 	found = (READ_ONCE(fastpath_open_to[slot]) & BIT(facts) && list_may_log(slot, facts, &call)) ||

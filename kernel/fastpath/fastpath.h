@@ -32,6 +32,9 @@ __weak int audit_uid_comparator(kuid_t left, u32 op, kuid_t right);
 __weak int audit_watch_compare(struct audit_watch *watch, u64 ino, dev_t dev);
 __weak bool audit_tree_match(struct audit_chunk *chunk, struct audit_tree *tree);
 
+/* The patches for Linux 7.3 add this same file to the kernel. */
+#include "audit_needs.h"
+
 #define INODE_BUCKETS	32
 #define REFS_PER_PAGE	31
 /* Calls with higher numbers take the kernel's path. */
@@ -39,14 +42,8 @@ __weak bool audit_tree_match(struct audit_chunk *chunk, struct audit_tree *tree)
 #define SLOTS		(2 * CALLS)
 #define MASK_BITS	(32 * AUDIT_BITMASK_SIZE)
 
-/* What can be known of a finished call at little cost. A rule may need some of these to match. */
-#define HAS_ERROR	BIT(0)	/* it failed, or its result is negative */
-#define HAS_READ	BIT(1)	/* perm=r holds */
-#define HAS_WRITE	BIT(2)	/* perm=w holds */
-#define HAS_OBJECT	BIT(3)	/* it has a name, a watched tree or an IPC object */
-#define HAS_TREE	BIT(4)	/* it touched some watched tree */
-/* Of &fastpath_open_to, the bits for all facts without the last two. */
-#define BARE_FACTS	GENMASK(HAS_OBJECT - 1, 0)
+/* A call's facts are the needs that it meets. These bits of &fastpath_open_to are for those without an object. */
+#define BARE_FACTS	GENMASK(AUDIT_NEEDS_OBJECT - 1, 0)
 
 /* What a rule tests. @tree is compared, and never followed; nor are the pointers in @fields. */
 struct rule_copy {

@@ -15,9 +15,6 @@
 #define MOST_CANDIDATES	(8 << 20)
 /* A load adds rule after rule, and is indexed once it pauses. */
 #define PAUSE		msecs_to_jiffies(5)
-#define ALL_PERMS	(AUDIT_PERM_READ | AUDIT_PERM_WRITE | AUDIT_PERM_EXEC | AUDIT_PERM_ATTR)
-/* Every call has it, and a rule without perm= wants it. */
-#define ANY_PERM	BIT(7)
 
 u32 fastpath_open_to[SLOTS] __read_mostly;
 bool fastpath_spares_bare[MASK_BITS][2] __read_mostly;
@@ -47,52 +44,19 @@ static const u32 arches[2] = { AUDIT_ARCH_I386, AUDIT_ARCH_X86_64 };
 static void rebuild(struct work_struct *work);
 static DECLARE_DELAYED_WORK(rebuilding, rebuild);
 
-static bool compares_object(u32 comparison)
-{
-	return comparison >= AUDIT_COMPARE_UID_TO_OBJ_UID && comparison <= AUDIT_COMPARE_FSGID_TO_OBJ_GID;
-}
-
-/* Without these, audit_filter_rules() is certain to find the field false. */
-static u8 needs_of(const struct audit_field *f)
-{
-	bool is_equal = f->op == Audit_equal;
-
-	switch (f->type) {
-	case AUDIT_DEVMAJOR:
-	case AUDIT_DEVMINOR:
-	case AUDIT_INODE:
-	case AUDIT_OBJ_UID:
-	case AUDIT_OBJ_GID:
-	case AUDIT_OBJ_USER ... AUDIT_OBJ_LEV_HIGH:
-		return HAS_OBJECT;
-	case AUDIT_FIELD_COMPARE:
-		return compares_object(f->val) ? HAS_OBJECT : 0;
-	case AUDIT_FILETYPE:
-		return is_equal ? HAS_OBJECT : 0;
-	case AUDIT_DIR:
-		return is_equal ? HAS_OBJECT | HAS_TREE : 0;
-	case AUDIT_EXIT:
-		return is_equal && (s32)f->val < 0 ? HAS_ERROR : 0;
-	case AUDIT_SUCCESS:
-		return is_equal && !f->val ? HAS_ERROR : 0;
-	default:
-		return 0;
-	}
-}
-
 static void summarize(const struct audit_krule *rule, struct summary *summary)
 {
 	const struct audit_field *f;
 	bool fits[2] = { true, true };
-	u8 perm = ANY_PERM;
+	u8 perm = AUDIT_PERM_ANY;
 	int abi;
 
 	memcpy(summary->mask, rule->mask, sizeof(summary->mask));
 	for (f = rule->fields; f < rule->fields + rule->field_count; f++) {
-		summary->needs |= needs_of(f);
+		summary->needs |= audit_field_needs(f);
 		/* All must hold, so it is enough to remember one. */
 		if (f->type == AUDIT_PERM && f->op == Audit_equal)
-			perm = f->val & ALL_PERMS;
+			perm = f->val & AUDIT_PERM_ALL;
 		for (abi = 0; abi < 2 && f->type == AUDIT_ARCH; abi++)
 			fits[abi] &= !!audit_comparator(arches[abi], f->op, f->val);
 	}
@@ -161,12 +125,12 @@ static int select_candidates(struct builder *b)
 	for (slot = 0; slot < SLOTS; slot++) {
 		for (rule = 0; rule < b->count; rule++) {
 			const struct summary *summary = &b->summaries[rule];
-			u8 perm = summary->perm[slot % 2] & (fastpath_classes[slot].perms | ANY_PERM);
+			u8 perm = summary->perm[slot % 2] & (fastpath_classes[slot].perms | AUDIT_PERM_ANY);
 			u8 needs = summary->needs;
 
 			if (!perm || !in_mask(summary->mask, slot / 2))
 				continue;
-			needs |= perm == AUDIT_PERM_READ ? HAS_READ : perm == AUDIT_PERM_WRITE ? HAS_WRITE : 0;
+			needs |= perm == AUDIT_PERM_READ ? AUDIT_NEEDS_READ : perm == AUDIT_PERM_WRITE ? AUDIT_NEEDS_WRITE : 0;
 			if (index->candidates) {
 				index->candidates[count] = (struct candidate){ rule, needs };
 				b->open_to[slot] |= facts_meeting(needs);
@@ -265,35 +229,6 @@ void fastpath_renew_index(void)
 		schedule_delayed_work(&rebuilding, PAUSE);
 }
 
-/* Everything that audit_match_perm() could match for a call, whatever its arguments. */
-static u8 possible_perms(int class, unsigned int nr)
-{
-	bool is_compat = class == AUDITSC_COMPAT;
-	u8 perms = 0;
-
-	switch (class) {
-	case AUDITSC_NATIVE:
-	case AUDITSC_COMPAT:
-		if (audit_match_class(is_compat ? AUDIT_CLASS_WRITE_32 : AUDIT_CLASS_WRITE, nr))
-			perms |= AUDIT_PERM_WRITE;
-		if (audit_match_class(is_compat ? AUDIT_CLASS_READ_32 : AUDIT_CLASS_READ, nr))
-			perms |= AUDIT_PERM_READ;
-		if (audit_match_class(is_compat ? AUDIT_CLASS_CHATTR_32 : AUDIT_CLASS_CHATTR, nr))
-			perms |= AUDIT_PERM_ATTR;
-		return perms;
-	case AUDITSC_OPEN:
-	case AUDITSC_OPENAT:
-	case AUDITSC_OPENAT2:
-		return AUDIT_PERM_READ | AUDIT_PERM_WRITE;
-	case AUDITSC_SOCKETCALL:
-		return AUDIT_PERM_WRITE;
-	case AUDITSC_EXECVE:
-		return AUDIT_PERM_EXEC;
-	default:
-		return ALL_PERMS;
-	}
-}
-
 void fastpath_start_index(void)
 {
 	u32 slot;
@@ -301,7 +236,7 @@ void fastpath_start_index(void)
 	for (slot = 0; slot < SLOTS; slot++) {
 		int class = audit_classify_syscall(arches[slot % 2], slot / 2);
 
-		fastpath_classes[slot] = (struct call_class){ class, possible_perms(class, slot / 2) };
+		fastpath_classes[slot] = (struct call_class){ class, audit_possible_perms(class, slot / 2) };
 		fastpath_open_to[slot] = U32_MAX;
 	}
 	/* The count only grows, so it will never be this. */

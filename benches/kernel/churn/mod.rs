@@ -43,7 +43,8 @@ pub struct Outcome {
 }
 
 pub fn check(args: &Args) -> anyhow::Result<bool> {
-    Ok(judge(&run(&inputs::guest("--debug indexed", ROLE)?, if args.quick { 60 } else { 600 }, args)?))
+    let variant = format!("--debug indexed --series {}", args.patched_series());
+    Ok(judge(&run(&inputs::guest(&variant, ROLE)?, if args.quick { 60 } else { 600 }, args)?))
 }
 
 /// The same churn must find out a module that overlooks new rules for as long as its index takes to build.

@@ -8,7 +8,8 @@ macro_rules! files {
 }
 
 const FILES: &[(&str, &str)] = files!(
-    "Kbuild" "btf-layout.c" "build" "checked" "checksum.h" "exit.c" "fastpath.h" "index.c" "klp-relocs.c" "original.S" "patch.c" "tool.h"
+    "Kbuild" "audit_needs.h" "btf-layout.c" "build" "checked" "checksum.h" "exit.c" "fastpath.h" "index.c"
+    "klp-relocs.c" "original.S" "patch.c" "tool.h"
 );
 
 pub fn write_to(folder: &Path) -> io::Result<()> {
