@@ -22,6 +22,8 @@ ensure_command() {
 }
 
 apt_options=()
+# shellcheck disable=SC2034
+declare -A debian_name=([x86_64]=amd64 [aarch64]=arm64)
 
 # use_releases STATE ARCHITECTURE RELEASE...: sets `apt_options` for other releases of Debian, as if nothing were installed.
 # Their lists are kept in the folder STATE, apart from this machine's.

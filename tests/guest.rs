@@ -205,7 +205,7 @@ fn a_folder_is_merged_as_the_real_augenrules_merges_it() {
     files.iter().for_each(|file| scratch.write(&format!("etc/rules.d/{}", file.name), &file.bytes));
 
     // Pointed at the scratch folder, and without --load, it only writes the merged file there.
-    let script = fs::read_to_string(systoll_guest::find_auditctl().unwrap().with_file_name("augenrules")).unwrap();
+    let script = fs::read_to_string(common::auditctl().with_file_name("augenrules")).unwrap();
     scratch.write(
         "augenrules",
         script.replace("/etc/audit/", &format!("{}/", scratch.path("etc").display())).replace("auditctl", "false"),

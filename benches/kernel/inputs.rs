@@ -112,7 +112,7 @@ pub fn policies() -> anyhow::Result<Vec<Vec<u8>>> {
 pub fn guest(variant: &str, role: &'static str) -> anyhow::Result<Guest> {
     let mut paths = common::kernel_build(variant).into_iter();
     let (kernel_image, module) = (paths.next().context("kernel/build printed no path")?, paths.next());
-    let tools = vec![(systoll_referee::AUDITCTL.to_owned(), systoll_guest::find_auditctl()?)];
+    let tools = vec![(systoll_referee::AUDITCTL.to_owned(), common::auditctl())];
     Ok(Guest {
         kernel_image,
         module,

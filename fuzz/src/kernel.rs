@@ -22,7 +22,8 @@ pub fn tables(input: &[u8]) {
     tracepoint::field(&text, "id").and_then(|field| field.read(input));
     systoll_linux::process::listed_cpus(&text);
     assert!(!systoll_trace::journal::setting_in(&text).contains('\n'));
-    let _ = (Version::in_auditctl(input), Version::in_kernel_image(input));
+    let image = systoll_guest::image::Header(input.to_vec());
+    let _ = (Version::in_auditctl(input), image.machine(), image.release());
     let (marks, answer) = systoll_guest::split_stream(input);
     assert!(marks.len() + answer.map_or(0, <[u8]>::len) <= input.len());
     ring_record(input);

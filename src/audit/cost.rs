@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use systoll_audit::cost::{Costs, PricedSet, Request};
 use systoll_guest::Guest;
 use systoll_rules::calibration::Basis;
+use systoll_rules::target::Target;
 use systoll_text::{printable, table};
 
 use super::flags::{GuestFlags, ReadingFlags, check_is_image};
@@ -38,7 +39,12 @@ pub struct Args {
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     args.fastpath.iter().try_for_each(|module| check_is_image(module))?;
-    let guest = || Ok(Guest { module: args.fastpath.clone(), ..args.guest_flags.guest(args.target.kernel)? });
+    let guest = |target: &Target| {
+        Ok(Guest {
+            module: args.fastpath.clone(),
+            ..args.guest_flags.guest(target.machine, args.target.wanted(target))?
+        })
+    };
     let request = Request {
         rules: &args.rules,
         keep_going: args.reading.keep_going,

@@ -9,16 +9,18 @@ use systoll_text::printable;
 use super::flags::{GuardFlags, ReadingFlags};
 use super::meaning::{self, MAYBE_MORE};
 use super::target::TargetFlags;
+use super::upgrade::{self, UpgradeFlags};
 use crate::output::{Exit, Output, indented, paragraphs};
 
-/// Prove that two rule sets log the same, or show an event that tells them apart.
+/// Prove that two rule sets log the same, or one set before and after an upgrade; or show an event that tells them apart.
 #[derive(clap::Args)]
 #[command(after_help = "Exits 0 if they are the same, 1 if different, 3 if undecided.")]
 pub struct Args {
     /// A file, a folder, - for standard input, or loaded: for the kernel's.
     a: PathBuf,
     /// The set to compare it with.
-    b: PathBuf,
+    #[arg(required_unless_present = "upgrade")]
+    b: Option<PathBuf>,
     /// Ask only whether B logs every event that the baseline A does. Keys, and whatever B adds, do not count.
     #[arg(long)]
     covers: bool,
@@ -31,11 +33,16 @@ pub struct Args {
     guard: GuardFlags,
     #[command(flatten)]
     target: TargetFlags,
+    #[command(flatten)]
+    upgrade: UpgradeFlags,
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
+    let Some(b) = args.b.clone() else {
+        return upgrade::run(&args.a, args.reading.keep_going, &args.target, &args.upgrade, output);
+    };
     let request = Request {
-        sets: [args.a.clone(), args.b.clone()],
+        sets: [args.a.clone(), b],
         covers: args.covers,
         foreign: &args.foreign,
         keep_going: args.reading.keep_going,

@@ -3,10 +3,11 @@
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use anyhow::{Context, ensure};
+use anyhow::ensure;
 use systoll_audit::keep;
 use systoll_guest::Guest;
 use systoll_rules::abi::Machine;
+use systoll_rules::abi::spelling::check_is_modelled;
 use systoll_rules::guard::{Level, Policy};
 use systoll_rules::version::Version;
 
@@ -62,12 +63,23 @@ impl GuardFlags {
 #[derive(clap::Args)]
 #[command(next_help_heading = "The guest")]
 pub struct GuestFlags {
-    /// The kernel to boot [default: this machine's, else one that scripts/setup-guest unpacked]
+    /// The kernel to boot [default: this machine's, else an unpacked one]
     #[arg(long, value_name = "FILE")]
     kernel_image: Option<PathBuf>,
-    /// The auditctl to load the rules with [default: this machine's, else one that scripts/setup-guest unpacked]
+    /// The auditctl to load the rules with, installed or in another system's tree [default: this machine's, else an
+    /// unpacked one]
     #[arg(long, value_name = "FILE")]
     auditctl_binary: Option<PathBuf>,
+    #[command(flatten)]
+    pub boot: BootFlags,
+}
+
+/// What every guest takes.
+#[derive(clap::Args)]
+pub struct BootFlags {
+    /// For a guest of another architecture: this release of systoll, built for that [default: scripts/setup-platforms's]
+    #[arg(long, value_name = "FILE")]
+    guest_binary: Option<PathBuf>,
     /// Give up on a guest that shows no sign of life for this long.
     #[arg(long, value_name = "TIME", default_value = "5m", value_parser = crate::times::timeout)]
     timeout: Duration,
@@ -85,26 +97,38 @@ pub fn check_is_image(path: &Path) -> anyhow::Result<()> {
     Ok(())
 }
 
+impl BootFlags {
+    /// With no auditctl.
+    pub fn guest(&self, machine: Machine, kernel_image: PathBuf) -> anyhow::Result<Guest> {
+        let given = self.guest_binary.clone().filter(|_| Some(machine) != Machine::of_this_program());
+        given.iter().chain([&kernel_image]).try_for_each(|path| check_is_image(path))?;
+        let init = given.map_or_else(|| systoll_guest::find_agent(machine), Ok)?;
+        let (role, timeout) = (systoll_referee::ROLE, self.timeout);
+        let guest = Guest { kernel_image, module: None, init, role, tools: Vec::new(), cpus: 1, timeout };
+        ensure!(guest.machine()? == machine, "{} is not built for {machine}", guest.init.display());
+        Ok(guest)
+    }
+
+    /// Of the kernels and the auditctls at hand, those of the wanted series come first.
+    pub fn guest_with_auditctl(
+        &self,
+        machine: Machine,
+        [image, program]: [&Option<PathBuf>; 2],
+        [kernel, auditctl]: [Option<Version>; 2],
+    ) -> anyhow::Result<Guest> {
+        program.iter().try_for_each(|path| check_is_image(path))?;
+        systoll_guest::check_has_guests(machine)?;
+        let guest =
+            self.guest(machine, image.clone().map_or_else(|| systoll_guest::find_kernel(machine, kernel), Ok)?)?;
+        let program = program.clone().map_or_else(|| systoll_guest::find_auditctl(machine, auditctl), Ok)?;
+        check_is_modelled(systoll_guest::auditctl_version(&program)).map_err(anyhow::Error::msg)?;
+        Ok(Guest { tools: vec![(systoll_referee::AUDITCTL.to_owned(), program)], ..guest })
+    }
+}
+
 impl GuestFlags {
-    /// Among the kernels at hand, one of the series that `--kernel` names comes first.
-    pub fn guest(&self, kernel: Option<Version>) -> anyhow::Result<Guest> {
-        self.kernel_image.iter().chain(&self.auditctl_binary).try_for_each(|path| check_is_image(path))?;
-        let series = kernel.map(|Version(major, minor, _)| format!("{major}.{minor}"));
-        Ok(Guest {
-            kernel_image: self
-                .kernel_image
-                .clone()
-                .map_or_else(|| systoll_guest::find_kernel(series.as_deref()), Ok)?,
-            module: None,
-            init: std::env::current_exe().context("cannot find this program's own file")?,
-            role: systoll_referee::ROLE,
-            tools: vec![(
-                systoll_referee::AUDITCTL.to_owned(),
-                self.auditctl_binary.clone().map_or_else(systoll_guest::find_auditctl, Ok)?,
-            )],
-            cpus: 1,
-            timeout: self.timeout,
-        })
+    pub fn guest(&self, machine: Machine, wanted: [Option<Version>; 2]) -> anyhow::Result<Guest> {
+        self.boot.guest_with_auditctl(machine, [&self.kernel_image, &self.auditctl_binary], wanted)
     }
 }
 

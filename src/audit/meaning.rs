@@ -42,6 +42,8 @@ pub fn differences(events: &[Counterexample], mismatches: &[StateDifference]) ->
             StateDifferenceKind::Setting => "Settings",
             StateDifferenceKind::HiddenRule => "Hidden: a loaded rule cannot fire",
             StateDifferenceKind::RemovalRecord => "Records of the rules' own removal",
+            StateDifferenceKind::RefusedLine => "Lines that load on one side only",
+            StateDifferenceKind::KernelRecords => "Other records for the calls that are logged",
             StateDifferenceKind::StaleWatch => "Once a file is replaced",
         };
         let all = mismatches.iter().filter(|found| found.kind == *kind).map(|found| {

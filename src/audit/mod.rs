@@ -17,6 +17,7 @@ mod sarif;
 pub mod show;
 pub mod target;
 mod tune;
+mod upgrade;
 mod verify;
 
 pub use cost::calibration_note;

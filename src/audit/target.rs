@@ -4,7 +4,8 @@ use std::path::PathBuf;
 
 use systoll_host::Host;
 use systoll_rules::abi::Machine;
-use systoll_rules::version::Version;
+use systoll_rules::target::Target;
+use systoll_rules::version::{Release, Version};
 
 /// Which machine the rules are for.
 #[derive(clap::Args)]
@@ -19,17 +20,26 @@ pub struct TargetFlags {
     /// x86_64, aarch64, ppc64le or s390x.
     #[arg(long, value_name = "ARCH")]
     arch: Option<Machine>,
-    /// The kernel's version.
+    /// The kernel's version, or its whole release.
     #[arg(long, value_name = "X.Y")]
-    pub kernel: Option<Version>,
+    kernel: Option<Release>,
     /// auditctl's version, such as 3.0.9 or 4.0.
     #[arg(long, value_name = "X.Y")]
     auditctl: Option<Version>,
 }
 
 impl TargetFlags {
+    /// The versions that the user has named, or saved.
+    pub fn wanted(&self, target: &Target) -> [Option<Version>; 2] {
+        let is_saved = self.facts.is_some();
+        [
+            target.kernel.filter(|_| is_saved || self.kernel.is_some()),
+            target.auditctl.filter(|_| is_saved || self.auditctl.is_some()),
+        ]
+    }
+
     pub fn host(&self) -> anyhow::Result<Host> {
         let host = self.facts.as_deref().map_or_else(|| Ok(Host::at(&self.root)), Host::of_facts)?;
-        Ok(Host { arch: self.arch, kernel: self.kernel, auditctl: self.auditctl, ..host })
+        Ok(Host { arch: self.arch, kernel: self.kernel.clone(), auditctl: self.auditctl, ..host })
     }
 }

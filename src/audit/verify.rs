@@ -67,7 +67,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let (sources, target) = &input::read_sets(&paths, &args.target.host()?)?;
     let policy = &args.guard.policy(target.machine)?;
     verify::check_loadable(sources, target, keep_going)?;
-    let guest = &args.guest.guest(args.target.kernel)?;
+    let guest = &args.guest.guest(target.machine, args.target.wanted(target))?;
     let progress = &|done, total| output.progress("probing", done, total);
 
     let KernelFlags { other_kernel_image, fastpath, .. } = &args.kernels;

@@ -13,7 +13,7 @@ pub const DROP_IN: &str = "/etc/systemd/system/auditd.service.d/00-systoll.conf"
 const BUSYBOX: &str = "/tools/busybox/program";
 
 pub fn tools() -> Vec<(String, PathBuf)> {
-    let augenrules = systoll_guest::find_auditctl().unwrap().with_file_name("augenrules");
+    let augenrules = crate::common::auditctl().with_file_name("augenrules");
     let more = [("busybox", common::unpacked("busybox").join("bin/busybox")), ("augenrules", augenrules)];
     crate::tools().into_iter().chain(more.map(|(name, path)| (name.to_owned(), path))).collect()
 }

@@ -39,7 +39,7 @@ pub fn write_for_root(path: &str, text: &str) {
 
 /// The sets go in as tools, beside auditd and ausearch.
 pub fn with_sets(files: Vec<PathBuf>) -> Vec<(String, PathBuf)> {
-    let beside_auditctl = |name: &str| (name.to_owned(), systoll_guest::find_auditctl().unwrap().with_file_name(name));
+    let beside_auditctl = |name: &str| (name.to_owned(), super::auditctl().with_file_name(name));
     let sets = files.into_iter().map(|file| (file.file_name().unwrap().to_string_lossy().into_owned(), file));
     sets.chain(["auditd", "ausearch"].map(beside_auditctl)).collect()
 }

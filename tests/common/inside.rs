@@ -81,10 +81,7 @@ pub fn told_by_guest<Told: Telling>(
         std::process::exit(0);
     }
     let mut tools = more_tools();
-    tools.extend([
-        ("systoll".to_owned(), SYSTOLL.into()),
-        ("auditctl".to_owned(), systoll_guest::find_auditctl().unwrap()),
-    ]);
+    tools.extend([("systoll".to_owned(), SYSTOLL.into()), ("auditctl".to_owned(), super::auditctl())]);
     let (kernel_image, init) = (kernel(series), std::env::current_exe().unwrap());
     // A test is silent until it ends, and those that are left out of the usual run are long.
     let timeout = Duration::from_secs(if kernel_args.contains("--ignored") { 7200 } else { 600 });

@@ -15,6 +15,7 @@ use std::process::{Command, Stdio};
 
 use serde_json::Value;
 use systoll_host::scratch::ScratchRoot;
+use systoll_rules::abi::Machine;
 use systoll_rules::source::{File, Source};
 use systoll_rules::target::Target;
 
@@ -182,8 +183,13 @@ pub const SERIES: [&str; 2] = ["6.12", "6.1"];
 pub fn kernel(series: &str) -> PathBuf {
     let start = format!("vmlinuz-{series}.");
     let is_of_series = |image: &PathBuf| image.file_name().unwrap().to_string_lossy().starts_with(&start);
-    let image = systoll_guest::unpacked_kernels().into_iter().find(is_of_series);
-    image.unwrap_or_else(|| panic!("no guest kernel is Linux {series}: run scripts/setup-guest on Debian 12"))
+    let image = systoll_guest::unpacked_kernels(Machine::X86_64).into_iter().find(is_of_series);
+    image.unwrap_or_else(|| panic!("no guest kernel is Linux {series}: run scripts/setup-platforms on Debian 12"))
+}
+
+/// The guests' usual one.
+pub fn auditctl() -> PathBuf {
+    systoll_guest::find_auditctl(Machine::X86_64, None).unwrap()
 }
 
 /// What `kernel/build WORDS` has made: a kernel, and for the module then that.

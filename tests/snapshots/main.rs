@@ -54,7 +54,7 @@ mod slow {
 
     #[test]
     fn booting() {
-        let auditctl = systoll_guest::find_auditctl().unwrap();
+        let auditctl = systoll_guest::find_auditctl(Default::default(), None).unwrap();
         super::check("booting", &[("NEW", kernel("6.12")), ("AUDITCTL", auditctl)]);
     }
 }

@@ -13,6 +13,7 @@ use systoll_rules::calls::Kernels;
 use systoll_rules::cost::{HOT_CALLS, Model};
 use systoll_rules::load::Refusal;
 use systoll_rules::target::Platform;
+use systoll_rules::target::Target;
 use systoll_rules::tune::Summary;
 use systoll_store::Printed;
 use systoll_text::Messages;
@@ -66,7 +67,7 @@ pub struct Request<'a> {
     pub rules: &'a [PathBuf],
     pub keep_going: bool,
     pub calibration: &'a Calibration,
-    pub guest: Option<&'a dyn Fn() -> anyhow::Result<Guest>>,
+    pub guest: Option<&'a dyn Fn(&Target) -> anyhow::Result<Guest>>,
     pub live: Option<live::Request<'a>>,
 }
 
@@ -83,10 +84,9 @@ impl Request<'_> {
         loads.iter().for_each(|load| loading::warn_of_refusals(load, messages));
         let mut has_fastpath = false;
         let counted = scratch.as_ref().zip(self.guest).map(|(scratch, guest)| {
-            scratch.check_fits_guest()?;
             let sets: Vec<_> = sources.iter().map(|source| (source, &scratch.scratch_root)).collect();
             let loops = HOT_CALLS.map(|hot| (hot.name, hot.calls));
-            let guest = guest()?;
+            let guest = guest(target)?;
             has_fastpath = guest.module.is_some();
             anyhow::Ok(count(&guest, &loops, &sets, &|done, total| messages.progress("counting", done, total))?)
         });

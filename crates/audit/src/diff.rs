@@ -6,7 +6,9 @@ use std::path::PathBuf;
 use serde::{Deserialize, Serialize};
 use systoll_host::loading::{self, Tolerate};
 use systoll_host::{Host, input};
+use systoll_referee::upgrade::Confirmation;
 use systoll_rules::abi::Abi;
+use systoll_rules::abi::spelling::check_is_modelled;
 use systoll_rules::code::Code;
 use systoll_rules::describe;
 use systoll_rules::guard::{Level, Policy};
@@ -15,12 +17,13 @@ use systoll_rules::load::{Load, Refusal, When, load};
 use systoll_rules::meaning::Meaning;
 use systoll_rules::names::show_record_type;
 use systoll_rules::prove::{
-    COVERS_ASSUMES, Change, Proof, ProofScope, Prover, Question, SIDES, Verdict, companions_dropped, in_settings,
+    COVERS_ASSUMES, Proof, ProofScope, Prover, Question, SIDES, Verdict, companions_dropped, in_settings,
 };
 use systoll_rules::set::{Origin, RuleSet};
 use systoll_rules::source::Line;
 use systoll_rules::target::Platform;
 use systoll_rules::tune::{assumptions, unchecked_kernel_caution};
+use systoll_rules::upgrade::port::Ported;
 use systoll_store::Printed;
 use systoll_text::{Messages, listed};
 
@@ -35,6 +38,15 @@ pub struct Diff {
     /// With `--covers`, unless it is undecided.
     pub covers: Option<bool>,
     pub target: Platform,
+    /// With the `--to-` flags, where A is the set on `target` and B the same files on this one.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub to: Option<Platform>,
+    /// With `--to-arch`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub ported: Option<Ported>,
+    /// With `--guest`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub guests: Option<Confirmation>,
     pub guard: Level,
     pub refused: Refusals,
     pub assumptions: Vec<String>,
@@ -67,6 +79,7 @@ impl Request<'_> {
     pub fn run(&self, host: &Host, messages: &dyn Messages) -> anyhow::Result<Diff> {
         let (sources, mut target) = input::read_sets_mending(self.covers.into(), &self.sets, host)?;
         let foreign = keep::read_foreign(self.foreign, self.keep_going, host, &mut target, messages)?;
+        check_is_modelled(target.auditctl).map_err(anyhow::Error::msg)?;
         let policy = &self.policy;
         policy.check(target.machine).map_err(anyhow::Error::msg)?;
         // A baseline says what is required, and is never loaded, so no line of it is lost to an earlier one.
@@ -86,7 +99,7 @@ impl Request<'_> {
         let ask = |question| prover.ask_of_sources(question, [&sources[0], &sources[1]], keep_going, foreign.as_ref());
         let mut proof = ask(question);
         // The search leaves a call at its first difference, so a gain could hide a loss.
-        if !proof.differences.is_empty() && proof.differences.iter().all(|found| found.change != Change::Lost) {
+        if proof.shows_no_loss() {
             let losses = ask(Question::Covers);
             if losses.sets.iter().zip(&proof.sets).all(|(a, b)| a.rules().eq(b.rules())) {
                 proof.differences.splice(..0, losses.differences);
@@ -125,6 +138,9 @@ impl Request<'_> {
             meaning: Meaning::from(&proof),
             covers: (self.covers && verdict != Verdict::Undecided).then_some(verdict == Verdict::Same),
             target: Platform::from(&target),
+            to: None,
+            ported: None,
+            guests: None,
             guard: policy.level,
             refused: Refusals { a: loads[0].refusals.clone(), b: loads[1].refusals.clone() },
             assumptions,

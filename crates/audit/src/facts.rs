@@ -6,15 +6,18 @@ use std::path::{Path, PathBuf};
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use systoll_deploy::bundle::{InputHash, changed_inputs, hash_of_facts, hashes};
+use systoll_guest::Guest;
 use systoll_host::Host;
 use systoll_host::facts::HostFacts;
 use systoll_host::input::{self, Input};
 use systoll_host::snapshot::LOADED;
+use systoll_referee::measure;
 use systoll_rules::objects::{Files, Runner};
 use systoll_rules::preconditions::Preconditions;
 use systoll_rules::source::Source;
+use systoll_rules::target::Target;
 use systoll_store::{Printed, sha256};
-use systoll_text::Messages;
+use systoll_text::{Messages, printable};
 
 use crate::at_boot;
 
@@ -76,6 +79,22 @@ pub fn gather(more: &[PathBuf], host: &Host, messages: &dyn Messages) -> anyhow:
         loaded_rules: loaded.map(|loaded| String::from_utf8_lossy(&loaded.files[0].bytes).into_owned()),
         ..HostFacts::of(&target, host.loading_service())
     })
+}
+
+/// The same host with the kernel of a guest, whose facts are measured there.
+pub fn with_measured_kernel(facts: HostFacts, guest: &Guest, messages: &dyn Messages) -> anyhow::Result<HostFacts> {
+    let measured = measure::kernel(guest, &|done, total| messages.progress("measuring", done, total))?;
+    let target = Target { machine: guest.machine()?, ..facts.target()? };
+    if let Some(own) = target.release.as_ref().filter(|own| !measured.release.starts_with(*own)) {
+        let image = printable(&measured.release);
+        messages
+            .warn(&format!("the host runs Linux {}, and these facts are now for the image's {image}", printable(own)));
+    }
+    let facts = facts.with_kernel_of(&target.with_measured(measured));
+    for surprise in &facts.kernel_surprises {
+        messages.warn(&format!("this kernel is not as its version says: {surprise}"));
+    }
+    Ok(facts)
 }
 
 /// What decides whether a bundle for one host serves another.

@@ -15,3 +15,4 @@ pub mod metrics;
 pub mod show;
 pub mod summary;
 pub mod tune;
+pub mod upgrade;

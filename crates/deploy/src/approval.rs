@@ -2,6 +2,7 @@
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, ensure};
 use systoll_host::input::{self, Input};
@@ -85,6 +86,7 @@ fn inputs_today(bundle: &Bundle, against: Against, host: &Host, target: &mut Tar
 impl BundleCheck {
     pub fn of(bundle: Bundle, against: Against, host: &Host) -> anyhow::Result<BundleCheck> {
         let mut target = host.target()?;
+        target.measured = target.measured.or(bundle.manifest.facts.measured_kernel.clone().map(Arc::new));
         let needed = |name: &str| bundle.source(name)?.with_context(|| format!("the bundle lacks {name}"));
         let (source, output, foreign) =
             (needed(bundle::SOURCE)?, needed(bundle::OUTPUT)?, bundle.source(bundle::FOREIGN)?);

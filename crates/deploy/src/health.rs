@@ -102,6 +102,8 @@ impl FileDrift {
                 Mismatch::HiddenRule { .. } => &mut drift.hidden,
                 Mismatch::RemovalRecord { side: 0, .. } | Mismatch::StaleWatch { side: 1, .. } => &mut drift.lost,
                 Mismatch::RemovalRecord { .. } | Mismatch::StaleWatch { .. } => &mut drift.gained,
+                // Only an upgrade has these.
+                Mismatch::RefusedLine { .. } | Mismatch::KernelRecords { .. } => continue,
             } += 1;
         }
         Ok(drift)

@@ -10,12 +10,16 @@ use std::time::{Duration, Instant};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use systoll_linux::child::TiedChild;
+use systoll_rules::abi::Machine;
 
-use crate::initramfs::{INIT_LIBRARIES, Initramfs, JOB, MODULE};
+use crate::image::Header;
+use crate::initramfs::{self, INIT_LIBRARIES, Initramfs, JOB, MODULE};
 use crate::inside::MARKER;
+use crate::linkage::Needs;
 use crate::{Error, wire};
 
-const QEMU: [&str; 2] = ["qemu-system-x86_64", "/usr/libexec/qemu-kvm"];
+/// Red Hat has only this one, for the machine's own architecture.
+const QEMU_KVM: &str = "/usr/libexec/qemu-kvm";
 /// Kernel arguments. With random addresses, the emulator translates a program anew each time that it runs.
 pub const TIME_SAVERS: &str = "mitigations=off init_on_alloc=0 norandmaps cryptomgr.notests";
 const POLL: Duration = Duration::from_millis(25);
@@ -70,6 +74,30 @@ impl TempFile {
 }
 
 impl Guest {
+    /// That of its init.
+    pub fn machine(&self) -> Result<Machine, Error> {
+        let machine = Needs::of(&initramfs::read(&self.init)?).and_then(|needs| needs.machine);
+        machine.ok_or_else(|| Error::Host(format!("{} is no program for x86_64 or aarch64", self.init.display())))
+    }
+
+    /// The kernel as QEMU can boot it, if it cannot boot the file.
+    fn unwrapped_kernel(&self, machine: Machine) -> Result<Option<TempFile>, Error> {
+        let (image, unreadable) =
+            (&self.kernel_image, || Error::cannot(format!("read {}", self.kernel_image.display())));
+        let header = Header::of(image).map_err(unreadable())?;
+        if let Some(other) = header.machine().filter(|other| *other != machine) {
+            return Err(Error::Host(format!(
+                "{} is a kernel for {other}, and the target is {machine}",
+                image.display()
+            )));
+        }
+        let unwrap = |mut payload: Box<dyn Read>| {
+            let mut file = TempFile::new()?;
+            io::copy(&mut payload, &mut file.0).map(|_| file)
+        };
+        header.payload(image).and_then(|payload| payload.map(unwrap).transpose()).map_err(unreadable())
+    }
+
     /// Boots, gives the job to the guest's init, and waits for the answer. `progress` gets the count of steps done.
     pub fn run<Job: Serialize, Answer: DeserializeOwned>(
         &self,
@@ -78,13 +106,11 @@ impl Guest {
         kernel_args: &str,
         progress: &dyn Fn(usize),
     ) -> Result<Answer, Error> {
-        if !cfg!(target_arch = "x86_64") {
-            return Err(Error::Host("guests run this program as their init, and are made only on x86_64".to_owned()));
-        }
-        File::open(&self.kernel_image).map_err(Error::cannot(format!("read {}", self.kernel_image.display())))?;
+        let machine = self.machine()?;
+        let (unwrapped, is_arm) = (self.unwrapped_kernel(machine)?, machine == Machine::Aarch64);
         let mut files = Initramfs::default();
         files.add_init(&self.init)?;
-        self.tools.iter().try_for_each(|(name, program)| files.add_tool(name, program))?;
+        self.tools.iter().try_for_each(|(name, program)| files.add_tool(name, program, machine))?;
         self.module.iter().try_for_each(|module| files.copy(MODULE, module))?;
         files.add(JOB, postcard::to_stdvec(job).map_err(|error| Error::Host(error.to_string()))?);
 
@@ -95,38 +121,48 @@ impl Guest {
         let start = |program: &str| {
             let mut qemu = Command::new(program);
             qemu.args(["-nodefaults", "-no-user-config", "-no-reboot", "-display", "none", "-nic", "none"]);
-            let (accelerator, cpu) = if clock == Clock::Hardware { ("kvm", "host") } else { ("tcg", "Nehalem") };
+            let emulated = if is_arm { "cortex-a57" } else { "Nehalem" };
+            let (accelerator, cpu) = if clock == Clock::Hardware { ("kvm", "host") } else { ("tcg", emulated) };
+            qemu.args(is_arm.then_some(["-machine", "virt,gic-version=max"]).into_iter().flatten());
             qemu.args(["-accel", accelerator, "-cpu", cpu, "-m", "1536"]);
             // A kernel without ACPI finds only one CPU in each socket.
             qemu.args(["-smp", &format!("{0},sockets={0}", self.cpus)]);
             if clock == Clock::Instructions {
                 qemu.args(["-icount", "shift=0,sleep=off"]);
             }
-            qemu.arg("-kernel").arg(&self.kernel_image).args(["-initrd", &initramfs.path()]);
+            qemu.arg("-kernel").arg(unwrapped.as_ref().map_or(self.kernel_image.clone(), |file| file.path().into()));
+            qemu.args(["-initrd", &initramfs.path()]);
             let for_init = format!("{MARKER}={} LD_LIBRARY_PATH={INIT_LIBRARIES}", self.role);
-            qemu.args(["-append", &format!("console=ttyS0 quiet panic=-1 no_timer_check {for_init} {kernel_args}")]);
-            qemu.args(["-serial", &format!("file:{}", console.path()), "-serial", &format!("file:{}", answer.path())]);
+            // That board has one port, and a second would need a driver that most kernels have as a module.
+            let (tty, ports) = if is_arm { ("ttyAMA0", &[&answer][..]) } else { ("ttyS0", &[&console, &answer][..]) };
+            qemu.args(["-append", &format!("console={tty} quiet panic=-1 no_timer_check {for_init} {kernel_args}")]);
+            qemu.args(ports.iter().flat_map(|port| ["-serial".to_owned(), format!("file:{}", port.path())]));
             TiedChild::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr.0.try_clone()?))
         };
-        let qemu = start(QEMU[0]).or_else(|error| start(QEMU[1]).map_err(|_| error));
-        let qemu = qemu.map_err(|error| {
-            Error::Host(format!("cannot run {}: {error}; install QEMU (Debian: qemu-system-x86)", QEMU[0]))
-        })?;
-        self.follow(qemu, answer, progress, || stderr.last_lines() + &console.last_lines())
+        let (program, is_native) = (format!("qemu-system-{machine}"), Some(machine) == Machine::of_this_program());
+        let qemu =
+            start(&program).or_else(|error| if is_native { start(QEMU_KVM).map_err(|_| error) } else { Err(error) });
+        let package = if is_arm { "qemu-system-arm" } else { "qemu-system-x86" };
+        let qemu = qemu
+            .map_err(|error| Error::Host(format!("cannot run {program}: {error}; install QEMU (Debian: {package})")))?;
+        self.follow(qemu, &answer, progress, || {
+            stderr.last_lines() + &if is_arm { &answer } else { &console }.last_lines()
+        })
     }
 
     fn follow<Answer: DeserializeOwned>(
         &self,
         mut qemu: TiedChild,
-        mut channel: TempFile,
+        channel: &TempFile,
         progress: &dyn Fn(usize),
         last_output: impl Fn() -> String,
     ) -> Result<Answer, Error> {
         let (mut stream, mut last_sign) = (Vec::new(), Instant::now());
         loop {
             let has_ended = !matches!(qemu.0.try_wait(), Ok(None));
-            let arrived = channel.0.read_to_end(&mut stream).map_err(Error::cannot("read the guest's answer"))?;
+            let arrived = (&channel.0).read_to_end(&mut stream).map_err(Error::cannot("read the guest's answer"))?;
             let (marks, answer) = wire::split(&stream);
+            let answer_has_begun = marks.len() < stream.len();
             let stage = match (marks.contains(&wire::SET_UP), marks.contains(&wire::BOOTED)) {
                 (true, _) => Error::Job,
                 (false, true) => Error::Setup,
@@ -136,7 +172,7 @@ impl Guest {
                 return wire::decode(answer).map_err(stage);
             } else if has_ended {
                 return Err(stage(format!("it stopped without an answer{}", last_output())));
-            } else if arrived > 0 {
+            } else if arrived > 0 && (answer_has_begun || stream[stream.len() - arrived..].iter().any(wire::is_mark)) {
                 last_sign = Instant::now();
                 progress(marks.iter().filter(|mark| **mark == wire::PROGRESS).count());
             } else if last_sign.elapsed() > self.timeout {

@@ -4,9 +4,11 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
-use std::process::Command;
+
+use systoll_rules::abi::Machine;
 
 use crate::Error;
+use crate::linkage::{Linkage, Needs};
 
 pub const INIT_LIBRARIES: &str = "/init-libraries";
 pub const JOB: &str = "/job";
@@ -20,54 +22,8 @@ pub struct Initramfs {
     files: BTreeMap<PathBuf, Vec<u8>>,
 }
 
-/// What the dynamic loader would map for a program.
-#[derive(Default)]
-struct Linkage {
-    loader: Option<PathBuf>,
-    libraries: Vec<(String, PathBuf)>,
-}
-
-/// Libraries beside a program that was unpacked or built, rather than installed, come before the machine's.
-fn nearby_library_folders(program: &Path) -> Vec<PathBuf> {
-    const FOLDERS: [&str; 8] = [
-        "lib/x86_64-linux-gnu",
-        "usr/lib/x86_64-linux-gnu",
-        "lib64",
-        "usr/lib64",
-        "lib",
-        "usr/lib",
-        "lib/.libs",
-        "auparse/.libs",
-    ];
-    let prefixes = program.ancestors().skip(2).take(2).filter(|prefix| !["/", "/usr"].map(Path::new).contains(prefix));
-    prefixes.flat_map(|prefix| FOLDERS.map(|folder| prefix.join(folder))).collect()
-}
-
-fn linkage(program: &Path, library_folders: &[PathBuf]) -> Result<Linkage, Error> {
-    let mut ldd = Command::new("ldd");
-    if let Some(path) = std::env::join_paths(library_folders).ok().filter(|path| !path.is_empty()) {
-        ldd.env("LD_LIBRARY_PATH", path);
-    }
-    let output = ldd.arg(program).env("LC_ALL", "C").output().map_err(Error::cannot("run ldd"))?;
-    let mut linkage = Linkage::default();
-    for line in String::from_utf8_lossy(&output.stdout).lines().map(str::trim) {
-        let line = line.rsplit_once(" (0x").map_or(line, |(line, _)| line);
-        match line.split_once(" => ") {
-            Some((name, "not found")) => {
-                return Err(Error::Host(format!("{} needs {name}, which was not found", program.display())));
-            }
-            Some((name, path)) if !name.starts_with('/') => linkage.libraries.push((name.to_owned(), path.into())),
-            Some((loader, _)) => linkage.loader = Some(loader.into()),
-            None if line.starts_with('/') => linkage.loader = Some(line.into()),
-            None => {}
-        }
-    }
-    // An older C library loads this one by itself to read /etc/passwd.
-    const NSS_FILES: &str = "libnss_files.so.2";
-    let libc = linkage.libraries.iter().find(|library| library.0 == "libc.so.6");
-    let beside_libc = libc.map(|libc| libc.1.with_file_name(NSS_FILES)).filter(|path| path.exists());
-    linkage.libraries.extend(beside_libc.map(|path| (NSS_FILES.to_owned(), path)));
-    Ok(linkage)
+pub fn read(file: &Path) -> Result<Vec<u8>, Error> {
+    fs::read(file).map_err(Error::cannot(format!("read {}", file.display())))
 }
 
 impl Initramfs {
@@ -75,25 +31,30 @@ impl Initramfs {
         self.files.insert(path.into(), contents);
     }
 
-    pub fn copy(&mut self, path: impl Into<PathBuf>, from: &Path) -> Result<(), Error> {
-        self.add(path, fs::read(from).map_err(Error::cannot(format!("read {}", from.display())))?);
+    pub fn copy(&mut self, path: &str, from: &Path) -> Result<(), Error> {
+        self.add(path, read(from)?);
         Ok(())
     }
 
     pub fn add_init(&mut self, program: &Path) -> Result<(), Error> {
-        let Linkage { loader, libraries } = linkage(program, &[])?;
-        loader.iter().try_for_each(|loader| self.copy(loader, loader))?;
-        libraries.iter().try_for_each(|(name, path)| self.copy(Path::new(INIT_LIBRARIES).join(name), path))?;
-        self.copy("/init", program)
+        let bytes = read(program)?;
+        let Linkage { loader, libraries } = Linkage::of(program, &bytes)?;
+        self.files.extend(loader.map(|(path, loader)| (path.into(), loader)));
+        self.files.extend(libraries.into_iter().map(|(name, bytes)| (Path::new(INIT_LIBRARIES).join(name), bytes)));
+        self.add("/init", bytes);
+        Ok(())
     }
 
-    pub fn add_tool(&mut self, name: &str, program: &Path) -> Result<(), Error> {
-        let folder = Path::new(TOOLS).join(name);
-        self.copy(folder.join("program"), program)?;
-        let program = fs::canonicalize(program).unwrap_or_else(|_| program.to_owned());
-        let Linkage { loader, libraries } = linkage(&program, &nearby_library_folders(&program))?;
-        loader.iter().try_for_each(|loader| self.copy(folder.join("loader"), loader))?;
-        libraries.iter().try_for_each(|(name, path)| self.copy(folder.join(name), path))
+    pub fn add_tool(&mut self, name: &str, program: &Path, machine: Machine) -> Result<(), Error> {
+        let (folder, bytes) = (Path::new(TOOLS).join(name), read(program)?);
+        if Needs::of(&bytes).is_some_and(|needs| needs.machine != Some(machine)) {
+            return Err(Error::Host(format!("{} is not built for {machine}, which the guest is", program.display())));
+        }
+        let Linkage { loader, libraries } = Linkage::of(program, &bytes)?;
+        self.files.extend(loader.map(|(_, loader)| (folder.join("loader"), loader)));
+        self.files.extend(libraries.into_iter().map(|(name, bytes)| (folder.join(name), bytes)));
+        self.add(folder.join("program"), bytes);
+        Ok(())
     }
 
     pub fn write_to(&self, mut out: impl Write) -> io::Result<()> {

@@ -19,6 +19,8 @@ use crate::wire;
 /// Set by the guest's kernel command line.
 pub(crate) const MARKER: &str = "SYSTOLL_GUEST";
 
+const SHARES_CONSOLE: bool = cfg!(target_arch = "aarch64");
+
 /// Whether this process is the init of a guest that we booted in this role.
 /// Only then may it change the machine freely.
 pub fn is_guest(role: &str) -> bool {
@@ -34,7 +36,7 @@ impl HostPort {
     fn open() -> io::Result<HostPort> {
         fs::create_dir_all("/dev")?;
         mount("dev", "/dev", "devtmpfs", MountFlags::empty(), None)?;
-        let port = File::options().write(true).open("/dev/ttyS1")?;
+        let port = File::options().write(true).open(if SHARES_CONSOLE { "/dev/ttyAMA0" } else { "/dev/ttyS1" })?;
         let mut settings = tcgetattr(&port)?;
         settings.make_raw();
         tcsetattr(&port, OptionalActions::Now, &settings)?;
@@ -77,6 +79,10 @@ pub fn serve<Job: DeserializeOwned, Answer: Serialize>(
     let job = postcard::from_bytes(&fs::read(JOB)?).map_err(|error| format!("cannot read the job: {error}"));
     let patched = turn_fast_path_on().map_err(|error| format!("cannot turn the fast path on: {error}"));
     let answer = patched.and(job).and_then(|job| work(job, &host));
+    if SHARES_CONSOLE {
+        // Or a line of the kernel's could land in the middle of the answer.
+        systoll_linux::console::silence()?;
+    }
     (&host.0).write_all(&wire::encode(&answer).map_err(io::Error::other)?)?;
     Ok(tcdrain(&host.0)?)
 }

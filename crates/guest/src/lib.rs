@@ -1,18 +1,20 @@
 //! Booting a throwaway QEMU machine and running a job in it. What the job means is the caller's business.
 //!
-//! The guest's init is this very program: see [`inside::serve`]. It has no network device and no disk.
+//! The guest's init is this very program, or its build for the guest's architecture: see [`inside::serve`]. It has no network device and no disk.
 //! This crate is internal to systoll and has no stable interface.
 
 mod boot;
+pub mod image;
 mod initramfs;
 pub mod inside;
+mod linkage;
 mod tools;
 mod wire;
 
 use std::{fmt, io};
 
 pub use boot::{Clock, Guest, TIME_SAVERS};
-pub use tools::{cache, find_auditctl, find_kernel, unpacked_kernels};
+pub use tools::{auditctl_version, cache, check_has_guests, find_agent, find_auditctl, find_kernel, unpacked_kernels};
 pub use wire::split as split_stream;
 
 /// The stage at which a guest failed. Each has its own remedy.

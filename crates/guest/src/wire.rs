@@ -1,13 +1,19 @@
-//! What the guest writes to its second serial port: single marks, then one answer.
+//! What the guest writes to its serial port: single marks, then one answer.
+//!
+//! The console may share the port, so the marks are bytes that its text does not have.
 
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-pub const BOOTED: u8 = b'B';
-pub const SET_UP: u8 = b'S';
-pub const PROGRESS: u8 = b'.';
+pub const BOOTED: u8 = 1;
+pub const SET_UP: u8 = 2;
+pub const PROGRESS: u8 = 3;
 /// Followed by a length and that many bytes.
-const ANSWER: u8 = b'=';
+const ANSWER: u8 = 4;
+
+pub fn is_mark(byte: &u8) -> bool {
+    (BOOTED..=PROGRESS).contains(byte)
+}
 
 /// What the job gave, or why it failed.
 pub type Answer<T> = Result<T, String>;

@@ -2,9 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
+use systoll_rules::kernel::MeasuredKernel;
 use systoll_rules::lint::Service;
 use systoll_rules::source::File;
 use systoll_rules::target::{Facts, PathFact, Target};
@@ -19,6 +21,15 @@ pub struct HostFacts {
     pub arch: String,
     pub abis: Vec<String>,
     pub kernel: Option<String>,
+    /// As `uname -r` gives it, where that says more than the version.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_release: Option<String>,
+    /// With `--kernel-image`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured_kernel: Option<MeasuredKernel>,
+    /// Where that measurement contradicts the kernel's version.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub kernel_surprises: Vec<String>,
     pub auditctl: Option<String>,
     pub has_gawk: bool,
     pub paths: BTreeMap<String, PathFact>,
@@ -85,11 +96,15 @@ impl SavedFile {
 impl HostFacts {
     pub fn of(target: &Target, service: Service) -> HostFacts {
         let Facts { paths, users, groups, links, real, late_mounts } = target.facts.clone();
+        let (known, kernel) = (target.known_kernel(), target.kernel.map(|version| version.to_string()));
         HostFacts {
             host: None,
             arch: target.machine.to_string(),
             abis: target.machine.abis().map(|abi| abi.to_string()).into(),
-            kernel: target.kernel.map(|version| version.to_string()),
+            kernel_release: known.release.map(str::to_owned).filter(|release| Some(release) != kernel.as_ref()),
+            measured_kernel: known.measured.cloned(),
+            kernel_surprises: known.surprises(),
+            kernel,
             auditctl: target.auditctl.map(|version| version.to_string()),
             has_gawk: target.has_gawk,
             paths,
@@ -104,6 +119,13 @@ impl HostFacts {
             rules: None,
             loaded_rules: None,
         }
+    }
+
+    /// The same host, with this target's architecture and kernel.
+    pub fn with_kernel_of(self, target: &Target) -> HostFacts {
+        let HostFacts { arch, abis, kernel, kernel_release, measured_kernel, kernel_surprises, .. } =
+            HostFacts::of(target, Service::default());
+        HostFacts { arch, abis, kernel, kernel_release, measured_kernel, kernel_surprises, ..self }
     }
 
     /// With the symbolic links resolved that the facts know of.
@@ -122,6 +144,8 @@ impl HostFacts {
         Ok(Target {
             machine: self.arch.parse()?,
             kernel: version(&self.kernel)?,
+            release: self.kernel_release.clone().or(self.kernel.clone()),
+            measured: self.measured_kernel.clone().map(Arc::new),
             auditctl: version(&self.auditctl)?,
             has_gawk: self.has_gawk,
             facts: Facts { paths, users, groups, links, real, late_mounts },
@@ -137,6 +161,7 @@ impl Stored for HostFacts {
         if let Some(RuleFiles { folder: None, files }) = &self.rules {
             files.first().context("its rules are neither a folder nor a file")?;
         }
+        self.measured_kernel.iter().try_for_each(MeasuredKernel::check).map_err(anyhow::Error::msg)?;
         self.target().map(drop)
     }
 }

@@ -13,7 +13,7 @@ use systoll_linux::bounded::{Bounded, MAX_BYTES, unless_unreadable};
 use systoll_linux::files::Root;
 use systoll_rules::abi::Machine;
 use systoll_rules::objects::Runner;
-use systoll_rules::version::Version;
+use systoll_rules::version::{Release, Version};
 
 /// These are the machine's own, where another program may be an emulator or a leftover of building the image.
 const OWN_PROGRAMS: [&str; 7] = [
@@ -101,7 +101,7 @@ pub fn runner(file: &Path) -> Option<Runner> {
     segments.find_map(|segment| segment.interpreter(endian, &start[..]).ok()?).map(|path| Runner::Loader(text(path)))
 }
 
-pub fn newest_kernel(root: &Root) -> io::Result<Option<Version>> {
+pub fn newest_kernel(root: &Root) -> io::Result<Option<Release>> {
     Ok(names(root, "/boot")?.iter().filter_map(|name| name.strip_prefix("vmlinuz-")?.parse().ok()).max())
 }
 

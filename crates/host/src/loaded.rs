@@ -27,7 +27,7 @@ pub struct Loaded {
 /// This machine, as far as its kernel goes.
 pub fn running_target() -> Option<Target> {
     let (release, machine) = systoll_linux::uname();
-    Some(Target { machine: machine.parse().ok()?, kernel: release.parse().ok(), ..Target::default() })
+    Some(Target { machine: machine.parse().ok()?, ..Target::default() }.with_release(release.parse().ok()))
 }
 
 pub fn login_id() -> u32 {

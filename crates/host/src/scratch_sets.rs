@@ -2,8 +2,6 @@
 
 use std::path::PathBuf;
 
-use anyhow::ensure;
-use systoll_rules::abi::Machine;
 use systoll_rules::load::Load;
 use systoll_rules::source::Source;
 use systoll_rules::target::Target;
@@ -44,10 +42,5 @@ impl ScratchSets {
         let sets = ScratchSets::of(sources, &target, keep_going)?;
         sets.loads.iter().for_each(|load| loading::warn_of_refusals(load, messages));
         Ok(sets)
-    }
-
-    pub fn check_fits_guest(&self) -> anyhow::Result<()> {
-        ensure!(self.target.machine == Machine::X86_64, "guests are x86_64, and the target is {}", self.target.machine);
-        Ok(())
     }
 }

@@ -13,7 +13,7 @@ use systoll_rules::lint::{HOMES, Service};
 use systoll_rules::load::paths_consulted;
 use systoll_rules::source::Source;
 use systoll_rules::target::{Facts, PathFact, Target};
-use systoll_rules::version::Version;
+use systoll_rules::version::{Release, Version};
 
 use crate::facts::HostFacts;
 use crate::installed;
@@ -27,7 +27,7 @@ pub struct Host {
     pub saved: Option<HostFacts>,
     /// These three are what the user says, and count for more than what is found.
     pub arch: Option<Machine>,
-    pub kernel: Option<Version>,
+    pub kernel: Option<Release>,
     pub auditctl: Option<Version>,
 }
 
@@ -60,8 +60,7 @@ impl Host {
     /// All but the facts about paths, which depend on the rules.
     pub fn target(&self) -> anyhow::Result<Target> {
         if let Some(saved) = self.saved.as_ref().map(HostFacts::target).transpose()? {
-            let (kernel, auditctl) = (self.kernel.or(saved.kernel), self.auditctl.or(saved.auditctl));
-            return Ok(Target { machine: self.arch.unwrap_or(saved.machine), kernel, auditctl, ..saved });
+            return Ok(self.as_told(saved));
         }
         ensure!(self.root.is_dir(), "--root {}: no such folder", self.root.display());
         let root = self.root();
@@ -76,7 +75,7 @@ impl Host {
             })?,
         };
         let running = if self.root == Path::new("/") { Some(own_release) } else { text("/proc/sys/kernel/osrelease")? };
-        let kernel = self.kernel.or_else(|| running?.parse().ok());
+        let kernel = self.kernel.clone().or_else(|| running?.trim().parse().ok());
         let kernel = if kernel.is_none() { installed::newest_kernel(&root)? } else { kernel };
         let auditctl = if self.auditctl.is_none() { installed::auditctl(&root)? } else { self.auditctl };
         let ids = |path| installed::account_ids(&root, path);
@@ -84,14 +83,15 @@ impl Host {
         let has_gawk = root
             .look_up("/usr/bin/awk", true)
             .is_ok_and(|(found, _)| found.file_name().is_some_and(|name| name.to_string_lossy().starts_with("gawk")));
-        Ok(Target {
-            machine,
-            kernel,
-            auditctl,
-            has_gawk,
-            facts: Facts { users: ids("/etc/passwd")?, groups: ids("/etc/group")?, ..Facts::default() },
-            later: None,
-        })
+        let facts = Facts { users: ids("/etc/passwd")?, groups: ids("/etc/group")?, ..Facts::default() };
+        Ok(Target { machine, auditctl, has_gawk, facts, ..Target::default() }.with_release(kernel))
+    }
+
+    /// With the architecture and the versions that the user has named.
+    pub fn as_told(&self, target: Target) -> Target {
+        let (machine, auditctl) = (self.arch.unwrap_or(target.machine), self.auditctl.or(target.auditctl));
+        let target = Target { machine, auditctl, ..target };
+        if self.kernel.is_some() { target.with_release(self.kernel.clone()) } else { target }
     }
 
     pub fn learn_paths(&self, target: &mut Target, source: &Source) {

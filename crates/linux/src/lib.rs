@@ -6,6 +6,7 @@ pub mod audit;
 pub mod bounded;
 pub mod child;
 pub mod clocks;
+pub mod console;
 pub mod counters;
 pub mod empty_functions;
 pub mod files;

@@ -14,9 +14,9 @@ pub const PREPARATION: u64 = 0x5e70_5e70;
 /// One instruction of the stub.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub enum Step {
-    /// By the `syscall` instruction.
+    /// In the stub's own ABI.
     Call { nr: u32, args: [u64; 6] },
-    /// By `int 0x80`, which the kernel takes as i386.
+    /// By `int 0x80`, which the kernel takes as i386. On aarch64, it makes the whole script one for the 32-bit stub.
     Call32 { nr: u32, args: [u64; 6] },
     /// To the address that the last 64-bit call returned.
     Copy { from: u64, bytes: u64 },
@@ -52,7 +52,7 @@ impl Script {
         self.bytes(&[text.as_bytes(), &[0]].concat())
     }
 
-    /// Adds a 64-bit call that only prepares another.
+    /// Adds a call that only prepares another.
     pub fn prepare(&mut self, nr: u32, given: &[u64]) {
         let mut args = [0, 0, 0, PREPARATION, 0, 0];
         args[..given.len()].copy_from_slice(given);

@@ -3,13 +3,13 @@
 use serde::{Deserialize, Serialize};
 use systoll_guest::{Clock, Error, Guest};
 use systoll_host::scratch::ScratchRoot;
-use systoll_linux::script::{Script, Step};
-use systoll_rules::abi::Abi;
+use systoll_linux::script::Step;
+use systoll_rules::abi::Machine;
 use systoll_rules::cost::Caller;
 use systoll_rules::source::Source;
 
 use crate::job::{self, Answer, Fixture, FixtureKind, HOME, Probe, ProbeResult, Round, Versions};
-use crate::script::prepare;
+use crate::script::Calls;
 
 /// One rule about another call: the least that a stock kernel with any rule can cost.
 pub const FLOOR_RULES: &str = "-a always,exit -F arch=b64 -S mount\n";
@@ -46,21 +46,21 @@ pub struct Counted {
     pub sets: Vec<Vec<Count>>,
 }
 
-fn probe(calls: &[&str], laps: u64, run: usize) -> Probe {
+fn probe(machine: Machine, calls: &[&str], laps: u64, run: usize) -> Probe {
     const CLOCK_MONOTONIC_RAW: u64 = 4;
     const FUTEX_WAKE_PRIVATE: u64 = 129;
     let at_cwd = 100u64.wrapping_neg();
-    let mut script = Script::default();
+    let mut script = Calls::native(machine);
     let [start, end] = [(); 2].map(|()| script.bytes(&[0; 16]));
     let buffer = script.bytes(&[0; 256]);
     let id = Caller::SERVICE_ID.into();
-    ["setresgid", "setresuid"].iter().for_each(|name| prepare(&mut script, name, &[id; 3]));
+    ["setresgid", "setresuid"].iter().for_each(|name| script.prepare(name, &[id; 3]));
     if calls.contains(&"epoll_wait") {
-        prepare(&mut script, "epoll_create1", &[0]);
+        script.prepare("epoll_create1", &[0]);
     }
 
     let paths: Vec<String> = (0..FILES).map(|index| format!("{HOME}/{index:02}")).collect();
-    prepare(&mut script, "clock_gettime", &[CLOCK_MONOTONIC_RAW, start]);
+    script.prepare("clock_gettime", &[CLOCK_MONOTONIC_RAW, start]);
     for path in &paths {
         let path = script.string(path);
         for name in calls {
@@ -74,12 +74,13 @@ fn probe(calls: &[&str], laps: u64, run: usize) -> Probe {
                 "openat" => [at_cwd, path, 0],
                 _ => [3, 0, 0],
             };
-            script.steps.extend(Abi::X86_64.call_number(name).map(|nr| Step::Call { nr, args: [a0, a1, a2, 0, 0, 0] }));
+            let nr = script.number(name);
+            script.steps.push(Step::Call { nr, args: [a0, a1, a2, 0, 0, 0] });
         }
     }
     let body = (FILES * calls.len()) as u64;
     script.steps.push(Step::Repeat { steps: body, times: laps });
-    prepare(&mut script, "clock_gettime", &[CLOCK_MONOTONIC_RAW, end]);
+    script.prepare("clock_gettime", &[CLOCK_MONOTONIC_RAW, end]);
     // Only the last time round counts. The others warm the kernel's caches, and keep the runs out of step with its tick.
     script.steps.push(Step::Repeat { steps: body + 3, times: 2 + run as u64 });
     let fixtures = paths
@@ -87,7 +88,7 @@ fn probe(calls: &[&str], laps: u64, run: usize) -> Probe {
         .filter(|_| calls[0].ends_with("at"))
         .map(|path| Fixture::new(path, FixtureKind::Program))
         .collect();
-    Probe { fixtures, script, read_back: 32, ..Probe::default() }
+    Probe { fixtures, script: script.script, read_back: 32, ..Probe::default() }
 }
 
 fn elapsed(observed: &ProbeResult) -> Option<i64> {
@@ -103,9 +104,10 @@ pub fn count(
     sets: &[(&Source, &ScratchRoot)],
     progress: &dyn Fn(usize, usize),
 ) -> Result<Counted, Error> {
+    let machine = guest.machine()?;
     let probes: Vec<Probe> = loops
         .iter()
-        .flat_map(|(_, calls)| LAPS.map(|laps| (0..RUNS).map(move |run| probe(calls, laps, run))))
+        .flat_map(|(_, calls)| LAPS.map(|laps| (0..RUNS).map(move |run| probe(machine, calls, laps, run))))
         .flatten()
         .collect();
     let texts = sets

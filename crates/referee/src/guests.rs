@@ -1,50 +1,40 @@
 //! What the comparisons share: asking a guest what it is, and running rounds in several at once.
 
-use std::io::Read;
-use std::path::Path;
 use std::sync::atomic::{AtomicUsize, Ordering};
 
+use systoll_guest::image::Header;
 use systoll_guest::{Clock, Error, Guest, TIME_SAVERS};
-use systoll_linux::bounded::{self, Bounded};
-use systoll_rules::abi::Machine;
 use systoll_rules::set::RuleSet;
 use systoll_rules::target::Target;
-use systoll_rules::version::Version;
+use systoll_rules::version::{Release, Version};
 
 use crate::job::{AUDITCTL, Answer, Round, Versions};
 
 /// So that no label resolves and no module writes records of its own.
 const NO_SECURITY_MODULE: &str = "lsm=capability selinux=0 apparmor=0";
 const PERMISSIVE_SELINUX: &str = "lsm=capability,selinux selinux=1 enforcing=0 apparmor=0";
-const BYTES_SEARCHED: u64 = 4 << 20;
 
 fn kernel_args(rounds: &[Round]) -> String {
     let has_policy = rounds.iter().any(|round| !round.policies.is_empty());
     format!("{} nokaslr {TIME_SAVERS}", if has_policy { PERMISSIVE_SELINUX } else { NO_SECURITY_MODULE })
 }
 
-fn start_of(path: &Path) -> Option<Vec<u8>> {
-    let mut start = Vec::new();
-    Bounded::found(path, bounded::MAX_BYTES).ok()?.take(BYTES_SEARCHED).read_to_end(&mut start).ok().map(|_| start)
-}
-
 /// As the files tell them, which saves a boot.
-fn read_versions(guest: &Guest) -> Option<(Version, Version)> {
+fn read_versions(guest: &Guest) -> Option<(Release, Version)> {
     let auditctl = guest.tools.iter().find(|tool| tool.0 == AUDITCTL)?;
-    Some((Version::in_kernel_image(&start_of(&guest.kernel_image)?)?, Version::in_auditctl(&start_of(&auditctl.1)?)?))
+    let by_name = || guest.kernel_image.file_name()?.to_str()?.strip_prefix("vmlinuz-")?.parse().ok();
+    let release = Header::of(&guest.kernel_image).ok()?.release().or_else(by_name)?;
+    Some((release, systoll_guest::auditctl_version(&auditctl.1)?))
 }
 
 fn with_versions(target: &Target, versions: &Versions) -> Target {
-    Target { kernel: versions.kernel.parse().ok(), auditctl: versions.auditctl.parse().ok(), ..target.clone() }
+    Target { auditctl: versions.auditctl.parse().ok(), ..target.clone() }.with_release(versions.kernel.parse().ok())
 }
 
 /// The target with the guest's kernel and auditctl, which decide how the rules load there.
 fn as_in_guest(guest: &Guest, target: &Target) -> Result<Target, Error> {
-    if target.machine != Machine::X86_64 {
-        return Err(Error::Host(format!("guests are x86_64, and the target is {}", target.machine)));
-    }
-    if let Some((kernel, auditctl)) = read_versions(guest) {
-        return Ok(Target { kernel: Some(kernel), auditctl: Some(auditctl), ..target.clone() });
+    if let Some((release, auditctl)) = read_versions(guest) {
+        return Ok(Target { auditctl: Some(auditctl), ..target.clone() }.with_release(Some(release)));
     }
     let (versions, _): Answer = guest.run(&Vec::<Round>::new(), Clock::Real, &kernel_args(&[]), &|_| {})?;
     Ok(with_versions(target, &versions))
@@ -61,7 +51,7 @@ pub fn with_real_versions<T>(
     let expected = as_in_guest(guest, target)?;
     let found = compare(&expected)?;
     let real = with_versions(target, versions_of(&found));
-    if (real.kernel, real.auditctl) == (expected.kernel, expected.auditctl) { Ok(found) } else { compare(&real) }
+    if (&real.release, real.auditctl) == (&expected.release, expected.auditctl) { Ok(found) } else { compare(&real) }
 }
 
 /// In a scratch root every fact is known, so an entry that still needs something does not load.

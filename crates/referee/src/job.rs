@@ -19,7 +19,7 @@ pub const ROLE: &str = "referee";
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Round {
     pub scratch_root: ScratchRoot,
-    pub rules: String,
+    pub rules: Rules,
     pub probes: Vec<Probe>,
     /// Compiled SELinux policies: the first is loaded before the rules, and the others after them.
     pub policies: Vec<Vec<u8>>,
@@ -27,9 +27,18 @@ pub struct Round {
     pub transcribes: bool,
 }
 
+/// How a round's rules get into the kernel.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub enum Rules {
+    /// By the real auditctl.
+    Text(String),
+    /// As netlink carries them, so that only the kernel can refuse one.
+    Encoded(Vec<Vec<u8>>),
+}
+
 impl Round {
     pub fn new(scratch_root: ScratchRoot, rules: String, probes: Vec<Probe>) -> Round {
-        Round { scratch_root, rules, probes, policies: Vec::new(), transcribes: false }
+        Round { scratch_root, rules: Rules::Text(rules), probes, policies: Vec::new(), transcribes: false }
     }
 }
 
@@ -92,7 +101,7 @@ pub struct ProbeResult {
 /// What came of one round.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct RoundResult {
-    /// Line numbers in the round's text.
+    /// Line numbers in the round's text, or positions among its encoded rules.
     pub refused: Vec<usize>,
     pub probes: Vec<ProbeResult>,
     pub transcript: Option<Transcript>,

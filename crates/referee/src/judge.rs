@@ -3,11 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
-use systoll_rules::abi::Abi;
 use systoll_rules::calls::CallTable;
 use systoll_rules::describe;
 use systoll_rules::event::{Event, Trigger, record};
 use systoll_rules::interpret::{Interpreter, Outcome, Written};
+use systoll_rules::kernel::Has;
 use systoll_rules::prove::{Change, Difference, Group, SIDES};
 use systoll_rules::reach::Reach;
 use systoll_rules::rule::{Action, Attr, Perm};
@@ -54,7 +54,7 @@ pub struct Findings {
 }
 
 /// What the kernel wrote for an event, in the interpreter's terms but with every type of record.
-fn written(event: &Event, observed: &ProbeResult) -> Vec<Written> {
+pub fn written(event: &Event, observed: &ProbeResult) -> Vec<Written> {
     let step = |logged: Option<&Logged>,
                 syscall: fn(&Logged) -> Option<&SyscallRecord>,
                 is_own: &dyn Fn(u32) -> bool| {
@@ -144,7 +144,7 @@ impl Judge<'_> {
     fn is_allowed_loss(&self, event: &Event, outcomes: &[Outcome; 2]) -> bool {
         let Trigger::Call(call) = &event.trigger else { return false };
         let is_lossy =
-            self.lossy.0[usize::from(call.abi != Abi::X86_64)].contains(call.nr) && call.work.side_record.is_some();
+            self.lossy.0[usize::from(call.abi.is_32_bit())].contains(call.nr) && call.work.side_record.is_some();
         let is_unasked = |side: usize| {
             outcomes[side].decided_by.is_none_or(|index| self.sets[side].entries[index].rule.action == Action::Never)
         };
@@ -180,8 +180,15 @@ impl Judge<'_> {
             interpreter.run(&event)
         });
         let is_off = self.sets[side].settings.enabled == Some(0);
-        let agreeing =
-            predictions.find(|prediction| comparable(event, &prediction.written) == comparable(event, &written));
+        let may_lack_cwd = matches!(&event.trigger, Trigger::Call(call) if self.tables.iter().any(|table| {
+            table.abi == call.abi && table.by_descriptor.contains(call.nr) && table.cwd_by_descriptor == Has::Unknown
+        }));
+        let known = |steps: &[Written]| {
+            let mut steps = comparable(event, steps);
+            steps.iter_mut().for_each(|step| step.records.retain(|kind| !may_lack_cwd || *kind != record::CWD));
+            steps
+        };
+        let agreeing = predictions.find(|prediction| known(&prediction.written) == known(&written));
         self.findings.logged[side] += usize::from(written.iter().any(|step| !step.records.is_empty()));
         let Some(prediction) = agreeing else {
             let prediction = interpreter.run(event);

@@ -117,7 +117,7 @@ pub fn read_policy(path: &Path) -> anyhow::Result<Vec<u8>> {
 
 impl EventCounts {
     fn of(transcript: &Transcript) -> EventCounts {
-        let i386 = format!("arch={:x} ", Abi::I386.audit_arch());
+        let narrow = [Abi::I386, Abi::Arm].map(|abi| format!("arch={:x} ", abi.audit_arch()));
         let mut counts = EventCounts::default();
         for event in transcript.events() {
             let has = |wanted: u32| event.iter().any(|record| record.r#type == wanted);
@@ -125,7 +125,8 @@ impl EventCounts {
             counts.events += 1;
             counts.records += event.len();
             counts.calls += in_call(true);
-            counts.calls_32_bit += in_call(event.iter().any(|record| record.text.starts_with(&i386)));
+            counts.calls_32_bit +=
+                in_call(event.iter().any(|record| narrow.iter().any(|arch| record.text.starts_with(arch))));
             counts.uring_inline += in_call(has(record::URINGOP));
             counts.uring_outside_calls += usize::from(has(record::URINGOP) && !has(record::SYSCALL));
             counts.calls_with_side_record += in_call(event.iter().any(|record| !is_companion(record.r#type)));
@@ -158,7 +159,7 @@ impl Request<'_> {
         let target = scratch_root.as_target(&[source], machine);
         let set = guests::without_absent(&load(source, &target, self.keep_going).set);
         let tables = Policy::default().call_tables(&target, Kernels::Target);
-        let mut plan = Plan::new(&scratch_root, &tables, self.sweep);
+        let mut plan = Plan::new(target.machine, &scratch_root, &tables, self.sweep);
         plan.add_set(&set);
         plan.add_edges(&set);
 
@@ -166,7 +167,7 @@ impl Request<'_> {
         let unwatched = format!("{HOME}/stub");
         let paths: Vec<&str> = watched.iter().take(MAX_PATHS_OPENED).chain([&unwatched]).map(String::as_str).collect();
         let planned = plan.specs.iter().map(ToString::to_string).zip(plan.probes);
-        let (labels, probes) = sequences::probes(&paths).into_iter().chain(planned).unzip();
+        let (labels, probes) = sequences::probes(target.machine, &paths).into_iter().chain(planned).unzip();
         let rules = job::unlocked(&job::rules_text(source, self.keep_going));
         (
             Round { policies: self.policies.to_vec(), transcribes: true, ..Round::new(scratch_root, rules, probes) },

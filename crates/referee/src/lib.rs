@@ -9,6 +9,7 @@ mod guests;
 pub mod job;
 mod judge;
 pub mod kernels;
+pub mod measure;
 mod observed;
 mod plan;
 pub mod records;
@@ -16,6 +17,7 @@ mod script;
 mod sequences;
 mod spec;
 pub mod transcript;
+pub mod upgrade;
 mod uring;
 pub mod verify;
 

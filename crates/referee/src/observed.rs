@@ -21,6 +21,7 @@ use crate::records::{Logged, PathRecord, SYSCALL_NUMBERS, SyscallRecord};
 use crate::spec::{Operation, ProbeSpec, WORKER_PERSONALITY};
 
 const TMPFS_MAGIC: u32 = 0x0102_1994;
+const FIRST_NAMESPACE_INODE: u32 = 0xefff_ff00;
 
 /// Everything is logged but the calls that only prepare a probe.
 pub fn reference_rules() -> String {
@@ -149,7 +150,8 @@ impl RulePaths {
         ];
         Name {
             paths: spellings(&self.watches, |watched| watched == path),
-            trees: spellings(&self.trees, |tree| is_within(&path, tree)),
+            // What was mounted after the load is in no watched directory.
+            trees: spellings(&self.trees, |tree| is_within(&path, tree) && file.inode < FIRST_NAMESPACE_INODE),
             numbers: numbers.into_iter().collect(),
             rdev: file.rdev,
             nametype: match record.role.as_str() {

@@ -3,7 +3,7 @@
 use std::collections::{BTreeSet, HashSet};
 
 use systoll_host::scratch::{Node, ScratchRoot, plain};
-use systoll_rules::abi::Abi;
+use systoll_rules::abi::{Abi, Machine};
 use systoll_rules::calls::CallTable;
 use systoll_rules::cost::Caller;
 use systoll_rules::event::record::is_user_message;
@@ -43,6 +43,7 @@ pub enum Sweep {
 
 /// The probes that are chosen so far, each once.
 pub struct Plan<'a> {
+    machine: Machine,
     scratch_root: &'a ScratchRoot,
     tables: &'a [CallTable; 2],
     pub specs: Vec<ProbeSpec>,
@@ -52,10 +53,18 @@ pub struct Plan<'a> {
 }
 
 impl<'a> Plan<'a> {
+    pub fn empty(
+        machine: Machine,
+        scratch_root: &'a ScratchRoot,
+        tables: &'a [CallTable; 2],
+        sweep: Sweep,
+    ) -> Plan<'a> {
+        Plan { machine, scratch_root, tables, specs: Vec::new(), probes: Vec::new(), planned: HashSet::new(), sweep }
+    }
+
     /// It starts with the sweep on both ABIs, and with calls that write side records.
-    pub fn new(scratch_root: &'a ScratchRoot, tables: &'a [CallTable; 2], sweep: Sweep) -> Plan<'a> {
-        let mut plan =
-            Plan { scratch_root, tables, specs: Vec::new(), probes: Vec::new(), planned: HashSet::new(), sweep };
+    pub fn new(machine: Machine, scratch_root: &'a ScratchRoot, tables: &'a [CallTable; 2], sweep: Sweep) -> Plan<'a> {
+        let mut plan = Plan::empty(machine, scratch_root, tables, sweep);
         for abi in tables.iter().map(|table| table.abi) {
             let calls = if sweep == Sweep::EveryCall { abi.assigned_calls() } else { abi.mask_of(TYPICAL_CALLS) };
             calls.iter().chain([599, 600, 2031]).for_each(|nr| plan.add_bare_call(abi, nr));
@@ -75,7 +84,7 @@ impl<'a> Plan<'a> {
     }
 
     fn add(&mut self, spec: ProbeSpec) {
-        if let Some(probe) = spec.probe(self.scratch_root).filter(|probe| !self.planned.contains(probe)) {
+        if let Some(probe) = spec.probe(self.machine, self.scratch_root).filter(|probe| !self.planned.contains(probe)) {
             self.planned.insert(probe.clone());
             self.probes.push(probe);
             self.specs.push(spec);
@@ -280,10 +289,12 @@ impl<'a> Plan<'a> {
                 vec![base(Operation::Message(*kind))]
             }
             // The kernel's own records come with calls: these two write the commonest kinds.
-            _ => Abi::X86_64
+            _ => self
+                .machine
+                .native()
                 .mask_of("write openat")
                 .iter()
-                .map(|nr| ProbeSpec { fault: Fault::ProtectedLink, ..base(Operation::Call(Abi::X86_64, nr)) })
+                .map(|nr| ProbeSpec { fault: Fault::ProtectedLink, ..base(Operation::Call(self.machine.native(), nr)) })
                 .collect(),
         }
     }

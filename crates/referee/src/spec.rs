@@ -4,8 +4,8 @@ use std::fmt;
 
 use systoll_host::scratch::{Node, ScratchRoot, plain};
 use systoll_linux::netlink;
-use systoll_linux::script::{Script, Step};
-use systoll_rules::abi::Abi;
+use systoll_linux::script::Step;
+use systoll_rules::abi::{Abi, Machine};
 use systoll_rules::event::{Numbers, Process, record};
 use systoll_rules::rule::{Attr, UNSET};
 use systoll_rules::target::parent_of;
@@ -13,7 +13,7 @@ use systoll_rules::target::parent_of;
 use crate::arguments::{self, Arg};
 use crate::job::{Fixture, FixtureKind, HOME, Probe};
 use crate::records::CallUnderTest;
-use crate::script::{AT_FDCWD, FD, prepare};
+use crate::script::{AT_FDCWD, Calls, FD};
 use crate::uring::{self, MKDIRAT, OPENAT, Sqe, UNLINKAT};
 
 /// As a pointer it is unmapped, as a descriptor or a pid it is negative, and as flags it makes no sense.
@@ -92,20 +92,27 @@ impl ProbeSpec {
     }
 
     /// `None` if it cannot be done without harm to the scratch root, on which later probes depend.
-    pub fn probe(&self, scratch_root: &ScratchRoot) -> Option<Probe> {
+    pub fn probe(&self, machine: Machine, scratch_root: &ScratchRoot) -> Option<Probe> {
         let program = self.process.exe.first().map(|path| plain(path));
         let is_runnable = program.as_ref().is_none_or(|path| {
             scratch_root.node(path) == Some(Node::File) && !["/etc/passwd", "/etc/group"].contains(&&**path)
         });
-        let mut builder =
-            Builder { spec: self, scratch_root, probe: Probe { program, ..Probe::default() }, writes_login: false };
+        let script =
+            if let Operation::Call(abi, _) = self.operation { Calls::making(abi) } else { Calls::native(machine) };
+        let mut builder = Builder {
+            spec: self,
+            scratch_root,
+            script,
+            probe: Probe { program, ..Probe::default() },
+            writes_login: false,
+        };
         let steps = match self.operation {
             Operation::Call(abi, nr) => builder.call(abi, nr)?,
             Operation::Uring { op, on_worker } => builder.uring(op, on_worker)?,
             Operation::Message(kind) => builder.message(kind),
         };
         builder.take_ids();
-        let mut probe = builder.probe;
+        let mut probe = Probe { script: builder.script.script, ..builder.probe };
         probe.script.steps.extend(self.forks.then_some(Step::Fork).into_iter().chain(steps));
         (is_runnable && probe.script.assemble().is_some()).then_some(probe)
     }
@@ -130,13 +137,14 @@ impl fmt::Display for ProbeSpec {
 struct Builder<'a> {
     spec: &'a ProbeSpec,
     scratch_root: &'a ScratchRoot,
+    script: Calls,
     probe: Probe,
     writes_login: bool,
 }
 
 impl Builder<'_> {
     fn prepare(&mut self, name: &str, args: &[u64]) {
-        prepare(&mut self.probe.script, name, args);
+        self.script.prepare(name, args);
     }
 
     fn login_id(&self) -> String {
@@ -144,7 +152,7 @@ impl Builder<'_> {
     }
 
     fn open_login_file(&mut self) {
-        let path = self.probe.script.string(&format!("{HOME}/proc/self/loginuid"));
+        let path = self.script.string(&format!("{HOME}/proc/self/loginuid"));
         self.prepare("open", &[path, 1]);
     }
 
@@ -154,15 +162,16 @@ impl Builder<'_> {
         let id = |attr| u64::from(process.numbers.get(attr));
         if process.numbers.get(Attr::Auid) != UNSET && !self.writes_login {
             // These go first, while descriptor 3 is still free.
-            let later = std::mem::take(&mut self.probe.script.steps);
-            let (text, length) = (self.probe.script.string(&self.login_id()), self.login_id().len());
+            let later = std::mem::take(&mut self.script.steps);
+            let id = self.login_id();
+            let (text, length) = (self.script.string(&id), id.len());
             self.open_login_file();
             self.prepare("write", &[FD, text, length as u64]);
             self.prepare("close", &[FD]);
-            self.probe.script.steps.extend(later);
+            self.script.steps.extend(later);
         }
         if !process.groups.is_empty() {
-            let groups = self.probe.script.words(&process.groups.iter().copied().collect::<Vec<_>>());
+            let groups = self.script.words(&process.groups.iter().copied().collect::<Vec<_>>());
             self.prepare("setgroups", &[process.groups.len() as u64, groups]);
         }
         const PR_SET_SECUREBITS: u64 = 28;
@@ -184,8 +193,7 @@ impl Builder<'_> {
         }
         if self.spec.fault == Fault::Denied {
             const CAPABILITY_VERSION_3: u32 = 0x2008_0522;
-            let (header, none) =
-                (self.probe.script.words(&[CAPABILITY_VERSION_3, 0]), self.probe.script.words(&[0; 6]));
+            let (header, none) = (self.script.words(&[CAPABILITY_VERSION_3, 0]), self.script.words(&[0; 6]));
             self.prepare("capset", &[header, none]);
         }
     }
@@ -227,7 +235,7 @@ impl Builder<'_> {
             }
             _ => [own, parent],
         });
-        Some(self.probe.script.string(path))
+        Some(self.script.string(path))
     }
 
     fn opens(&self) -> bool {
@@ -256,12 +264,12 @@ impl Builder<'_> {
         if family == AF_UNIX && self.probe.fixtures.is_empty() {
             self.file(FixtureKind::Absent, true)?;
         }
-        Some((family, self.probe.script.bytes(&bytes), bytes.len() as u64))
+        Some((family, self.script.bytes(&bytes), bytes.len() as u64))
     }
 
     fn argument(&mut self, arg: Arg, call: &str) -> Option<u64> {
         let may_move = call.starts_with("rename") || call.starts_with("unlink");
-        let script = &mut self.probe.script;
+        let script = &mut self.script;
         Some(match arg {
             Arg::Number(value) => value.into(),
             Arg::Cwd => AT_FDCWD.into(),
@@ -272,7 +280,7 @@ impl Builder<'_> {
             Arg::Elsewhere => {
                 let path = format!("{HOME}/elsewhere");
                 self.probe.fixtures.insert(0, Fixture::new(&path, FixtureKind::Absent));
-                self.probe.script.string(&path)
+                self.script.string(&path)
             }
             Arg::Opened { writable } => {
                 let path = self.file(FixtureKind::Program, false)?;
@@ -293,14 +301,17 @@ impl Builder<'_> {
             Arg::SocketArguments => {
                 let words = [Arg::Socket, Arg::Address, Arg::AddressLength]
                     .map(|arg| self.argument(arg, call).map(|value| value as u32));
-                self.probe.script.words(&words.into_iter().collect::<Option<Vec<_>>>()?)
+                self.script.words(&words.into_iter().collect::<Option<Vec<_>>>()?)
             }
             Arg::LoginFile => {
                 self.open_login_file();
                 (self.writes_login, self.probe.loose_type) = (true, Some(record::LOGIN));
                 FD
             }
-            Arg::LoginId => self.probe.script.string(&self.login_id()),
+            Arg::LoginId => {
+                let id = self.login_id();
+                self.script.string(&id)
+            }
             Arg::LoginIdLength => self.login_id().len() as u64,
             Arg::PidFd => {
                 self.prepare("pidfd_open", &[arguments::SIGNAL_TARGET.into(), 0]);
@@ -328,12 +339,13 @@ impl Builder<'_> {
             return None;
         }
         self.probe.blocks = arguments::BLOCKING.contains(&name);
-        let mut steps = Script { steps: vec![self.under_test(abi, nr, args)], data: Vec::new() };
+        let mut steps = self.script.more();
+        steps.steps.push(self.under_test(abi, nr, args));
         if name == "acct" {
             // Or the kernel would keep the file open for writing, and no later probe could run it.
-            prepare(&mut steps, "acct", &[0]);
+            steps.prepare("acct", &[0]);
         }
-        Some(steps.steps)
+        Some(steps.script.steps)
     }
 
     fn under_test(&mut self, abi: Abi, nr: u32, args: [u64; 6]) -> Step {
@@ -350,11 +362,10 @@ impl Builder<'_> {
             OPENAT => Sqe::new(op, AT_FDCWD, path, self.spec.open_flags),
             UNLINKAT | MKDIRAT => Sqe::new(op, AT_FDCWD, path, 0),
             // Any other operation gets the descriptor of /dev/null, on which it fails once it has started.
-            _ => Sqe::new(op, 1, if op == 9 || op == 10 { self.probe.script.bytes(&[0; 56]) as u32 } else { 0 }, 0),
+            _ => Sqe::new(op, 1, if op == 9 || op == 10 { self.script.bytes(&[0; 56]) as u32 } else { 0 }, 0),
         };
-        let mut steps = uring::submit(&mut self.probe.script, 0, &[if on_worker { entry.on_worker() } else { entry }]);
-        let enter = Abi::X86_64.call_number("io_uring_enter")?;
-        steps.push(self.under_test(Abi::X86_64, enter, [FD, 1, 1, 1, 0, 0]));
+        let mut steps = uring::submit(&mut self.script, 0, &[if on_worker { entry.on_worker() } else { entry }]);
+        steps.push(self.under_test(self.script.abi, self.script.number("io_uring_enter"), [FD, 1, 1, 1, 0, 0]));
         Some(steps)
     }
 
@@ -362,13 +373,13 @@ impl Builder<'_> {
         const AF_NETLINK: u64 = 16;
         const NETLINK_AUDIT: u64 = 9;
         let message = netlink::message(kind as u16, false, b"systoll\0");
-        let address = self.probe.script.bytes(&message);
+        let address = self.script.bytes(&message);
         self.probe.loose_type = Some(kind);
         // The kernel checks the rights of the socket's opener, but filters by the sender's ids.
         self.prepare("socket", &[AF_NETLINK, 3, NETLINK_AUDIT]);
-        let mut sending = Script::default();
-        prepare(&mut sending, "write", &[FD, address, message.len() as u64]);
-        sending.steps
+        let mut sending = self.script.more();
+        sending.prepare("write", &[FD, address, message.len() as u64]);
+        sending.script.steps
     }
 }
 
@@ -378,7 +389,9 @@ mod tests {
 
     fn probe_of(call: &str, fault: Fault) -> Probe {
         let operation = Operation::Call(Abi::X86_64, Abi::X86_64.call_number(call).unwrap());
-        ProbeSpec { fault, ..ProbeSpec::new(operation, Process::default()) }.probe(&ScratchRoot::default()).unwrap()
+        ProbeSpec { fault, ..ProbeSpec::new(operation, Process::default()) }
+            .probe(Machine::X86_64, &ScratchRoot::default())
+            .unwrap()
     }
 
     #[test]

@@ -1,8 +1,8 @@
 //! Setting up an io_uring from a script.
 
-use systoll_linux::script::{Script, Step};
+use systoll_linux::script::Step;
 
-use crate::script::{AT_FDCWD, FD, prepare};
+use crate::script::{AT_FDCWD, Calls, FD};
 
 pub const OPENAT: u32 = 18;
 pub const UNLINKAT: u32 = 36;
@@ -39,7 +39,7 @@ impl Sqe {
 }
 
 /// Adds the data to the script, and gives the steps that make a ring as descriptor 3 and queue the operations on it.
-pub fn submit(script: &mut Script, ring_flags: u32, operations: &[Sqe]) -> Vec<Step> {
+pub fn submit(script: &mut Calls, ring_flags: u32, operations: &[Sqe]) -> Vec<Step> {
     // The offsets at which the ring and its entries are mapped.
     const RING: u64 = 0;
     const ENTRIES: u64 = 0x1000_0000;
@@ -51,13 +51,13 @@ pub fn submit(script: &mut Script, ring_flags: u32, operations: &[Sqe]) -> Vec<S
     let mut params = [0; 30];
     params[2] = ring_flags;
     let (params, entries) = (script.words(&params), script.words(&words));
-    let mut ring = Script::default();
-    prepare(&mut ring, "io_uring_setup", &[count, params]);
+    let mut ring = script.more();
+    ring.prepare("io_uring_setup", &[count, params]);
     let fill = Step::Copy { from: entries, bytes: 64 * count };
     let queue = Step::Store { offset_at: params + TAIL_OFFSET, past: 0, value: count as u32 };
     for (offset, step) in [(ENTRIES, fill), (RING, queue)] {
         // Shared, for reading and writing, at an address of the kernel's choosing: it accepts no other.
-        prepare(&mut ring, "mmap", &[0, 64, 3, 1, FD, offset]);
+        ring.prepare("mmap", &[0, 64, 3, 1, FD, offset]);
         ring.steps.push(step);
     }
     // The array of positions starts as zeros, which is right for the first.
@@ -66,5 +66,5 @@ pub fn submit(script: &mut Script, ring_flags: u32, operations: &[Sqe]) -> Vec<S
         past: 4 * position,
         value: position as u32,
     });
-    ring.steps.into_iter().chain(order).collect()
+    ring.script.steps.into_iter().chain(order).collect()
 }

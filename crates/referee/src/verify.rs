@@ -142,7 +142,7 @@ impl Request<'_> {
         let sets = loads.each_ref().map(|load| guests::without_absent(&load.set));
         let tables = self.policy.call_tables(&target, Kernels::Target);
 
-        let mut plan = Plan::new(&scratch_root, &tables, self.sweep);
+        let mut plan = Plan::new(target.machine, &scratch_root, &tables, self.sweep);
         let reachabilities = sets.each_ref().map(|set| plan.add_set(set));
         let proof =
             prove::Prover { target: &target, policy: self.policy, scope: ProofScope::Today }.compare(sets.clone());

@@ -1,51 +1,14 @@
-//! What is taken as known about each syscall, with the evidence.
+//! What is taken as known about each syscall, with the evidence. What differs between kernels is in [`crate::kernel`].
 //!
 //! The passes and the prover both rely on these lists, so the proof cannot catch a mistake here.
 //! `audit verify` tests them against a real kernel. Paths are in the Linux 6.12 tree.
 
 use crate::abi::{Abi, LAST_KNOWN_CALL};
+use crate::kernel::{BY_DESCRIPTOR, Classes, Feature, Has, Kernel};
 use crate::mask::Mask;
 use crate::rule::{Action, List, Perm, Rule};
 use crate::target::Target;
 use crate::version::Version;
-
-/// `include/asm-generic/audit_{read,write,dir_write,change_attr}.h`, the same in 6.1.
-const READ_CLASS: &str = "readlink readlinkat quotactl getxattr lgetxattr fgetxattr listxattr llistxattr flistxattr";
-const WRITE_CLASS: &str = "rename renameat renameat2 mkdir mkdirat rmdir creat link linkat unlink unlinkat symlink \
-    symlinkat mknod mknodat acct swapon quotactl truncate truncate64 ftruncate ftruncate64 bind fallocate";
-const ATTR_CLASS: &str = "chmod fchmod fchmodat chown lchown fchown fchownat chown32 lchown32 fchown32 setxattr \
-    lsetxattr fsetxattr removexattr lremovexattr fremovexattr link linkat";
-
-/// Members in some kernels only: the class, the calls, and the first release that may have them.
-/// The last three rows are the audit tree's commit c0d73c09381e, which no checked kernel has.
-const LATER_MEMBERS: [(Perm, &str, Version); 6] = [
-    (Perm::ATTR, "fchmodat2", Version(6, 6, 0)),
-    (Perm::READ, "getxattrat listxattrat", Version(6, 13, 0)),
-    (Perm::ATTR, "setxattrat removexattrat", Version(6, 13, 0)),
-    (
-        Perm::READ,
-        "stat lstat fstat newfstatat statx stat64 lstat64 fstat64 fstatat64 oldstat oldlstat oldfstat file_getattr quotactl_fd",
-        Version(6, 13, 0),
-    ),
-    (Perm::WRITE, "quotactl_fd", Version(6, 13, 0)),
-    (Perm::ATTR, "file_setattr", Version(6, 13, 0)),
-];
-
-/// This release has all of those.
-const ALL_MEMBERS_SINCE: Version = Version(7, 3, 0);
-/// openat2 came in 5.6, and was in no class before this release.
-const OPENAT2_CLASSED_SINCE: Version = Version(5, 16, 0);
-/// Red Hat ports features back to its 4.18 and 5.14. The releases between them have openat2 as it was.
-const OPENAT2_SURELY_UNCLASSED: std::ops::Range<Version> = Version(5, 6, 0)..Version(5, 14, 0);
-
-/// Calls that no kernel we know classes, but that a vendor or a later release plausibly could.
-/// They count only on a kernel that the model has not been checked against.
-const PLAUSIBLE_MEMBERS: [(Perm, &str); 4] = [
-    (Perm::READ, "access faccessat faccessat2 statfs statfs64 name_to_handle_at open_by_handle_at open_tree mq_open"),
-    (Perm::WRITE, "open_by_handle_at swapoff mq_open mq_unlink"),
-    (Perm::ATTR, "utime utimes futimesat utimensat utimensat_time64"),
-    (Perm::EXEC, "uselib"),
-];
 
 /// Unassigned numbers up to here are taken to be possible members of every class. Linux assigns about seven a year.
 /// Stored sets hold these ranges, so they must not move with the last known call.
@@ -86,6 +49,10 @@ const RUNS_URING: &str =
 /// Any other call that waits might do so too. These never wait.
 const NEVER_WAITS: &str = "getpid getppid gettid getuid geteuid getgid getegid getuid32 geteuid32 getgid32 getegid32 \
     getrusage times time gettimeofday clock_gettime clock_gettime64 clock_getres clock_getres_time64 getitimer setitimer";
+
+/// Calls that inspect or mark one file, and that only newer kernels class, if any.
+const INSPECTS_FILE: &str = "stat lstat fstat newfstatat statx stat64 lstat64 fstat64 fstatat64 oldstat oldlstat oldfstat \
+    fchmodat2 getxattrat listxattrat setxattrat removexattrat file_getattr file_setattr quotactl_fd";
 
 /// Path calls that remove a directory entry, and so can run the inode filter early (`audit_update_watch`).
 const REMOVES_ENTRY: &str = "unlink unlinkat rmdir rename renameat renameat2";
@@ -143,11 +110,20 @@ pub struct CallTable {
     pub sends_signal: Mask,
     /// Calls that return an `int`, so that a value in the range of errors is one.
     pub returns_int: Mask,
+    /// Calls that name their file by a descriptor, and whether they have a CWD record.
+    pub by_descriptor: Mask,
+    pub cwd_by_descriptor: Has,
     sure: [Mask; 4],
     later: [Mask; 4],
     plausible: [Mask; 4],
     by_argument: Vec<(u32, PermTest)>,
     is_checked: bool,
+}
+
+/// The members of those of the classes `r`, `w`, `x` and `a` that `perm` names.
+pub(crate) fn of_perm(classes: &[Mask; 4], perm: Perm) -> Mask {
+    let named = Perm::LETTERS.iter().zip(classes).filter(|(letter, _)| perm.intersects(letter.0));
+    named.fold(Mask::EMPTY, |all, (_, class)| all | *class)
 }
 
 impl Target {
@@ -158,48 +134,36 @@ impl Target {
 
 impl CallTable {
     pub fn new(abi: Abi, target: &Target, kernels: Kernels) -> CallTable {
-        // Only x86 and the generic table class execveat: see each `audit_classify_syscall`.
-        let execveat_is_classed = matches!(abi, Abi::X86_64 | Abi::I386 | Abi::Aarch64);
-        let exec_class = if execveat_is_classed { "execve execveat" } else { "execve" };
-        let sure = [READ_CLASS, WRITE_CLASS, exec_class, ATTR_CLASS].map(|names| abi.mask_of(names));
-        let spare: Mask = (LAST_KNOWN_CALL + 1..=kernels.last_spare_call(target)).collect();
-        let checked = target.kernel_is_checked();
-        let every_kernel = kernels != Kernels::Target || !checked;
-
-        let later = Perm::LETTERS.map(|(letter, _)| {
-            let rows = LATER_MEMBERS.iter().filter(|row| row.0 == letter);
-            let in_scope = rows.filter(|row| every_kernel || target.kernel >= Some(row.2));
-            let named = in_scope.fold(Mask::EMPTY, |mask, row| mask | abi.mask_of(row.1));
-            if letter == Perm::EXEC && !execveat_is_classed { named | abi.mask_of("execveat") } else { named }
-        });
-        let openat2_is_classed = target.kernel.is_none_or(|kernel| kernel >= OPENAT2_CLASSED_SINCE);
-        let openat2_may_join = !openat2_is_classed
-            && (kernels != Kernels::Target || !target.kernel.is_some_and(|it| OPENAT2_SURELY_UNCLASSED.contains(&it)));
-        let plausible = Perm::LETTERS.map(|(letter, _)| {
-            let rows = PLAUSIBLE_MEMBERS.iter().filter(|row| row.0 == letter && !checked).map(|row| row.1);
-            let openat2 = (openat2_may_join && letter.intersects(Perm::READ | Perm::WRITE)).then_some("openat2");
-            rows.chain(openat2)
-                .fold(if every_kernel { spare } else { Mask::EMPTY }, |mask, row| mask | abi.mask_of(row))
-        });
+        let kernel = target.known_kernel();
+        let is_exact = kernels == Kernels::Target;
+        let Classes { sure, later, mut plausible } =
+            if is_exact { kernel.classes(abi) } else { kernel.classes_of_any(abi) };
+        if !(is_exact && kernel.is_checked()) {
+            let spare: Mask = (LAST_KNOWN_CALL + 1..=kernels.last_spare_call(target)).collect();
+            plausible = plausible.map(|members| members | spare);
+        }
+        let by_version = Kernel { measured: None, ..kernel }.has(Feature::Openat2);
+        let openat2 = match kernel.has(Feature::Openat2) {
+            _ if target.kernel.is_none() => Has::Yes,
+            has if is_exact || (has, by_version) == (Has::Yes, Has::Yes) => has,
+            _ => Has::Unknown,
+        };
+        for members in plausible.iter_mut().take(2).filter(|_| !matches!(openat2, Has::Yes | Has::No)) {
+            *members |= abi.mask_of("openat2");
+        }
         let tests = [
             ("open", PermTest::OpenFlags(1)),
             ("openat", PermTest::OpenFlags(2)),
             ("socketcall", PermTest::Socketcall),
         ];
-        let tests = tests.into_iter().chain(openat2_is_classed.then_some(("openat2", PermTest::OpenHow)));
+        let tests = tests.into_iter().chain((openat2 == Has::Yes).then_some(("openat2", PermTest::OpenHow)));
         let by_argument = tests.filter_map(|(name, test)| Some((abi.call_number(name)?, test))).collect();
 
         let quiet = abi.mask_of(QUIET);
         let nameless = quiet | abi.mask_of(NAMELESS);
-        let path_calls = sure.iter().fold(abi.mask_of("open openat openat2"), |all, class| all | *class);
-        let inspecting = LATER_MEMBERS.iter().fold(Mask::EMPTY, |mask, row| mask | abi.mask_of(row.1));
-        let plain_path_calls = path_calls | inspecting | abi.mask_of("socketcall");
-        let (sure, later) = match kernels == Kernels::Target && target.kernel >= Some(ALL_MEMBERS_SINCE) {
-            true => {
-                (std::array::from_fn(|i| sure[i] | (later[i] & inspecting)), later.map(|members| members - inspecting))
-            }
-            false => (sure, later),
-        };
+        let in_every_kernel = Kernel { measured: None, ..kernel }.classes_of_any(abi).sure;
+        let path_calls = in_every_kernel.iter().fold(abi.mask_of("open openat openat2"), |all, class| all | *class);
+        let plain_path_calls = path_calls | abi.mask_of(INSPECTS_FILE) | abi.mask_of("socketcall");
         CallTable {
             abi,
             quiet,
@@ -216,7 +180,9 @@ impl CallTable {
             later,
             plausible,
             by_argument,
-            is_checked: checked,
+            by_descriptor: abi.mask_of(BY_DESCRIPTOR),
+            cwd_by_descriptor: kernel.has(Feature::CwdByDescriptor),
+            is_checked: kernel.is_of_checked_series() || (is_exact && kernel.is_checked()),
         }
     }
 
@@ -244,10 +210,7 @@ impl CallTable {
 
     /// Every call on which `perm` may hold.
     pub(crate) fn perm_calls(&self, perm: Perm) -> Mask {
-        let mut mask = Mask::EMPTY;
-        for (i, _) in Perm::LETTERS.iter().enumerate().filter(|(_, letter)| perm.intersects(letter.0)) {
-            mask |= self.sure[i] | self.later[i] | self.plausible[i];
-        }
+        let mut mask = of_perm(&self.sure, perm) | self.doubtful_perm_calls(perm);
         for &(nr, test) in &self.by_argument {
             let letters = if test == PermTest::Socketcall { Perm::WRITE } else { Perm::READ | Perm::WRITE };
             if perm.intersects(letters) {
@@ -257,11 +220,15 @@ impl CallTable {
         mask
     }
 
+    /// Those of [`Self::perm_calls`] of which it is not known whether their kernel classes them so.
+    pub(crate) fn doubtful_perm_calls(&self, perm: Perm) -> Mask {
+        (of_perm(&self.later, perm) | of_perm(&self.plausible, perm)) - of_perm(&self.sure, perm)
+    }
+
     /// The calls on which `perm` holds whatever their arguments. On an unchecked kernel, none is relied on to.
     pub(crate) fn sure_perm_calls(&self, perm: Perm) -> Mask {
-        let classes = Perm::LETTERS.iter().zip(self.sure).filter(|(letter, _)| perm.intersects(letter.0));
         let opens = if perm.contains(Perm::READ | Perm::WRITE) { self.abi.mask_of("open openat") } else { Mask::EMPTY };
-        if self.is_checked { classes.fold(opens, |calls, (_, class)| calls | class) } else { Mask::EMPTY }
+        if self.is_checked { opens | of_perm(&self.sure, perm) } else { Mask::EMPTY }
     }
 
     /// What the kernel adds to a mask for one of the bits 2032 to 2047 (`audit_to_entry_common`).
@@ -290,19 +257,8 @@ mod tests {
 
     #[test]
     fn every_listed_name_is_a_call_somewhere() {
-        let rows = LATER_MEMBERS.iter().map(|row| row.1).chain(PLAUSIBLE_MEMBERS.iter().map(|row| row.1));
-        let lists = [
-            READ_CLASS,
-            WRITE_CLASS,
-            ATTR_CLASS,
-            QUIET,
-            NAMELESS,
-            NAMES_BY_ACCIDENT,
-            RUNS_URING,
-            NEVER_WAITS,
-            SENDS_SIGNAL,
-        ];
-        for name in lists.into_iter().chain(rows).flat_map(str::split_whitespace) {
+        let lists = [INSPECTS_FILE, QUIET, NAMELESS, NAMES_BY_ACCIDENT, RUNS_URING, NEVER_WAITS, SENDS_SIGNAL];
+        for name in lists.into_iter().flat_map(str::split_whitespace) {
             assert!(Abi::ALL.iter().any(|abi| abi.call_number(name).is_some()), "{name}");
         }
     }

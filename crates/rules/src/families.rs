@@ -5,7 +5,6 @@
 use std::sync::LazyLock;
 
 use crate::abi::Abi;
-use crate::version::Version;
 
 /// `*` marks an address. A call with `+` is a way around the others, but is not named for that job, or not only.
 #[rustfmt::skip]
@@ -57,28 +56,9 @@ const FAMILIES: [&str; 52] = [
     "connect(fd,*address,length)", "bind(fd,*address,length)", "sendto(fd,*data,length,flags)",
     "sendmsg(fd,*message,flags)", "recvfrom(fd,*data,length,flags)", "recvmsg(fd,*message,flags)",
     "read(fd,*data,length)", "write(fd,*data,length)", "delete_module(*name,flags)", "sethostname(*name,length)",
-    "setdomainname(*name,length)", "chroot(*path)", "pivot_root(*path,*old)", "swapon(*path,flags)", "swapoff(*path)",
+    "setdomainname(*name,length)", "chroot(*path) fchroot(fd)", "pivot_root(*path,*old)", "swapon(*path,flags)", "swapoff(*path)",
     "bpf(command,*attributes,size)", "memfd_create(*name,flags)", "capset(*header,*data)",
 ];
-
-/// The first release that has each of the newer calls on every ABI here.
-const SINCE: [(Version, &str); 14] = [
-    (Version(3, 8, 0), "finit_module"),
-    (Version(3, 15, 0), "renameat2"),
-    (Version(3, 17, 0), "kexec_file_load"),
-    (Version(3, 19, 0), "execveat"),
-    (Version(4, 9, 0), "pkey_mprotect"),
-    (Version(4, 11, 0), "statx"),
-    (Version(5, 1, 0), "pidfd_send_signal clock_settime64 clock_adjtime64 utimensat_time64"),
-    (Version(5, 2, 0), "move_mount fsmount"),
-    (Version(5, 3, 0), "clone3"),
-    (Version(5, 6, 0), "openat2"),
-    (Version(5, 8, 0), "faccessat2"),
-    (Version(5, 12, 0), "mount_setattr"),
-    (Version(5, 14, 0), "quotactl_fd"),
-    (Version(6, 6, 0), "fchmodat2"),
-];
-const XATTR_AT_SINCE: Version = Version(6, 13, 0);
 
 /// Where an ABI has `socketcall`, its first argument chooses among these, from 1 on.
 const SOCKET_CALLS: &str = "socket bind connect listen accept getsockname getpeername socketpair send recv sendto \
@@ -120,13 +100,6 @@ impl Member {
         families().iter().flatten().find(|member| member.name == name)
     }
 
-    /// A kernel of unknown version may have every call.
-    pub fn is_in(&self, kernel: Option<Version>) -> bool {
-        let listed = SINCE.iter().find(|row| row.1.split(' ').any(|name| name == self.name)).map(|row| row.0);
-        let since = listed.or(self.name.ends_with("xattrat").then_some(XATTR_AT_SINCE));
-        kernel.is_none() || kernel >= since
-    }
-
     /// What an argument points to, if it is an address.
     pub(crate) fn pointee(&self, argument: usize) -> Option<&'static str> {
         self.arguments.get(argument)?.strip_prefix('*')
@@ -156,7 +129,7 @@ mod tests {
 
     #[test]
     fn every_listed_name_is_a_call_somewhere() {
-        let others = SINCE.iter().map(|row| row.1).chain([SUCCESSORS]).flat_map(|names| names.split([' ', ':']));
+        let others = SUCCESSORS.split([' ', ':']);
         for name in families().iter().flatten().map(|member| member.name).chain(others) {
             assert!(Abi::ALL.iter().any(|abi| abi.call_number(name).is_some()), "{name}");
         }
@@ -167,7 +140,8 @@ mod tests {
     fn every_call_that_came_with_the_shared_numbers_has_its_release() {
         for member in families().iter().flatten() {
             let is_new = Abi::I386.call_number(member.name).is_some_and(|nr| nr > 402);
-            assert!(!(is_new && member.is_in(Some(Version(5, 0, 0)))), "{}", member.name);
+            let old = crate::target::Target { kernel: "5.0".parse().ok(), ..Default::default() };
+            assert!(!(is_new && old.known_kernel().has_call(Abi::I386, member.name)), "{}", member.name);
         }
     }
 }

@@ -6,6 +6,7 @@ use std::collections::BTreeSet;
 
 use crate::calls::{CallTable, PermTest, SYS_BIND};
 use crate::event::{Call, Event, Name, NameType, Process, SystemState, Trigger, Work, record};
+use crate::kernel::Has;
 use crate::rule::{Action, Attr, Field, List, Op, Perm, Rule};
 use crate::set::{Dependency, RuleSet};
 
@@ -345,9 +346,13 @@ impl Interpreter<'_> {
         let has_companions = !(is_uring_op && context.call.is_some());
         let notes_signals = self.loaded(view.system).any(|(_, rule)| raises_audit_signals(rule, self.tables))
             && self.loaded(view.system).any(|(_, rule)| rule.list.is_counted());
+        let lacks_cwd = context.call.is_some_and(|call| {
+            let mut own = self.tables.iter().filter(|table| table.abi == call.abi);
+            own.any(|table| table.cwd_by_descriptor == Has::No && table.by_descriptor.contains(call.nr))
+        });
         let companions = [
             (record::OBJ_PID, context.work.sends_signal && notes_signals),
-            (record::CWD, !context.names.is_empty()),
+            (record::CWD, !context.names.is_empty() && !lacks_cwd),
             (record::PATH, !context.names.is_empty()),
             (record::PROCTITLE, !is_uring_op),
             (record::EOE, true),

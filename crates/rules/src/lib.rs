@@ -9,6 +9,7 @@
 pub mod abi;
 pub mod code;
 pub mod families;
+pub mod kernel;
 pub mod mask;
 pub mod names;
 pub mod target;
@@ -62,3 +63,4 @@ pub mod lint;
 pub mod send;
 pub mod show;
 pub mod swap;
+pub mod upgrade;

@@ -65,6 +65,8 @@ worded!(
         HiddenRule = "hidden-rule",
         RemovalRecord = "removal-record",
         StaleWatch = "stale-watch",
+        RefusedLine = "refused-line",
+        KernelRecords = "kernel-records",
     }
 );
 
@@ -154,6 +156,8 @@ impl From<&Mismatch> for StateDifference {
             }
             Mismatch::RemovalRecord { .. } => (StateDifferenceKind::RemovalRecord, None),
             Mismatch::HiddenRule { .. } => (StateDifferenceKind::HiddenRule, None),
+            Mismatch::RefusedLine { .. } => (StateDifferenceKind::RefusedLine, None),
+            Mismatch::KernelRecords { .. } => (StateDifferenceKind::KernelRecords, None),
             Mismatch::StaleWatch { .. } => (StateDifferenceKind::StaleWatch, None),
         };
         let rule =

@@ -5,6 +5,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde::{Deserialize, Serialize};
 
+use crate::kernel::MeasuredKernel;
 use crate::load::requested_rule;
 use crate::rule::Field;
 use crate::set::RuleSet;
@@ -18,6 +19,9 @@ pub struct Preconditions {
     pub arch: String,
     /// A series such as 6.12, or one release of it.
     pub kernel: Option<String>,
+    /// Where the rules hold for one release alone, and by its measured facts.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub measured_kernel: Option<MeasuredKernel>,
     /// The release that it was tuned for. Another one breaks nothing by itself: the proof, made again, decides.
     pub auditctl: Option<String>,
     pub directories: BTreeSet<String>,
@@ -78,7 +82,11 @@ impl Preconditions {
 
     /// For rules that hold on one kernel alone.
     pub fn with_exact_kernel(self, target: &Target) -> Preconditions {
-        Preconditions { kernel: target.kernel.map(release), ..self }
+        Preconditions {
+            kernel: target.kernel.map(release),
+            measured_kernel: target.known_kernel().measured.cloned(),
+            ..self
+        }
     }
 
     /// Each fact that is no longer so, in words.
@@ -92,6 +100,7 @@ impl Preconditions {
         let is_exact = self.kernel.as_ref().is_some_and(|kernel| kernel.matches('.').count() > 1);
         compare("the architecture", Some(&self.arch), Some(today.machine.to_string()));
         compare("the kernel", self.kernel.as_ref(), today.kernel.map(if is_exact { release } else { series }));
+        compare("the kernel's release", self.measured_kernel.as_ref().map(|it| &it.release), today.release.clone());
         for (kind, was, is) in [("user", &self.users, &today.facts.users), ("group", &self.groups, &today.facts.groups)]
         {
             for (name, id) in was {
@@ -129,6 +138,9 @@ impl Preconditions {
             format!("auditctl is {}", version(&self.auditctl)),
         ]
         .into_iter()
+        .chain(
+            self.measured_kernel.iter().map(|it| format!("the kernel's release is {}, as it was measured", it.release)),
+        )
         .chain(self.directories.iter().map(|path| format!("{path} is a directory")))
         .chain(self.not_directories.iter().map(|path| format!("{path} is not a directory")))
         .chain(ids("user", &self.users))

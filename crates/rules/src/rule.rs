@@ -159,7 +159,7 @@ impl Perm {
     pub(crate) const EXEC: Perm = Perm(1);
     pub(crate) const ATTR: Perm = Perm(8);
     pub const ALL: Perm = Perm(15);
-    pub(crate) const LETTERS: [(Perm, char); 4] =
+    pub const LETTERS: [(Perm, char); 4] =
         [(Perm::READ, 'r'), (Perm::WRITE, 'w'), (Perm::EXEC, 'x'), (Perm::ATTR, 'a')];
 
     /// `ACC_MODE`: what an open with these flags counts as.

@@ -6,6 +6,7 @@ use std::sync::Arc;
 
 use systoll_text::worded;
 
+use crate::kernel::Feature;
 use crate::mask::Mask;
 use crate::rule::{Attr, Field, Rule};
 use crate::source::Line;
@@ -21,7 +22,9 @@ pub enum Dependency {
     Group(String),
     /// The foreign rule at this place being loaded.
     Foreign(String),
-    /// Anything else, in words, such as a kernel or an auditctl that has some feature.
+    /// A kernel that has this, where the target's may not.
+    Kernel(Feature),
+    /// Anything else, in words, such as an auditctl that takes some line.
     Other(String),
 }
 
@@ -38,6 +41,7 @@ impl fmt::Display for Dependency {
             Dependency::Path(text) | Dependency::AnyFile(text) | Dependency::Other(text) => f.write_str(text),
             Dependency::User(name) => write!(f, "the user {name}"),
             Dependency::Group(name) => write!(f, "the group {name}"),
+            Dependency::Kernel(feature) => write!(f, "a kernel that has {}", feature.title()),
             Dependency::Foreign(place) => write!(f, "the foreign rule at {place}"),
         }
     }

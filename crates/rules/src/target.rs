@@ -1,15 +1,14 @@
 //! The machine that a rule set is meant for, and what is known of it.
 
 use std::collections::{BTreeMap, BTreeSet};
+use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 use systoll_text::worded;
 
 use crate::abi::Machine;
-use crate::version::Version;
-
-/// The matcher was read, and the model is tested, at both ends of this range.
-const CHECKED_KERNELS: std::ops::Range<Version> = Version(6, 1, 0)..Version(6, 13, 0);
+use crate::kernel::{Kernel, MeasuredKernel};
+use crate::version::{Release, Version};
 
 /// What lies in these is made anew at each boot, cleaned out, or mounted on demand.
 const TRANSIENT_FOLDERS: &str = "/run /var/run /var/lock /tmp /var/tmp /dev /proc /sys /mnt /media";
@@ -92,6 +91,10 @@ impl Facts {
 pub struct Target {
     pub machine: Machine,
     pub kernel: Option<Version>,
+    /// The kernel's whole name, as `uname -r` gives it.
+    pub release: Option<String>,
+    /// It counts only while the target has that very release.
+    pub measured: Option<Arc<MeasuredKernel>>,
     pub auditctl: Option<Version>,
     /// Whether its awk is known to be GNU's, which changes how augenrules reads stray spaces.
     pub has_gawk: bool,
@@ -101,8 +104,30 @@ pub struct Target {
 }
 
 impl Target {
+    pub fn known_kernel(&self) -> Kernel<'_> {
+        let release = self.release.as_deref().filter(|release| release.parse().ok() == self.kernel);
+        let is_of_this =
+            |it: &&MeasuredKernel| Some(&*it.release) == release && it.of_abi(self.machine.native()).is_some();
+        Kernel {
+            machine: self.machine,
+            version: self.kernel,
+            release,
+            measured: self.measured.as_deref().filter(is_of_this),
+        }
+    }
+
     pub fn kernel_is_checked(&self) -> bool {
-        self.machine == Machine::X86_64 && self.kernel.is_some_and(|kernel| CHECKED_KERNELS.contains(&kernel))
+        self.known_kernel().is_checked()
+    }
+
+    pub fn with_release(self, release: Option<Release>) -> Target {
+        let (kernel, release) = release.map(|release| (release.version, release.name)).unzip();
+        Target { kernel, release, ..self }
+    }
+
+    pub fn with_measured(self, measured: MeasuredKernel) -> Target {
+        let release = measured.release.parse().ok();
+        Target { measured: Some(Arc::new(measured)), ..self.with_release(release) }
     }
 
     pub(crate) fn at_later_load(&self, form: Form) -> Target {
@@ -139,7 +164,7 @@ impl Target {
 pub struct Platform {
     pub arch: String,
     pub kernel: Option<String>,
-    /// Whether the model has been checked against this kernel.
+    /// Whether the model has been checked against this kernel, or its facts have been measured.
     pub kernel_checked: bool,
     pub auditctl: Option<String>,
 }

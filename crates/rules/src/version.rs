@@ -21,13 +21,20 @@ impl Version {
         let versions: Vec<Version> = strings.filter(is_version).filter_map(|text| text.parse().ok()).collect();
         versions.first().copied().filter(|first| versions.iter().all(|version| version == first))
     }
+}
 
-    /// From the start of an x86 kernel image, whose set-up header points to its release.
-    pub fn in_kernel_image(start: &[u8]) -> Option<Version> {
-        const SETUP: usize = 0x200;
-        let header = start.get(SETUP + 2..SETUP + 16).filter(|header| header.starts_with(b"HdrS"))?;
-        let release = start.get(SETUP + usize::from(u16::from_le_bytes([header[12], header[13]]))..)?;
-        str::from_utf8(release.split(|byte| matches!(byte, 0 | b' ')).next()?).ok()?.parse().ok()
+/// A kernel's version, and the whole name that it was read from, such as `5.14.0-362.el9.x86_64`.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Release {
+    pub version: Version,
+    pub name: String,
+}
+
+impl FromStr for Release {
+    type Err = BadVersion;
+
+    fn from_str(text: &str) -> Result<Self, BadVersion> {
+        Ok(Release { version: text.parse()?, name: text.to_owned() })
     }
 }
 

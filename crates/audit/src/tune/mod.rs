@@ -16,6 +16,7 @@ use systoll_host::input::{self, Input};
 use systoll_host::{BadInput, loading};
 use systoll_linux::livepatch::FastPathState;
 use systoll_observe::bill::Bill;
+use systoll_rules::abi::spelling::check_is_modelled;
 use systoll_rules::load::paths_consulted;
 use systoll_rules::mask::Mask;
 use systoll_rules::passes::{Dropped, DroppedFor, Pass};
@@ -34,10 +35,12 @@ pub fn run(request: &Request<'_>, messages: &dyn Messages) -> anyhow::Result<Res
     let mut target = host.target()?;
     let inputs = Input::read_all(&input::or_default(request.rules, host), host, &target)?;
     let sources = [input::join(input::sources_of(&inputs, host, &mut target)?)?];
+    check_is_modelled(target.auditctl).map_err(anyhow::Error::msg)?;
     policy.check(target.machine).map_err(anyhow::Error::msg)?;
     ensure!(
         !only_this_kernel || target.kernel_is_checked(),
-        "--only-this-kernel needs a kernel that the model has been checked against: 6.1 to 6.12 on x86_64"
+        "--only-this-kernel needs a kernel that the model has been checked against, or the --facts that \
+         `systoll audit facts --kernel-image` has measured of this one"
     );
     warn_of_paths_not_in_facts(&sources[0], &target, messages);
     let load = &loading::load_on_target(&sources, host, &target, keep_going)?[0];

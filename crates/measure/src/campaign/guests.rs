@@ -6,6 +6,7 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use systoll_guest::Guest;
 use systoll_host::scratch_sets::ScratchSets;
+use systoll_rules::abi::Machine;
 use systoll_store::sha256;
 use systoll_text::{Messages, counted, printable};
 
@@ -51,14 +52,18 @@ fn short_names(paths: &[PathBuf]) -> Vec<String> {
 
 fn boots(arms: &Arms<'_>) -> anyhow::Result<Vec<Boot>> {
     let kernels = if arms.kernel_images.is_empty() {
-        vec![systoll_guest::find_kernel(None)?]
+        vec![systoll_guest::find_kernel(Machine::of_this_program().unwrap_or_default(), None)?]
     } else {
         arms.kernel_images.to_vec()
     };
     let lines = if arms.command_lines.is_empty() { vec![String::new()] } else { arms.command_lines.to_vec() };
     let mut sets = vec![(String::new(), None)];
     if let Some((paths, staged)) = &arms.rule_sets {
-        staged.check_fits_guest()?;
+        let machine = staged.target.machine;
+        ensure!(
+            Some(machine) == Machine::of_this_program(),
+            "a campaign's guests are of this machine's architecture, and the target is {machine}"
+        );
         let rules = staged.loads.iter().map(|load| Some(Rules::new(load.set.rules(), &staged.scratch_root)));
         sets = short_names(paths).into_iter().zip(rules).collect();
     }

@@ -5,7 +5,7 @@ use std::io;
 use std::os::unix::fs::{PermissionsExt, chroot, lchown, symlink};
 
 use rustix::fs::{CWD, FileType, IFlags, Mode, ioctl_setflags, makedev, mknodat};
-use rustix::mount::{MountFlags, mount, mount_bind};
+use rustix::mount::{MountFlags, UnmountFlags, mount, mount_bind, unmount};
 use systoll_guest::inside::TOOLS;
 use systoll_host::scratch::{Node, ScratchRoot};
 
@@ -34,6 +34,7 @@ impl Files {
         scratch_root.build_in("/stage".as_ref(), &self.stub)?;
         let home = format!("/stage{HOME}");
         ["tools", "proc"].iter().try_for_each(|name| fs::create_dir_all(format!("{home}/{name}")))?;
+        fs::create_dir_all(TOOLS)?;
         mount_bind(TOOLS, format!("{home}/tools"))?;
         mount("proc", format!("{home}/proc"), "proc", MountFlags::empty(), None)?;
         chroot("/stage")?;
@@ -72,15 +73,24 @@ impl Files {
         }
         lchown(path, Some(fixture.owner.0), Some(fixture.owner.1))?;
         fs::set_permissions(path, Permissions::from_mode(fixture.mode))?;
-        if fixture.immutable {
-            set_flags(path, IFlags::IMMUTABLE);
+        let has_no_flags = fixture.immutable && !set_flags(path, IFlags::IMMUTABLE);
+        if has_no_flags && fixture.kind == FixtureKind::Program && path.starts_with(HOME) {
+            // A namespace's file is immutable in every kernel.
+            let _ = mount_bind(format!("{HOME}/proc/self/ns/uts"), path);
         }
         Ok(())
     }
 
+    /// The program keeps its inode, so that the rules on it still apply.
+    pub fn as_32_bit<T>(&self, program: &str, run: impl FnOnce() -> io::Result<T>) -> io::Result<T> {
+        fs::write(program, systoll_linux::stub::arm::program())?;
+        let outcome = run();
+        fs::write(program, &self.stub).and(outcome)
+    }
+
     pub fn restore(&self, fixture: &Fixture, scratch_root: &ScratchRoot) -> io::Result<()> {
-        if fixture.immutable {
-            set_flags(&fixture.path, IFlags::empty());
+        if fixture.immutable && !set_flags(&fixture.path, IFlags::empty()) {
+            let _ = unmount(&fixture.path, UnmountFlags::DETACH);
         }
         let kind = match scratch_root.node(&fixture.path) {
             _ if fixture.path == HOME => FixtureKind::Directory,
@@ -92,7 +102,7 @@ impl Files {
     }
 }
 
-/// Before Linux 6.0 tmpfs has no flags; rules that want EPERM are then reported as not fired.
-fn set_flags(path: &str, flags: IFlags) {
-    let _ = File::open(path).map(|file| ioctl_setflags(file, flags));
+/// Whether it could. Before Linux 6.0, tmpfs has no flags.
+fn set_flags(path: &str, flags: IFlags) -> bool {
+    File::open(path).is_ok_and(|file| ioctl_setflags(file, flags).is_ok())
 }

@@ -8,6 +8,7 @@ mod reaper;
 pub mod syslog;
 
 use std::fs::{self, File};
+use std::io;
 use std::os::unix::fs::FileExt;
 use std::os::unix::process::CommandExt;
 use std::path::Path;
@@ -17,16 +18,19 @@ use std::time::Duration;
 use anyhow::{Context, ensure};
 use files::Files;
 use reaper::Reaper;
+use rustix::io::Errno;
 use systoll_guest::inside::{self, HostPort};
 use systoll_linux::audit::{Client, Daemon, Setting};
-use systoll_linux::script::DATA_OFFSET;
+use systoll_linux::script::{DATA_OFFSET, Step};
+use systoll_rules::abi::spelling::check_is_modelled;
 
 use self::syslog::{refused_lines, with_syslog};
-use crate::job::{AUDITCTL, Answer, HOME, Probe, ProbeResult, ROLE, Round, RoundResult, Versions};
+use crate::job::{AUDITCTL, Answer, HOME, Probe, ProbeResult, ROLE, Round, RoundResult, Rules, Versions};
 use crate::transcript::Transcript;
 
 /// The log counts as complete once the kernel's queue is empty and nothing has come for this long.
 const QUIET: Duration = Duration::from_millis(200);
+const NO_PID: u32 = u32::MAX;
 
 /// Returns at once anywhere but in a guest of ours.
 pub fn serve_if_guest() {
@@ -41,11 +45,8 @@ pub fn serve_if_guest() {
 
 fn run_rounds(rounds: Vec<Round>, host: &HostPort) -> anyhow::Result<Answer> {
     let mut agent = Agent::start()?;
-    let auditctl = agent.auditctl(Path::new(inside::TOOLS), &["-v"])?;
-    let version = String::from_utf8_lossy(&auditctl.stdout).trim().strip_prefix("auditctl version ").map(str::to_owned);
-    let auditctl = version.with_context(|| {
-        format!("that auditctl gives no version: {}", String::from_utf8_lossy(&auditctl.stderr).trim())
-    })?;
+    let needs_auditctl = rounds.is_empty() || rounds.iter().any(|round| matches!(round.rules, Rules::Text(_)));
+    let auditctl = if needs_auditctl { agent.auditctl_version()? } else { String::new() };
     host.set_up_is_done();
     let results = rounds.iter().map(|round| agent.run_round(round, host)).collect::<anyhow::Result<_>>()?;
     Ok((Versions { kernel: systoll_linux::uname().0, auditctl }, results))
@@ -92,13 +93,25 @@ impl Agent {
         inside::tool(tools, AUDITCTL).args(args).stdin(self.null.try_clone()?).output().context("cannot run auditctl")
     }
 
+    fn auditctl_version(&self) -> anyhow::Result<String> {
+        let output = self.auditctl(Path::new(inside::TOOLS), &["-v"])?;
+        let [told, errors] = [&output.stdout, &output.stderr].map(|bytes| String::from_utf8_lossy(bytes));
+        let version = told.trim().strip_prefix("auditctl version ");
+        let version = version.with_context(|| format!("that auditctl gives no version: {}", errors.trim()))?;
+        check_is_modelled(version.parse().ok()).map_err(anyhow::Error::msg)?;
+        Ok(version.to_owned())
+    }
+
     fn run_round(&mut self, round: &Round, host: &HostPort) -> anyhow::Result<RoundResult> {
         let tools = Path::new(HOME).join("tools");
         self.delete_rules()?;
         self.files.enter(&round.scratch_root).context("cannot make the files that the rules name")?;
         self.audit.set(Setting::Enabled, 1).context("cannot turn audit on")?;
         round.policies.iter().take(1).try_for_each(|policy| load_policy(policy))?;
-        let refused = self.load(&tools, &round.rules)?;
+        let refused = match &round.rules {
+            Rules::Text(text) => self.load(&tools, text)?,
+            Rules::Encoded(rules) => (0..rules.len()).filter(|at| self.audit.add_rule(&rules[*at]).is_err()).collect(),
+        };
         for policy in round.policies.iter().skip(1) {
             // The pause lets the kernel finish with the rules, so that the reload has something to undo.
             self.take_records()?;
@@ -159,7 +172,22 @@ impl Agent {
     fn run(&self, probe: &Probe, script: &File) -> anyhow::Result<u32> {
         script.write_all_at(&probe.script.assemble().context("a probe's script is too long")?, 0)?;
         let program = probe.program.clone().unwrap_or_else(|| format!("{HOME}/stub"));
-        let mut command = Command::new(&program);
+        let is_32_bit = probe.script.steps.iter().any(|step| matches!(step, Step::Call32 { .. }));
+        if cfg!(target_arch = "aarch64") && is_32_bit {
+            return self
+                .files
+                .as_32_bit(&program, || match self.run_stub(&program, probe, script) {
+                    // This kernel has no 32-bit ABI, so the probe has no events.
+                    Err(error) if error.raw_os_error() == Some(Errno::NOEXEC.raw_os_error()) => Ok(NO_PID),
+                    other => other,
+                })
+                .context(program);
+        }
+        self.run_stub(&program, probe, script).context(program)
+    }
+
+    fn run_stub(&self, program: &str, probe: &Probe, script: &File) -> io::Result<u32> {
+        let mut command = Command::new(program);
         command
             .arg("run")
             .env_clear()
@@ -167,7 +195,7 @@ impl Agent {
             .stdout(self.null.try_clone()?)
             .stderr(self.zero.try_clone()?);
         // In a group of its own, a probe that signals its group spares the agent.
-        let mut child = command.process_group(0).spawn().with_context(|| program.clone())?;
+        let mut child = command.process_group(0).spawn()?;
         self.reaper.wait_for(&mut child, probe.blocks)?;
         Ok(child.id())
     }

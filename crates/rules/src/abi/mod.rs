@@ -9,7 +9,7 @@ use std::str::FromStr;
 use systoll_text::worded;
 
 /// The highest syscall number that any kernel we know assigns, on every ABI here.
-pub(crate) const LAST_KNOWN_CALL: u32 = 471;
+pub(crate) const LAST_KNOWN_CALL: u32 = 472;
 
 /// The architecture of a target, which runs a native ABI and a 32-bit one.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -30,6 +30,11 @@ impl Machine {
             Machine::Ppc64le => [Abi::Ppc64le, Abi::Ppc],
             Machine::S390x => [Abi::S390x, Abi::S390],
         }
+    }
+
+    /// The one that this program is built for.
+    pub fn of_this_program() -> Option<Machine> {
+        std::env::consts::ARCH.parse().ok()
     }
 
     pub fn native(self) -> Abi {

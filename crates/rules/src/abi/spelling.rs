@@ -70,6 +70,14 @@ fn known_since(abi: Abi, nr: u32) -> Version {
     }
 }
 
+/// No proof is made for a release before the oldest whose source was read.
+pub fn check_is_modelled(auditctl: Option<Version>) -> Result<(), String> {
+    match auditctl.filter(|version| *version < OLDEST) {
+        Some(version) => Err(format!("auditctl {version} is older than the model, which starts at {OLDEST}")),
+        None => Ok(()),
+    }
+}
+
 /// The newest auditctl's name for a number.
 pub fn name(abi: Abi, nr: u32) -> Option<&'static str> {
     match respelled(abi).iter().find(|entry| entry.0 == nr) {

@@ -15,7 +15,7 @@ struct Table {
 /// The 64-bit time calls, which only 32-bit ABIs have.
 const TIME64: std::ops::RangeInclusive<usize> = 403..=423;
 
-const NEWER_THAN_CRATE: &[(usize, &str)] = &[(470, "listns"), (471, "rseq_slice_yield")];
+const NEWER_THAN_CRATE: &[(usize, &str)] = &[(470, "listns"), (471, "rseq_slice_yield"), (472, "fchroot")];
 
 /// Where 31-bit s390 differs from s390x; the crate has no table for it.
 #[rustfmt::skip]

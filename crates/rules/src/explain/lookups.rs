@@ -5,13 +5,10 @@ use std::fmt;
 
 use super::logged::LoggedEvent;
 use super::partial::{EventType, Location, O_CREAT, PartialEvent, PathItem};
+use crate::kernel::{Feature, Has, Kernel};
 use crate::objects::{Files, follow, programs_of_script, runners};
 use crate::rule::Attr;
 use crate::target::parent_of;
-use crate::version::Version;
-
-/// From here on, an open with `O_CREAT` notes the directory only where the name is not in the cache.
-const SKIPS_CACHED_SINCE: Version = Version(6, 12, 0);
 
 /// A condition of a case that is no rule's field.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -67,7 +64,7 @@ pub fn with_runners(partial: &mut PartialEvent, files: &dyn Files) -> Vec<String
 pub fn with_directories(
     partial: &PartialEvent,
     files: &dyn Files,
-    kernel: Option<Version>,
+    kernel: Kernel<'_>,
 ) -> Vec<(Vec<Assumption>, PartialEvent)> {
     let in_flags = |attr: Attr| partial.numbers.get(&attr).map(|flags| flags & O_CREAT != 0).or(partial.creates);
     let creates = match partial.event_type.call_name() {
@@ -89,7 +86,7 @@ pub fn with_directories(
         PartialEvent { files: Some(names.collect()), ..partial.clone() }
     };
     let assumptions = Vec::from_iter(creates.is_none().then_some(Assumption::Creates));
-    let mut readings = match kernel.is_some_and(|kernel| kernel < SKIPS_CACHED_SINCE) {
+    let mut readings = match kernel.has(Feature::CachedCreate) == Has::No {
         true => vec![(assumptions, with(true, &links))],
         false => vec![
             ([&assumptions[..], &[Assumption::Uncached]].concat(), with(true, &links)),

@@ -139,7 +139,7 @@ impl<'a> Explainer<'a> {
         let mut partial = partial.clone();
         let mut remarks = lookups::with_runners(&mut partial, self.files);
         remarks.extend(self.rule_paths.other_names(&partial));
-        let mut readings = lookups::with_directories(&partial, self.files, self.target.kernel);
+        let mut readings = lookups::with_directories(&partial, self.files, self.target.known_kernel());
         let plainest = readings.pop().map_or_else(|| partial.clone(), |reading| reading.1);
         let mut whole = self.explain_among(&plainest, &|_| true);
         let mut unassumed = whole.cases.clone();

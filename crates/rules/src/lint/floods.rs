@@ -8,6 +8,7 @@ use super::finding::Finding;
 use super::subject::{Subject, argument_of, line_of};
 use crate::code::{Code, Severity};
 use crate::describe;
+use crate::kernel::{Feature, Has};
 use crate::mask::Mask;
 use crate::names::fs_type;
 use crate::reach::Reach;
@@ -80,7 +81,6 @@ const BUSY_PLACES: [&[BusyPath]; 3] = [
     &of_daemons(Frequency::Often, "/var/lib/postgresql /var/lib/pgsql /var/lib/mysql /var/lib/mongodb",
         "a database keeps its files there"),
 ];
-const FILESYSTEM_LIST_SINCE: Version = Version(4, 15, 0);
 
 /// The findings on rules that log too much, and which rules those are.
 pub struct Floods {
@@ -181,7 +181,7 @@ fn by_place(subject: &Subject<'_>, entry: &Entry, path: &str, reach: impl Fn() -
 /// Each file that a module makes in tracefs or debugfs gives the call that loads it two PATH records.
 fn module_paths(subject: &Subject<'_>, idle: &BTreeSet<usize>) -> Option<Finding> {
     let target = subject.target;
-    if target.kernel.is_some_and(|it| it < FILESYSTEM_LIST_SINCE)
+    if (target.kernel.is_some() && target.known_kernel().has(Feature::FilesystemList) != Has::Yes)
         || target.auditctl.is_some_and(|it| it < Version(2, 8, 0))
     {
         return None;

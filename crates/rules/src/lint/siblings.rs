@@ -40,10 +40,11 @@ struct Search<'a> {
 }
 
 pub fn check(subject: &Subject<'_>, idle: &BTreeSet<usize>) -> Vec<Finding> {
+    let kernel = subject.target.known_kernel();
     let families = subject.tables.each_ref().map(|table| {
         let numbered = |member: &'static Member| Some((table.abi.call_number(member.name)?, member));
         let on_target = |family: &'static Vec<Member>| {
-            family.iter().filter(|member| member.is_in(subject.target.kernel)).filter_map(numbered).collect()
+            family.iter().filter(|member| kernel.has_call(table.abi, member.name)).filter_map(numbered).collect()
         };
         families().iter().map(on_target).collect()
     });

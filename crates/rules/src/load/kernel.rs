@@ -1,13 +1,10 @@
 //! What the kernel demands of a rule that auditctl has accepted.
 
 use super::refused::Refused;
+use crate::kernel::{Feature, Has};
 use crate::rule::{Attr, Field, List, Op, Rule};
 use crate::set::Dependency;
 use crate::target::{Form, PathFact, Target, parent_of, without_trailing_slashes};
-use crate::version::Version;
-
-/// `audit_alloc_mark` looked the file itself up in these releases, until commit 888a0396e154.
-const REFUSES_ABSENT_EXE: std::ops::Range<Version> = Version(6, 15, 0)..Version(7, 2, 0);
 
 /// The checks that hold on any target (`audit_to_watch`, `audit_make_tree`, `audit_alloc_mark`).
 pub fn check(rule: &Rule) -> Result<(), Refused> {
@@ -72,17 +69,17 @@ pub fn unmet_deps(rule: &Rule, target: &Target) -> Vec<UnmetDependency> {
         }
         _ => None,
     });
-    // Vendors port features back, so an old release may or may not have them.
-    let feature = newest_feature(rule).filter(|(since, _)| target.kernel.is_some_and(|kernel| kernel < *since));
+    let feature =
+        features(rule).filter(|it| target.kernel.is_some() && target.known_kernel().has(*it) != Has::Yes).max();
     of_fields
         .chain(rule.exe().and_then(|program| unmet_program(program, target)))
-        .chain(feature.map(|(_, what)| (Dependency::Other(format!("a kernel that has {what}")), Presence::Unknown)))
+        .chain(feature.map(|feature| (Dependency::Kernel(feature), Presence::Unknown)))
         .collect()
 }
 
 /// Some kernels refuse an `exe` whose file is absent, and a plain file may meet one of those later.
 fn unmet_program(program: &str, target: &Target) -> Option<UnmetDependency> {
-    let is_affected = target.kernel.is_some_and(|kernel| REFUSES_ABSENT_EXE.contains(&kernel));
+    let is_affected = target.kernel.is_some() && target.known_kernel().has(Feature::AbsentExe) != Has::Yes;
     let presence = match target.facts.path(program) {
         PathFact::Absent | PathFact::Unknown if is_affected => Presence::Unknown,
         _ if target.later == Some(Form::File) || (is_affected && !target.is_settled(program)) => Presence::Unsettled,
@@ -91,20 +88,30 @@ fn unmet_program(program: &str, target: &Target) -> Option<UnmetDependency> {
     Some((Dependency::Other(format!("the program {program}, or a kernel that does without it")), presence))
 }
 
-fn newest_feature(rule: &Rule) -> Option<(Version, &'static str)> {
+/// Today's kernel refuses what it is known to lack. A later load may meet another.
+pub fn check_features(rule: &Rule, target: &Target) -> Result<(), Refused> {
+    let is_absent = |path| target.facts.path(path) == PathFact::Absent;
+    let mut needed = features(rule).chain(rule.exe().filter(|path| is_absent(path)).map(|_| Feature::AbsentExe));
+    match needed.find(|feature| target.later.is_none() && target.known_kernel().has(*feature) == Has::No) {
+        Some(feature) => Err(Refused::new(format!("this kernel lacks {}", feature.title())).fix("remove the line")),
+        None => Ok(()),
+    }
+}
+
+fn features(rule: &Rule) -> impl Iterator<Item = Feature> {
     let of_list = match rule.list {
-        List::Uring => Some((Version(5, 16, 0), "the io_uring list")),
-        List::Filesystem => Some((Version(4, 15, 0), "the filesystem list")),
+        List::Uring => Some(Feature::UringList),
+        List::Filesystem => Some(Feature::FilesystemList),
         _ => None,
     };
     let of_fields = rule.fields.iter().filter_map(|field| match (field, field.attr()) {
-        (_, Some(Attr::SaddrFam)) => Some((Version(5, 3, 0), "saddr_fam")),
-        (_, Some(Attr::Session)) => Some((Version(4, 10, 0), "sessionid")),
-        (Field::Exe { op: Op::Ne, .. }, _) => Some((Version(4, 17, 0), "exe!=")),
-        (Field::Exe { .. }, _) => Some((Version(4, 3, 0), "exe")),
+        (_, Some(Attr::SaddrFam)) => Some(Feature::SaddrFam),
+        (_, Some(Attr::Session)) => Some(Feature::SessionId),
+        (Field::Exe { op: Op::Ne, .. }, _) => Some(Feature::ExeNotEqual),
+        (Field::Exe { .. }, _) => Some(Feature::Exe),
         _ => None,
     });
-    of_fields.chain(of_list).max()
+    of_fields.chain(of_list)
 }
 
 /// The paths whose facts decide how this rule loads.

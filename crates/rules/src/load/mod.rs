@@ -268,6 +268,7 @@ impl Loader<'_> {
     ) -> Result<(), Refused> {
         self.check_unlocked()?;
         let Request { verb, rule, from_watch, expands_perm } = request;
+        kernel::check_features(&rule, self.target)?;
         let is_later = self.target.later.is_some();
         let mut unmet_deps = kernel::unmet_deps(&rule, self.target);
         if releases.some_refuse {

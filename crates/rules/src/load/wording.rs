@@ -22,6 +22,16 @@ impl Wording {
         Wording(Options::new(&tokens).flatten().filter_map(short).collect())
     }
 
+    pub fn text(&self) -> String {
+        self.0.iter().map(|(letter, value)| format!("-{letter} {}", escape(value))).collect::<Vec<_>>().join(" ")
+    }
+
+    /// With an `arch` field, which must come before its calls.
+    pub fn with_arch(mut self, arch: &str) -> Wording {
+        self.0.insert(self.0.iter().position(|option| option.0 == 'S').unwrap_or(0), ('F', format!("arch={arch}")));
+        self
+    }
+
     /// What its `-S` options list.
     pub fn calls(&self) -> impl Iterator<Item = &str> {
         self.0
@@ -97,7 +107,6 @@ fn field_name((letter, value): &(char, String)) -> Option<String> {
 
 impl fmt::Display for Wording {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let options = self.0.iter().map(|(letter, value)| format!("-{letter} {}", escape(value)));
-        write!(f, "`{}`", options.collect::<Vec<_>>().join(" "))
+        write!(f, "`{}`", self.text())
     }
 }

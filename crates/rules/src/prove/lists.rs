@@ -9,12 +9,10 @@ use super::search::Search;
 use super::witness::Witness;
 use crate::event::{Event, Name, Trigger, record};
 use crate::interpret::raises_audit_signals;
+use crate::kernel::{Feature, Has, Kernel};
 use crate::rule::{Action, Attr, List, Rule};
 use crate::set::{Setting, Step};
-use crate::version::Version;
 
-/// Before this, unless the change was ported back, `exe` on the task list tested the parent's program.
-pub const EXE_IGNORED_AT_FORK_SINCE: Version = Version(6, 7, 0);
 pub const MSG_TYPE: Word = Word::Attr(Attr::MsgType);
 const SYSCALL_RECORDS: std::ops::RangeInclusive<u32> = 1300..=1339;
 
@@ -134,9 +132,9 @@ impl Search<'_> {
         Ok(task_verdicts)
     }
 
-    pub fn compare_task_lists(&mut self, [a, b]: &[Side<'_>; 2], kernel: Option<Version>) -> Bounded<()> {
+    pub fn compare_task_lists(&mut self, [a, b]: &[Side<'_>; 2], kernel: Kernel<'_>) -> Bounded<()> {
         let rules = [a, b].map(|side| on_list(side, List::Task).collect::<Vec<_>>());
-        if kernel < Some(EXE_IGNORED_AT_FORK_SINCE)
+        if kernel.has(Feature::ExeIgnoredAtFork) != Has::Yes
             && rules[0] != rules[1]
             && rules.iter().flatten().any(|(rule, _)| rule.exe().is_some())
         {

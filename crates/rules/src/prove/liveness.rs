@@ -7,12 +7,13 @@ use rustc_hash::FxHashMap;
 
 use super::class::{Effect, FilterStage, Item, Numbering, Scans, Side, Traits};
 use super::encode::Encoder;
-use super::lists::{EXE_IGNORED_AT_FORK_SINCE, MSG_TYPE};
+use super::lists::MSG_TYPE;
 use super::logic::{Atom, Bounded, Cond, Region};
 use super::search::Search;
 use crate::abi::Abi;
 use crate::calls::CallTable;
 use crate::event::record;
+use crate::kernel::{Feature, Has};
 use crate::mask::Mask;
 use crate::reach::Reach;
 use crate::rule::{Action, Attr, Field, List, Op, Perm, Rule};
@@ -165,7 +166,9 @@ impl<'a> LivenessAnalysis<'a> {
 
     /// Older kernels judge it in more than one way.
     fn is_exe_at_old_fork(&self, rule: &Rule) -> bool {
-        rule.list == List::Task && rule.exe().is_some() && self.target.kernel < Some(EXE_IGNORED_AT_FORK_SINCE)
+        rule.list == List::Task
+            && rule.exe().is_some()
+            && self.target.known_kernel().has(Feature::ExeIgnoredAtFork) != Has::Yes
     }
 
     fn plain_match(&mut self, rule: &Rule) -> Bounded<Cond> {

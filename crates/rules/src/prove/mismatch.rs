@@ -12,6 +12,7 @@ use crate::cost::Caller;
 use crate::describe;
 use crate::event::{Event, Trigger, record};
 use crate::interpret::Interpreter;
+use crate::kernel::Feature;
 use crate::rule::show_key;
 use crate::set::{Dependency, Entry, Origin, RuleSet, Setting, Step};
 use crate::source::Line;
@@ -30,15 +31,20 @@ pub enum Mismatch {
     HiddenRule { side: usize, line: Arc<Line>, guard: Arc<Line>, calls: BTreeSet<(Abi, u32)> },
     /// A watch that stops working once its file is replaced, which is when the sets part.
     StaleWatch { side: usize, line: Arc<Line>, by: Arc<Line> },
+    /// Of one set on two targets: a line that only one of them refuses.
+    RefusedLine { side: usize, line: Arc<Line>, cause: String },
+    /// Likewise: the kernel of one writes other records for a call that is logged.
+    KernelRecords { side: usize, feature: Feature },
 }
 
 impl Mismatch {
     /// The set that has the rule at fault, and its line.
     pub fn rule(&self) -> Option<(usize, &Line)> {
         match self {
-            Mismatch::Setting { .. } => None,
+            Mismatch::Setting { .. } | Mismatch::KernelRecords { .. } => None,
             Mismatch::RemovalRecord { side, line, .. }
             | Mismatch::HiddenRule { side, line, .. }
+            | Mismatch::RefusedLine { side, line, .. }
             | Mismatch::StaleWatch { side, line, .. } => Some((*side, line)),
         }
     }
@@ -68,6 +74,12 @@ impl fmt::Display for Mismatch {
                 guard.place(),
                 describe::calls(calls, 6)
             ),
+            Mismatch::RefusedLine { side, line, cause } => {
+                write!(f, "{} is refused only on {}: {}", line.place(), SIDES[*side], printable(cause))
+            }
+            Mismatch::KernelRecords { side, feature } => {
+                write!(f, "only the kernel of {} has {}", SIDES[*side], feature.title())
+            }
             Mismatch::StaleWatch { side, line, by } => write!(
                 f,
                 "in {}, the watch at {} stops working once its file is replaced, since {} names that file by another path",

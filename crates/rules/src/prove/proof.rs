@@ -87,6 +87,11 @@ impl Proof {
         events.chain(self.mismatches.iter().map(ToString::to_string)).chain(self.doubts.iter().cloned()).collect()
     }
 
+    /// Whether it has differences, and no loss among them.
+    pub fn shows_no_loss(&self) -> bool {
+        !self.differences.is_empty() && self.differences.iter().all(|found| found.change != Change::Lost)
+    }
+
     pub fn verdict(&self) -> Verdict {
         match (self.differences.is_empty() && self.mismatches.is_empty(), self.doubts.is_empty()) {
             (false, _) => Verdict::Different,

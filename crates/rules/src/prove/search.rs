@@ -12,7 +12,7 @@ use crate::calls::{CallTable, PermTest};
 use crate::event::{Event, Process, Trigger, record};
 use crate::interpret::{Interpreter, Outcome};
 use crate::rule::{Attr, Field, Op, Perm, Rule};
-use crate::set::RuleSet;
+use crate::set::{Dependency, RuleSet};
 
 /// The search for more differences ends at this many.
 const MAX_DIFFERENCES: usize = 60;
@@ -177,7 +177,9 @@ impl<'a> Search<'a> {
         } else {
             Change::between(&outcomes)
         };
-        let Some(change) = change else { return false };
+        // Whether the kernel has a feature is one fact that is unknown, and not a state that a host can come into.
+        let is_supposed = event.system.missing.iter().any(|dep| matches!(dep, Dependency::Kernel(_)));
+        let Some(change) = change.filter(|_| !is_supposed) else { return false };
         let group = (change, outcomes.each_ref().map(|outcome| outcome.decided_by));
         let mut found = (Difference { change, event, outcomes, calls: calls.into_iter().collect() }, oddness);
         if let Some(mut known) = self.differences.remove(&group) {

@@ -47,7 +47,8 @@ pub fn unchecked_kernel_caution(target: &Target) -> Option<String> {
     (!target.kernel_is_checked()).then(|| {
         format!(
             "The model has not been checked against {kernel}, so more calls are taken to be possible members of the perm \
-             classes. Confirm the result on that kernel with `systoll audit verify`."
+             classes. `systoll audit facts --kernel-image` measures that kernel, and `systoll audit verify` confirms a result \
+             on it."
         )
     })
 }

@@ -38,7 +38,7 @@ pub fn target() -> Target {
         auditctl: Some(Version(3, 0, 9)),
         has_gawk: false,
         facts,
-        later: None,
+        ..Target::default()
     }
 }
 
