@@ -7,7 +7,7 @@ cache=${SYSTOLL_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/systoll}/linux
 # shellcheck source=scripts/apt.sh
 . "$kernel/../scripts/apt.sh"
 
-variants=(stock indexed spread livepatch module published-0 published-1 published-2 published-3)
+variants=(stock indexed spread livepatch module altered published-0 published-1 published-2 published-3)
 
 fail() {
     echo "kernel/${0##*/}: $*" >&2
@@ -22,6 +22,7 @@ choose_variant() {
     stock | livepatch) patches=() ;;
     indexed) patches=("$kernel/$series"/*.patch) ;;
     spread) patches=("$kernel"/6.12/0001-*.patch) ;;
+    altered) patches=("$kernel/altered.patch") ;;
     published-[0-3]) series=6.1 patches=("${published[@]:0:${1#published-}}") ;;
     *) fail "there is no variant '$1'; choose one of: ${variants[*]}" ;;
     esac

@@ -25,7 +25,7 @@ dependencies() {
     apt-cache depends "$1" | awk -v pattern="$2" '$1 == "Depends:" && $2 ~ pattern { print $2 }'
 }
 
-# ensure_system NAME RELEASE [PACKAGE,...]: a small Debian with systemd and auditd, as $cache/systems/NAME.tar.
+# ensure_system NAME RELEASE [PACKAGE,...] [ARCHITECTURE]: a small Debian with systemd and auditd, as $cache/systems/NAME.tar.
 ensure_system() {
     local file=$cache/systems/$1.tar
     local packages=base-files,dash,coreutils,diffutils,grep,sed,mawk,mount,util-linux,libc-bin,libgcc-s1
@@ -33,8 +33,8 @@ ensure_system() {
     ensure_command mmdebstrap mmdebstrap
     echo "unpacking Debian $2" >&2
     mkdir -p "$cache/systems"
-    mmdebstrap --quiet --variant=extract --format=tar --include="$packages,systemd,auditd,policycoreutils${3:+,$3}" \
-        "$2" "$file.part"
+    mmdebstrap --quiet --variant=extract --format=tar --architectures="${4:-amd64}" \
+        --include="$packages,systemd,auditd,policycoreutils${3:+,$3}" "$2" "$file.part"
     mv "$file.part" "$file"
 }
 

@@ -204,7 +204,7 @@ fn only_lines_that_gain_are_rewritten_and_those_can_be_read() {
     let tuned = scratch.read("b/audit.rules");
     assert_eq!(rules_of(&tuned)[..4], kept);
     assert_eq!(rules_of(&tuned)[4], "-a always,exit -F arch=b64 -S clone3,openat2 -k new");
-    assert!(rules_of(&tuned)[5].contains("-F perm=x -S execve,tkill,execveat -S 11,358,472,"), "{tuned}");
+    assert!(rules_of(&tuned)[5].contains("-F perm=x -S execve,tkill,execveat -S 11,358,473,"), "{tuned}");
 }
 
 #[test]
@@ -219,7 +219,18 @@ fn a_pass_can_be_switched_off() {
 fn an_unchecked_kernel_is_named_and_pointed_to_verify() {
     let scratch = Scratch::new();
     scratch.write("a", MOUNT);
-    for (kernel, is_checked) in [("3.10", false), ("4.18", false), ("6.1", true), ("6.12", true), ("7.3", false)] {
+    for (kernel, is_checked) in [
+        ("3.10", false),
+        ("4.18", false),
+        ("5.10", true),
+        ("5.14", false),
+        ("6.1", true),
+        ("6.12", true),
+        ("6.12.0-55.el10", false),
+        ("6.13", false),
+        ("7.3", true),
+        ("7.4", false),
+    ] {
         let run = scratch.audit(&format!("tune a -o - --kernel {kernel}")).exits(0);
         assert_eq!(
             [run.stdout, run.stderr].map(|text| text.contains("has not been checked") && text.contains("verify")),

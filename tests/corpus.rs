@@ -224,3 +224,29 @@ fn the_kernel_confirms_every_profile() {
     }
     assert!(failed.is_empty(), "{}", failed.concat());
 }
+
+/// Every profile and five files on every platform. The releases of auditctl take turns.
+#[test]
+#[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
+fn the_kernel_of_every_platform_confirms_the_tuning() {
+    const FILES: [&str; 5] =
+        ["alphagov", "cac-open-o-creat", "elastic-auditbeat-64", "neo23x0", "vmware-stig-ubuntu2204"];
+    let files = FILES.map(|name| folder().join(format!("corpus/{name}.rules")));
+    let mut failed = Vec::new();
+    for (index, set) in common::profiles(&folder()).iter().chain(&files).enumerate() {
+        for (turn, platform) in common::PLATFORMS.into_iter().enumerate() {
+            let auditctl = ["3.0", "4.0", "4.2"][(index + turn) % 3];
+            let run = Scratch::staged_for(set).verify_tuning(platform, auditctl, "");
+            let found = run.json();
+            let (events, disagreements) = (&found["events"], &found["model_disagreements"]);
+            let report = format!(
+                "{} on {platform:?}, auditctl {auditctl}: exit {}, {events} events, {disagreements}",
+                set.display(),
+                run.code
+            );
+            println!("{report}");
+            failed.extend((run.code != 0).then_some(report));
+        }
+    }
+    assert!(failed.is_empty(), "{}", failed.join("\n"));
+}

@@ -111,6 +111,29 @@ impl Scratch {
         self.write(name, self.read(&format!("{name}.bundle/audit.rules")));
     }
 
+    /// Ports `source.rules` if the machine is another, tunes it into a bundle, and has a guest of the platform compare
+    /// the two. It fails unless the guest is that platform, the model is checked for it, and the two agree.
+    pub fn verify_tuning(&self, (machine, series): (Machine, &str), auditctl: &str, flags: &str) -> Run {
+        let program = systoll_guest::find_auditctl(machine, auditctl.parse().ok()).unwrap();
+        let release = systoll_guest::auditctl_version(&program).unwrap().to_string();
+        assert!(release.starts_with(auditctl), "no auditctl {auditctl} for {machine}: run scripts/setup-platforms");
+        let (target, mut source) = (format!("--kernel {series} --auditctl {release} --keep-going"), "source.rules");
+        if machine != Machine::X86_64 {
+            let moved = self.audit(&format!("diff {source} {target} --to-arch {machine} --json")).json();
+            assert_eq!(moved["ported"]["coverage"]["differences"], serde_json::json!([]));
+            source = "ported.rules";
+            self.write(source, moved["ported"]["rules"].as_str().unwrap());
+        }
+        let target = format!("{target} --arch {machine}");
+        let tuned = self.audit(&format!("tune {source} --bundle b --json {target}")).exits(0).json();
+        assert_eq!(tuned["target"]["kernel_checked"], true);
+        let run = self.audit(&format!("verify {source} b/audit.rules --json {target} {flags}"));
+        let found = run.json();
+        assert!(found["guest"]["kernel"].as_str().is_some_and(|it| it.starts_with(&format!("{series}."))), "{run:#?}");
+        assert_eq!(found["guest"]["auditctl"], *release);
+        run
+    }
+
     /// `systoll WORDS`, with the scratch folder as its working and its temporary folder.
     pub fn systoll(&self, words: &str) -> Run {
         run(&mut self.plain_command(words), b"")
@@ -181,9 +204,22 @@ pub const SERIES: [&str; 2] = ["6.12", "6.1"];
 
 /// The guest kernel of a series. A test that needs it fails without it, and never takes another.
 pub fn kernel(series: &str) -> PathBuf {
+    kernel_for(Machine::X86_64, series)
+}
+
+/// Every kernel that the model is checked against by a run.
+pub const PLATFORMS: [(Machine, &str); 5] = [
+    (Machine::X86_64, "5.10"),
+    (Machine::X86_64, "6.1"),
+    (Machine::X86_64, "6.12"),
+    (Machine::X86_64, "7.3"),
+    (Machine::Aarch64, "6.12"),
+];
+
+pub fn kernel_for(machine: Machine, series: &str) -> PathBuf {
     let start = format!("vmlinuz-{series}.");
     let is_of_series = |image: &PathBuf| image.file_name().unwrap().to_string_lossy().starts_with(&start);
-    let image = systoll_guest::unpacked_kernels(Machine::X86_64).into_iter().find(is_of_series);
+    let image = systoll_guest::unpacked_kernels(machine).into_iter().find(is_of_series);
     image.unwrap_or_else(|| panic!("no guest kernel is Linux {series}: run scripts/setup-platforms on Debian 12"))
 }
 

@@ -3,7 +3,7 @@
 use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::symlink;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 use std::sync::mpsc::{Receiver, RecvTimeoutError, channel};
 use std::time::Duration;
@@ -19,7 +19,13 @@ const SHELL_UNIT: &str = "[Unit]\nAfter=multi-user.target auditd.service audit-r
     [Service]\nExecStart=/bin/sh -c 'stty raw -echo; echo @@exit 0; cat | sh'\n\
     StandardInput=tty\nStandardOutput=tty\nTTYPath=/dev/ttyS1\nEnvironment=SYSTEMD_PAGER= SYSTEMD_COLORS=0\n";
 
-pub struct Disk(Scratch);
+/// With whether it is for aarch64.
+pub struct Disk(Scratch, bool);
+
+fn cross_built() -> PathBuf {
+    let mut build = Command::new(concat!(env!("CARGO_MANIFEST_DIR"), "/scripts/build-static"));
+    run(build.args(["--arch", "aarch64", "dev"]), b"").exits(0).stdout.trim().into()
+}
 
 impl Disk {
     /// With systoll and auditd set up, and whatever `mount_filesystems` adds under `root`.
@@ -27,7 +33,7 @@ impl Disk {
         let (scratch, system) =
             (Scratch::new(), systoll_guest::cache().unwrap().join(format!("systems/{release}.tar")));
         assert!(system.exists(), "no {}: run scripts/test-deploy", system.display());
-        let root = scratch.path("root");
+        let (root, is_arm) = (scratch.path("root"), release.ends_with("-arm64"));
         run(Command::new("tar").args(["--exclude=./dev/*", "-xf"]).arg(system).arg("-C").arg(&root), b"").exits(0);
         // What the packages' own scripts would have done.
         scratch.write("root/etc/passwd", "root:x:0:0::/root:/bin/sh\n");
@@ -39,8 +45,11 @@ impl Disk {
         for folder in ["usr/local/bin", "var/log/audit", "etc/systemd/system/multi-user.target.wants"] {
             fs::create_dir_all(root.join(folder)).unwrap();
         }
-        fs::copy(SYSTOLL, root.join("usr/local/bin/systoll")).unwrap();
-        scratch.write("root/lib/systemd/system/shell.service", SHELL_UNIT);
+        fs::copy(if is_arm { cross_built() } else { SYSTOLL.into() }, root.join("usr/local/bin/systoll")).unwrap();
+        scratch.write(
+            "root/lib/systemd/system/shell.service",
+            SHELL_UNIT.replace("ttyS1", if is_arm { "ttyS0" } else { "ttyS1" }),
+        );
         for unit in ["auditd.service", "shell.service"] {
             symlink(
                 format!("/lib/systemd/system/{unit}"),
@@ -56,17 +65,23 @@ impl Disk {
             b"",
         )
         .exits(0);
-        Disk(scratch)
+        Disk(scratch, is_arm)
     }
 
     pub fn boot(&self, kernel: &Path) -> Machine<'_> {
-        let mut qemu = Command::new("qemu-system-x86_64");
-        qemu.args(
-            "-nodefaults -no-user-config -no-reboot -display none -nic none -accel tcg -cpu Nehalem -m 1024".split(' '),
-        );
+        let (program, board, console) = match self.1 {
+            true => (
+                "qemu-system-aarch64",
+                "-machine virt -cpu cortex-a57 -chardev stdio,id=shell -device pci-serial,chardev=shell",
+                "ttyAMA0",
+            ),
+            false => ("qemu-system-x86_64", "-cpu Nehalem -serial stdio", "ttyS0"),
+        };
+        let mut qemu = Command::new(program);
+        qemu.args("-nodefaults -no-user-config -no-reboot -display none -nic none -accel tcg -m 1024".split(' '));
         qemu.args("-drive file=disk,format=raw,if=none,id=disk -device nvme,drive=disk,serial=1".split(' '));
-        qemu.args("-serial file:console -serial stdio -kernel".split(' ')).arg(kernel).arg("-append");
-        qemu.arg("root=/dev/nvme0n1 rw rootwait init=/lib/systemd/systemd console=ttyS0 quiet panic=-1 no_timer_check mitigations=off audit=1 audit_backlog_limit=8192 security=selinux");
+        qemu.args(["-serial", "file:console"]).args(board.split(' ')).arg("-kernel").arg(kernel).arg("-append");
+        qemu.arg(format!("root=/dev/nvme0n1 rw rootwait init=/lib/systemd/systemd console={console} quiet panic=-1 no_timer_check mitigations=off audit=1 audit_backlog_limit=8192 security=selinux"));
         let mut qemu =
             TiedChild::spawn(qemu.current_dir(self.0.path("")).stdin(Stdio::piped()).stdout(Stdio::piped())).unwrap();
         let (line, (sender, lines)) = (BufReader::new(qemu.0.stdout.take().unwrap()), channel());

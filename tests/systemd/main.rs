@@ -1,5 +1,6 @@
 //! A staged bundle under real systemd, in both layouts of audit's units. `scripts/test-deploy` runs these.
 
+mod aarch64;
 #[path = "../common/mod.rs"]
 mod common;
 mod hardened;

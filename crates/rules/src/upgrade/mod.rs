@@ -59,7 +59,11 @@ impl Upgrade<'_> {
             let [from, to] = upgrade.targets;
             let loads = [upgrade.source, ported].into_iter().zip([from, to]);
             let loads: Vec<Load> = loads.map(|(source, target)| load(source, target, upgrade.keep_going)).collect();
-            upgrade.ask(Question::Covers, Naming::SameJobs, &loads)
+            let mut proof = upgrade.ask(Question::Covers, Naming::SameJobs, &loads);
+            // Its settings would be lost, even if no rule were.
+            let stop = loads[1].stop().filter(|_| loads[1].always_stops()).map(|stop| &stop.diagnostic);
+            proof.doubts.extend(stop.map(|stop| format!("{} still stops the load: {}", stop.line.place(), stop.cause)));
+            proof
         })
     }
 
