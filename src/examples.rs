@@ -21,6 +21,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
             "systoll audit diff /etc/audit/rules.d audit.rules",
             "systoll audit diff loaded: /etc/audit/rules.d",
             "systoll audit diff --covers required.rules /etc/audit/rules.d",
+            "systoll audit diff /etc/audit/rules.d --to-arch aarch64 -o aarch64.rules",
         ],
     ),
     (
@@ -70,6 +71,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         &[
             "systoll audit facts -o db1.json",
             "systoll audit tune --facts db1.json --bundle approved",
+            "systoll audit facts --facts db1.json --kernel-image vmlinuz -o db1-measured.json",
             "systoll audit facts --classify db*.json",
         ],
     ),

@@ -103,9 +103,19 @@ fn a_measured_kernel_makes_the_proof_exact_and_travels_in_the_bundle() {
     assert!(faults("5.14.0-2.el9").to_string().contains("the kernel's release was 5.14.0-1.el9"));
     assert!(!scratch.audit(&format!("attest b --kernel {release}")).stdout.contains("no longer holds"));
 
+    assert!(scratch.audit("tune --facts facts --kernel 5.14").exits(2).stderr.contains("another kernel"));
     facts["measured_kernel"]["abis"][0]["classes"][0] = json!(["no_such_call"]);
     scratch.write("facts", facts.to_string());
     assert!(scratch.audit("tune --facts facts").exits(2).stderr.contains("`no_such_call`, which is no call of x86_64"));
+}
+
+#[test]
+fn a_bundle_that_was_approved_by_the_version_holds_on_a_vendors_kernel_of_it() {
+    let scratch = Scratch::with(&["/srv/a/"]);
+    scratch.write("a", "-w /srv/a -p r -k read\n");
+    scratch.audit("tune a --only-this-kernel --bundle b --kernel 6.12.0").exits(0);
+    let found = scratch.audit("attest b --kernel 6.12.0-55.el10.x86_64 --json").exits(3).json();
+    assert_eq!((&found["objections"], &found["changed_facts"]), (&json!([]), &json!([])));
 }
 
 #[test]
@@ -120,6 +130,8 @@ fn what_does_not_fit_a_guest_is_refused_before_any_boot() {
     for (words, cause) in [
         ("verify a a --auditctl-binary old/sbin/auditctl".to_owned(), "auditctl 2.4.5 is older than the model"),
         ("tune a --auditctl 2.7".to_owned(), "older than the model"),
+        ("diff a a --to-kernel-image a".to_owned(), "cannot be used with"),
+        ("facts --guest-binary a".to_owned(), "--kernel-image"),
         ("diff a --to-auditctl 2.7".to_owned(), "older than the model"),
         ("verify a a --auditctl-binary alone/sbin/auditctl".to_owned(), "is not built for x86_64"),
         ("verify a a --arch aarch64 --auditctl-binary alone/sbin/auditctl".to_owned(), "which was not found"),

@@ -15,7 +15,10 @@ const MAX_DIFFERENCES_SHOWN: usize = 8;
 
 /// Save what tuning needs to know of this host, to tune for it elsewhere with --facts.
 #[derive(clap::Args)]
-#[command(after_help = "It only reads. The rules and the loaded rules take root.")]
+#[command(
+    after_help = "It only reads. The rules and the loaded rules take root.",
+    group = clap::ArgGroup::new("of_guest").multiple(true).args(["guest_binary", "timeout"]).requires("kernel_image")
+)]
 pub struct Args {
     /// More sets whose paths to look up, such as an agent's. With --classify: the set to tune, if not each host's own.
     rules: Vec<PathBuf>,
@@ -45,6 +48,10 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         "facts are taken on the host itself, or from its files with --root"
     );
     let host = args.target.host()?;
+    ensure!(
+        host.saved.is_none() || (host.arch, &host.kernel, host.auditctl) == (None, &None, None),
+        "saved facts keep their versions, but for the kernel's, which is the image's"
+    );
     let mut facts = host.saved.clone().map_or_else(|| facts::gather(&args.rules, &host, output), Ok)?;
     if let Some(image) = &args.kernel_image {
         check_is_image(image)?;

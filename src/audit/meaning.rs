@@ -43,7 +43,7 @@ pub fn differences(events: &[Counterexample], mismatches: &[StateDifference]) ->
             StateDifferenceKind::HiddenRule => "Hidden: a loaded rule cannot fire",
             StateDifferenceKind::RemovalRecord => "Records of the rules' own removal",
             StateDifferenceKind::RefusedLine => "Lines that load on one side only",
-            StateDifferenceKind::KernelRecords => "Other records for the calls that are logged",
+            StateDifferenceKind::KernelRecords => "The kernels themselves",
             StateDifferenceKind::StaleWatch => "Once a file is replaced",
         };
         let all = mismatches.iter().filter(|found| found.kind == *kind).map(|found| {

@@ -8,7 +8,7 @@ use systoll_host::Host;
 use systoll_referee::upgrade::Confirmation;
 use systoll_rules::abi::Machine;
 use systoll_rules::prove::Verdict;
-use systoll_rules::target::Target;
+use systoll_rules::target::{Platform, Target};
 use systoll_rules::upgrade::port::Ported;
 use systoll_rules::version::{Release, Version};
 use systoll_text::{counted, printable};
@@ -25,8 +25,8 @@ const OF_TWO_SETS: [&str; 6] = ["b", "covers", "foreign", "guard", "guard_calls"
 #[command(
     next_help_heading = "An upgrade (A is then the set today, and B the same files after it)",
     group = clap::ArgGroup::new("upgrade").multiple(true).conflicts_with_all(OF_TWO_SETS),
-    group = clap::ArgGroup::new("of_guests").multiple(true).requires("guest")
-        .args(["kernel_image", "auditctl_binary", "guest_binary", "to_kernel_image", "to_auditctl_binary"])
+    group = clap::ArgGroup::new("of_guests").multiple(true).requires("guest").conflicts_with("b")
+        .args(["kernel_image", "auditctl_binary", "guest_binary", "timeout", "to_kernel_image", "to_auditctl_binary"])
 )]
 pub struct UpgradeFlags {
     /// The new kernel's version, or its whole release.
@@ -92,7 +92,16 @@ pub fn run(
 }
 
 fn text(Diff { meaning, target, to, ported, guests, assumptions, notes, .. }: &Diff, written: Option<&Path>) -> String {
-    let sides = format!("A: {target}\nB: {}\n", to.as_ref().unwrap_or(target));
+    let side = |side: &Platform| {
+        side.kernel_release.as_ref().map_or(side.to_string(), |it| format!("{side} ({})", printable(it)))
+    };
+    let sides = format!(
+        "A: {}
+B: {}
+",
+        side(target),
+        side(to.as_ref().unwrap_or(target))
+    );
     let text = match meaning.verdict {
         Verdict::Same => format!(
             "Same: the upgrade changes nothing in the log.\n{sides}The proof assumes that {}.\n",

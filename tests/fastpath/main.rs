@@ -3,6 +3,7 @@
 mod building;
 #[path = "../common/mod.rs"]
 mod common;
+mod dkms;
 mod guest;
 mod status;
 

@@ -85,10 +85,17 @@ pub fn gather(more: &[PathBuf], host: &Host, messages: &dyn Messages) -> anyhow:
 pub fn with_measured_kernel(facts: HostFacts, guest: &Guest, messages: &dyn Messages) -> anyhow::Result<HostFacts> {
     let measured = measure::kernel(guest, &|done, total| messages.progress("measuring", done, total))?;
     let target = Target { machine: guest.machine()?, ..facts.target()? };
-    if let Some(own) = target.release.as_ref().filter(|own| !measured.release.starts_with(*own)) {
-        let image = printable(&measured.release);
-        messages
-            .warn(&format!("the host runs Linux {}, and these facts are now for the image's {image}", printable(own)));
+    let is_own = match &target.release {
+        Some(own) => *own == measured.release,
+        None => target.kernel.is_none_or(|own| Some(own) == measured.release.parse().ok()),
+    };
+    if !is_own || facts.arch != target.machine.to_string() {
+        let own = facts.kernel_release.as_ref().or(facts.kernel.as_ref()).map_or("of unknown version", String::as_str);
+        let (own, image) = (printable(own), printable(&measured.release));
+        messages.warn(&format!(
+            "the host runs Linux {own} on {}, and these facts are now for the image's {image} on {}",
+            facts.arch, target.machine
+        ));
     }
     let facts = facts.with_kernel_of(&target.with_measured(measured));
     for surprise in &facts.kernel_surprises {

@@ -34,7 +34,7 @@ impl Request<'_> {
     fn new_target(&self, from: &Target) -> anyhow::Result<Target> {
         let saved = self.to.saved.as_ref().map(|saved| saved.target()).transpose()?;
         let same_files = |saved: Target| Target { facts: from.facts.clone(), has_gawk: from.has_gawk, ..saved };
-        Ok(self.to.as_told(saved.map_or_else(|| from.clone(), same_files)))
+        self.to.as_told(saved.map_or_else(|| from.clone(), same_files))
     }
 
     pub fn run(&self, host: &Host, messages: &dyn Messages) -> anyhow::Result<Diff> {
@@ -58,7 +58,7 @@ impl Request<'_> {
 
         let upgrade = Upgrade { source: &sources[0], keep_going: self.keep_going, targets: [&from, &to] };
         let (proof, [before, after]) = (upgrade.compare(), upgrade.loads());
-        let guests = self.guests.map(|guest| {
+        let guests = self.guests.filter(|_| !proof.differences.is_empty()).map(|guest| {
             let (a, b) = (guest(0, &from)?, guest(1, &to)?);
             anyhow::Ok(confirm(upgrade, &proof, [&a, &b], &|done, total| messages.progress("probing", done, total))?)
         });
@@ -74,7 +74,15 @@ impl Request<'_> {
             "the perm classes are those of each kernel".to_owned(),
             "the files and the accounts stay as they are".to_owned(),
         ];
-        assumptions.extend(is_moved.then(|| "a number in a test of an argument means the same on both".to_owned()));
+        assumptions.extend(
+            is_moved.then(|| {
+                "a number in a test of an argument, other than open's flags, means the same on both".to_owned()
+            }),
+        );
+        for target in [&from, &to].into_iter().filter(|_| from.kernel != to.kernel || is_moved) {
+            let as_run = target.kernel.zip(target.known_kernel().as_run()).filter(|(named, run)| named != run);
+            assumptions.extend(as_run.map(|(named, run)| format!("Linux {named} on {} is {run}", target.machine)));
+        }
         Ok(Diff {
             meaning: Meaning::from(&proof),
             covers: None,

@@ -87,6 +87,10 @@ impl BundleCheck {
     pub fn of(bundle: Bundle, against: Against, host: &Host) -> anyhow::Result<BundleCheck> {
         let mut target = host.target()?;
         target.measured = target.measured.or(bundle.manifest.facts.measured_kernel.clone().map(Arc::new));
+        // Such a bundle was approved by the kernel's version, whoever has built the kernel.
+        if bundle.manifest.options.only_this_kernel && bundle.manifest.facts.measured_kernel.is_none() {
+            target.release = target.release.filter(|_| target.measured.is_some());
+        }
         let needed = |name: &str| bundle.source(name)?.with_context(|| format!("the bundle lacks {name}"));
         let (source, output, foreign) =
             (needed(bundle::SOURCE)?, needed(bundle::OUTPUT)?, bundle.source(bundle::FOREIGN)?);

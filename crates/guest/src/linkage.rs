@@ -78,8 +78,8 @@ impl Search {
         let in_tree = |tree: &Path| Vec::from_iter(folders().map(|folder| (Root(tree.to_owned()), folder)));
         let origin = program.parent().unwrap_or(program).to_string_lossy();
         let own = needs.folders.iter().map(|folder| (Root("/".into()), folder.replace("$ORIGIN", &origin)));
-        // The root of a tree comes before its /usr, in which an absolute link would lead astray.
-        let trees = Vec::from_iter(trees).into_iter().rev().flat_map(in_tree);
+        // The root of a tree stands for its /usr, in which an absolute link would lead astray.
+        let trees = trees.filter(|tree| !tree.ends_with("usr")).flat_map(in_tree);
         Search { machine: needs.machine, places: trees.chain(own).chain(in_tree("/".as_ref())).collect() }
     }
 

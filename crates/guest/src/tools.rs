@@ -83,10 +83,12 @@ pub fn find_auditctl(machine: Machine, wanted: Option<Version>) -> Result<PathBu
     let unpacked = folders(machine).flat_map(|folder| entries(&folder, "audit"));
     let roots = is_own(machine).then(|| PathBuf::from("/")).into_iter().chain(unpacked);
     let places = roots.flat_map(|root| ["usr/sbin/auditctl", "sbin/auditctl"].map(|path| root.join(path)));
-    let is_of_series = |path: &PathBuf| {
-        wanted.is_some_and(|wanted| auditctl_version(path).is_some_and(|own| (own.0, own.1) == (wanted.0, wanted.1)))
+    let likeness = |path: &PathBuf| {
+        wanted
+            .zip(wanted.and_then(|_| auditctl_version(path)))
+            .map_or((false, false), |(wanted, own)| ((own.0, own.1) == (wanted.0, wanted.1), own == wanted))
     };
-    let best = places.filter(|path| is_readable(path)).min_by_key(|path| !is_of_series(path));
+    let best = places.filter(|path| is_readable(path)).min_by_key(|path| std::cmp::Reverse(likeness(path)));
     best.ok_or_else(|| missing("auditctl", "--auditctl-binary", machine))
 }
 

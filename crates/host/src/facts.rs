@@ -101,7 +101,10 @@ impl HostFacts {
             host: None,
             arch: target.machine.to_string(),
             abis: target.machine.abis().map(|abi| abi.to_string()).into(),
-            kernel_release: known.release.map(str::to_owned).filter(|release| Some(release) != kernel.as_ref()),
+            kernel_release: known
+                .release
+                .map(str::to_owned)
+                .filter(|it| Some(it) != kernel.as_ref() || known.measured.is_some()),
             measured_kernel: known.measured.cloned(),
             kernel_surprises: known.surprises(),
             kernel,
@@ -144,7 +147,7 @@ impl HostFacts {
         Ok(Target {
             machine: self.arch.parse()?,
             kernel: version(&self.kernel)?,
-            release: self.kernel_release.clone().or(self.kernel.clone()),
+            release: self.kernel_release.clone(),
             measured: self.measured_kernel.clone().map(Arc::new),
             auditctl: version(&self.auditctl)?,
             has_gawk: self.has_gawk,

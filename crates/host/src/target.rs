@@ -60,7 +60,7 @@ impl Host {
     /// All but the facts about paths, which depend on the rules.
     pub fn target(&self) -> anyhow::Result<Target> {
         if let Some(saved) = self.saved.as_ref().map(HostFacts::target).transpose()? {
-            return Ok(self.as_told(saved));
+            return self.as_told(saved);
         }
         ensure!(self.root.is_dir(), "--root {}: no such folder", self.root.display());
         let root = self.root();
@@ -88,10 +88,15 @@ impl Host {
     }
 
     /// With the architecture and the versions that the user has named.
-    pub fn as_told(&self, target: Target) -> Target {
+    pub fn as_told(&self, target: Target) -> anyhow::Result<Target> {
         let (machine, auditctl) = (self.arch.unwrap_or(target.machine), self.auditctl.or(target.auditctl));
         let target = Target { machine, auditctl, ..target };
-        if self.kernel.is_some() { target.with_release(self.kernel.clone()) } else { target }
+        let target = if self.kernel.is_some() { target.with_release(self.kernel.clone()) } else { target };
+        ensure!(
+            self.saved.iter().all(|saved| saved.measured_kernel.is_none()) || target.known_kernel().measured.is_some(),
+            "the facts are of a measured kernel, and another kernel or architecture is named; leave out one or the other"
+        );
+        Ok(target)
     }
 
     pub fn learn_paths(&self, target: &mut Target, source: &Source) {

@@ -73,7 +73,16 @@ const SUCCESSORS: &str = "open:openat creat:openat chmod:fchmodat chown:fchownat
     clock_settime64:clock_settime clock_adjtime64:clock_adjtime umount:umount2 accept:accept4 setuid32:setuid \
     setreuid32:setreuid setresuid32:setresuid setgid32:setgid setregid32:setregid setresgid32:setresgid pipe:pipe2 \
     dup2:dup3 poll:ppoll select:pselect6 epoll_create:epoll_create1 epoll_wait:epoll_pwait eventfd:eventfd2 \
-    signalfd:signalfd4 inotify_init:inotify_init1 getdents:getdents64 getpgrp:getpgid alarm:setitimer mmap2:mmap";
+    signalfd:signalfd4 inotify_init:inotify_init1 getdents:getdents64 getpgrp:getpgid alarm:setitimer mmap2:mmap \
+    mmap:mmap2 waitpid:wait4 signal:rt_sigaction oldstat:stat oldlstat:lstat oldfstat:fstat";
+
+/// The arguments by which a successor that does several jobs does that of the call: the call, the place, and the value.
+const JOBS_BY_ARGUMENT: [(&str, usize, u32); 3] = [("unlink", 2, 0), ("rmdir", 2, 0x200), ("creat", 2, 0o1101)];
+
+/// Calls that are about x86 itself or that no kernel has any more, so that no other call has their job.
+pub(crate) const WITHOUT_SUCCESSOR: &str = "iopl ioperm modify_ldt arch_prctl vm86 vm86old set_thread_area get_thread_area \
+    uretprobe uprobe uselib ustat sysfs _sysctl create_module get_kernel_syms query_module getpmsg putpmsg afs_syscall \
+    tuxcall security vserver epoll_ctl_old epoll_wait_old break stty gtty ftime prof lock mpx ulimit profil idle";
 
 /// One of the calls that do the same job, with the names of its arguments.
 pub struct Member {
@@ -123,13 +132,18 @@ pub(crate) fn successor(abi: Abi, name: &str) -> Option<&'static str> {
     std::iter::successors(next(name), |name| next(name)).take(3).find(|name| abi.call_number(name).is_some())
 }
 
+/// The place and the value of the argument with which its successor does the job of this call and no other.
+pub(crate) fn job_argument(name: &str) -> Option<(usize, u32)> {
+    JOBS_BY_ARGUMENT.iter().find(|row| row.0 == name).map(|row| (row.1, row.2))
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
 
     #[test]
     fn every_listed_name_is_a_call_somewhere() {
-        let others = SUCCESSORS.split([' ', ':']);
+        let others = SUCCESSORS.split([' ', ':']).chain(WITHOUT_SUCCESSOR.split_whitespace());
         for name in families().iter().flatten().map(|member| member.name).chain(others) {
             assert!(Abi::ALL.iter().any(|abi| abi.call_number(name).is_some()), "{name}");
         }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use systoll_text::worded;
 
 use crate::abi::Machine;
-use crate::kernel::{Kernel, MeasuredKernel};
+use crate::kernel::{Feature, Has, Kernel, MeasuredKernel};
 use crate::version::{Release, Version};
 
 /// What lies in these is made anew at each boot, cleaned out, or mounted on demand.
@@ -116,6 +116,13 @@ impl Target {
         }
     }
 
+    /// A later load may meet another release than the one that was measured, and will know only its version.
+    pub(crate) fn surely_has(&self, feature: Feature) -> bool {
+        let kernel = self.known_kernel();
+        let by_version = Kernel { measured: kernel.measured.filter(|_| self.later.is_none()), ..kernel };
+        [kernel, by_version].iter().all(|kernel| kernel.has(feature) == Has::Yes)
+    }
+
     pub fn kernel_is_checked(&self) -> bool {
         self.known_kernel().is_checked()
     }
@@ -164,6 +171,9 @@ impl Target {
 pub struct Platform {
     pub arch: String,
     pub kernel: Option<String>,
+    /// As `uname -r` gives it, where that says more.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub kernel_release: Option<String>,
     /// Whether the model has been checked against this kernel, or its facts have been measured.
     pub kernel_checked: bool,
     pub auditctl: Option<String>,
@@ -172,7 +182,14 @@ pub struct Platform {
 impl From<&Target> for Platform {
     fn from(target: &Target) -> Platform {
         let [kernel, auditctl] = [target.kernel, target.auditctl].map(|version| version.map(|it| it.to_string()));
-        Platform { arch: target.machine.to_string(), kernel, kernel_checked: target.kernel_is_checked(), auditctl }
+        let kernel_release = target.known_kernel().release.map(str::to_owned).filter(|it| Some(it) != kernel.as_ref());
+        Platform {
+            arch: target.machine.to_string(),
+            kernel,
+            kernel_release,
+            kernel_checked: target.kernel_is_checked(),
+            auditctl,
+        }
     }
 }
 

@@ -12,7 +12,7 @@ use systoll_rules::interpret::{Interpreter, Written};
 use systoll_rules::kernel::{Feature, MeasuredAbi, MeasuredKernel};
 use systoll_rules::load::load;
 use systoll_rules::mask::Mask;
-use systoll_rules::prove::{Change, Proof, Verdict};
+use systoll_rules::prove::{Change, Proof, ProofScope, Prover, Verdict};
 use systoll_rules::rule::Perm;
 use systoll_rules::source::Source;
 use systoll_rules::target::Target;
@@ -96,6 +96,18 @@ fn a_measurement_holds_for_its_own_release_only_and_widens_what_tuning_keeps() {
 }
 
 #[test]
+fn a_bundle_for_a_measured_kernel_is_proved_again_without_the_measurement() {
+    let rules = source(
+        "A64 -S execve -k c; A64 -S connect -F saddr_fam=2 -k n; A64 -S kill -k c; A64 -S bind -F saddr_fam=2 -k n",
+    );
+    let (at_boot, policy) = (kernel("4.18.0-553.el8"), &Policy::default());
+    let tuned = common::tune(&rules, &measured(at_boot.clone(), ""), policy, systoll_rules::passes::Pass::ALL);
+    let prover = Prover { target: &at_boot, policy, scope: ProofScope::Series };
+    let proof = prover.compare_sources([&rules, &Source::from_text("b", &tuned.text).unwrap()], [false; 2]);
+    assert_eq!(proof.verdict(), Verdict::Same, "{}", tuned.text);
+}
+
+#[test]
 fn the_known_upgrades_have_their_witnesses() {
     let to_7_3 = upgraded("-w /etc/f -p r -k r; -w /etc/g -p x", &kernel("6.12"), &kernel("7.3"));
     assert!(changed_calls(&to_7_3, Change::Gained).contains(&"statx") && to_7_3.differences.len() == 1);
@@ -129,6 +141,13 @@ fn an_upgrade_is_the_same_or_undecided_where_it_should_be() {
             measured(kernel("5.14.0-362.el9"), "stat"),
             Verdict::Different,
         ),
+        ("N64 -S openat; -w /etc/f -p wa", kernel("6.12"), on("aarch64 6.12 3.0.9"), Verdict::Undecided),
+        ("-A always,exit -S mount", kernel("6.12"), on("x86_64 6.12 ?"), Verdict::Undecided),
+        ("A64 -S connect -F saddr_fam=2", kernel("4.18.0-553.el8"), kernel("4.19"), Verdict::Undecided),
+        ("A64 -S mount -F exe=/etc/new", kernel("6.15"), kernel("7.1"), Verdict::Undecided),
+        ("-a never,task -F exe=/usr/bin/x; A64 -S mount", kernel("6.12"), kernel("5.15.85"), Verdict::Undecided),
+        ("-a always,task -F uid=5", kernel("5.10"), kernel("6.12"), Verdict::Different),
+        ("-w /etc/f -p a", kernel("6.12.0"), kernel("6.12.122"), Verdict::Undecided),
         ("A64 -S chmod", on("x86_64 6.12 ?"), on("aarch64 6.12 ?"), Verdict::Different),
         ("A64 -S openat -F perm=r", on("x86_64 6.12 ?"), on("x86_64 7.3 ?"), Verdict::Undecided),
     ] {
@@ -145,16 +164,33 @@ fn each_line_is_ported_to_the_calls_that_do_its_job() {
         ("3.0.9", "A -F arch=x86_64 -S 59; A64 -S iopl; -e 2", "A64 -S execve; -e 2"),
         ("3.0.9", "N -S open,mount; A64 -S openat", "N64 -S mount; A64 -S openat"),
         ("3.0.9", "-w /etc/f -p x -k k", "-w /etc/f -p x -k k; A32 -F path=/etc/f -S execveat -k k"),
+        (
+            "3.0.9",
+            "A64 -S unlink -k a; A64 -S rmdir -k b",
+            "A64 -S unlinkat -F a2=0 -k a; A64 -S unlinkat -F a2&=0x200 -k b",
+        ),
+        ("3.0.9", "A64 -S unlink,rmdir; A64 -S creat,openat", "A64 -S unlinkat; A64 -S openat"),
+        ("3.0.9", "A32 -S mmap", "A32 -S mmap2"),
+        ("3.0.9", "-w /srv/a -p x", "-w /srv/a -p x; -c; A32 -F dir=/srv/a -S execveat"),
+        ("3.0.9", "-i; -w /gone/f -p x", "-i; -w /gone/f -p x; A32 -F path=/gone/f -S execveat"),
         ("4.0.2", "A64 -F dir=/srv/a -F perm=wa", "A64 -F dir=/srv/a -p wa"),
     ] {
         let found = ported(before, auditctl);
         assert_eq!(rules_of(&found.rules), rules_of(&common::spelled_out(after)), "{before}");
         assert_eq!(found.coverage.verdict, Verdict::Same, "{before}: {:?}", found.coverage.doubts);
     }
-    for unportable in
-        ["A32 -S socketcall -F a0=3", "A64 -S creat -F a2=1", "A64 -S chmod; -d always,exit -F arch=b64 -S chmod"]
-    {
-        assert_eq!(ported(unportable, "3.0.9").coverage.verdict, Verdict::Undecided, "{unportable}");
+    for unportable in [
+        "A32 -S socketcall -F a0=3",
+        "A64 -S creat -F a2=1",
+        "A64 -S chmod; -d always,exit -F arch=b64 -S chmod",
+        "A64 -S open -F a1&0200000",
+        "A64 -S pause",
+        "N64 -S unlinkat; A64 -S rmdir",
+        "N64 -S openat; -w /etc/f -p wa",
+        "A64 -S all -F a1=0 -F path=/etc/f",
+        "N64 -S all -F a1=7; A64 -S chown",
+    ] {
+        assert_ne!(ported(unportable, "3.0.9").coverage.verdict, Verdict::Same, "{unportable}");
     }
 }
 
@@ -163,7 +199,9 @@ fn a_set_that_lacks_a_job_does_not_cover() {
     let targets = [&kernel("6.12"), &on("aarch64 6.12 3.0.9")];
     let upgrade = Upgrade { source: &source("A64 -S chmod -F a1&2048; -w /etc/f -p x"), keep_going: false, targets };
     let lacking = upgrade.covers_jobs(&source("A64 -S fchmodat -F a1&2048; -w /etc/f -p x"));
-    assert_eq!(changed_calls(&lacking, Change::Lost), ["fchmodat", "execveat"]);
+    assert_eq!(changed_calls(&lacking, Change::Lost), ["execveat"]);
+    let lacking = upgrade.covers_jobs(&source("A64 -S fchmodat -F a1&2048; -w /etc/f -p x; A32 -S execveat"));
+    assert_eq!(changed_calls(&lacking, Change::Lost), ["fchmodat"]);
 }
 
 /// The event on a target, where that has a call of its name.

@@ -66,10 +66,10 @@ impl Kernel<'_> {
         self.measured.is_some() || (self.is_of_checked_series() && !self.is_vendors())
     }
 
-    /// The release that was run, where the version names only its series.
+    /// The release that was run, where the user has named only its series.
     pub fn as_run(&self) -> Option<Version> {
         let version = self.version?;
-        let is_bare = version.2 == 0 && self.release.is_none_or(|it| !it.contains('-')) && self.measured.is_none();
+        let is_bare = self.release == Some(&format!("{}.{}", version.0, version.1)) && self.measured.is_none();
         let run = RUN.iter().find(|run| is_bare && run.0 == self.machine && series(run.2) == series(version));
         Some(run.map_or(version, |run| run.2))
     }

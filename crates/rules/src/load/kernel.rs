@@ -69,8 +69,7 @@ pub fn unmet_deps(rule: &Rule, target: &Target) -> Vec<UnmetDependency> {
         }
         _ => None,
     });
-    let feature =
-        features(rule).filter(|it| target.kernel.is_some() && target.known_kernel().has(*it) != Has::Yes).max();
+    let feature = features(rule).filter(|it| target.kernel.is_some() && !target.surely_has(*it)).max();
     of_fields
         .chain(rule.exe().and_then(|program| unmet_program(program, target)))
         .chain(feature.map(|feature| (Dependency::Kernel(feature), Presence::Unknown)))
@@ -79,7 +78,7 @@ pub fn unmet_deps(rule: &Rule, target: &Target) -> Vec<UnmetDependency> {
 
 /// Some kernels refuse an `exe` whose file is absent, and a plain file may meet one of those later.
 fn unmet_program(program: &str, target: &Target) -> Option<UnmetDependency> {
-    let is_affected = target.kernel.is_some() && target.known_kernel().has(Feature::AbsentExe) != Has::Yes;
+    let is_affected = target.kernel.is_some() && !target.surely_has(Feature::AbsentExe);
     let presence = match target.facts.path(program) {
         PathFact::Absent | PathFact::Unknown if is_affected => Presence::Unknown,
         _ if target.later == Some(Form::File) || (is_affected && !target.is_settled(program)) => Presence::Unsettled,

@@ -9,7 +9,6 @@ use super::search::Search;
 use super::witness::Witness;
 use crate::event::{Event, Name, Trigger, record};
 use crate::interpret::raises_audit_signals;
-use crate::kernel::{Feature, Has, Kernel};
 use crate::rule::{Action, Attr, List, Rule};
 use crate::set::{Setting, Step};
 
@@ -132,12 +131,9 @@ impl Search<'_> {
         Ok(task_verdicts)
     }
 
-    pub fn compare_task_lists(&mut self, [a, b]: &[Side<'_>; 2], kernel: Kernel<'_>) -> Bounded<()> {
+    pub fn compare_task_lists(&mut self, [a, b]: &[Side<'_>; 2], ignores_exe: bool) -> Bounded<()> {
         let rules = [a, b].map(|side| on_list(side, List::Task).collect::<Vec<_>>());
-        if kernel.has(Feature::ExeIgnoredAtFork) != Has::Yes
-            && rules[0] != rules[1]
-            && rules.iter().flatten().any(|(rule, _)| rule.exe().is_some())
-        {
+        if !ignores_exe && rules[0] != rules[1] && rules.iter().flatten().any(|(rule, _)| rule.exe().is_some()) {
             self.doubt(
                 "the task lists differ and test `exe`, which kernels of this age judge in more than one way".to_owned(),
             );

@@ -13,7 +13,7 @@ use super::search::Search;
 use crate::abi::Abi;
 use crate::calls::CallTable;
 use crate::event::record;
-use crate::kernel::{Feature, Has};
+use crate::kernel::Feature;
 use crate::mask::Mask;
 use crate::reach::Reach;
 use crate::rule::{Action, Attr, Field, List, Op, Perm, Rule};
@@ -166,9 +166,7 @@ impl<'a> LivenessAnalysis<'a> {
 
     /// Older kernels judge it in more than one way.
     fn is_exe_at_old_fork(&self, rule: &Rule) -> bool {
-        rule.list == List::Task
-            && rule.exe().is_some()
-            && self.target.known_kernel().has(Feature::ExeIgnoredAtFork) != Has::Yes
+        rule.list == List::Task && rule.exe().is_some() && !self.target.surely_has(Feature::ExeIgnoredAtFork)
     }
 
     fn plain_match(&mut self, rule: &Rule) -> Bounded<Cond> {

@@ -28,7 +28,7 @@ use stale::StaleWatches;
 use crate::calls::{CallTable, Kernels};
 use crate::guard::Policy;
 use crate::keep::beside;
-use crate::kernel::Kernel;
+use crate::kernel::Feature;
 use crate::load::load;
 use crate::mask::CALL_LIMIT;
 use crate::rule::Field;
@@ -229,10 +229,7 @@ impl Prover<'_> {
         }
         search.compare_settings()?;
         search.compare_record_filters(&sides)?;
-        let kernel = self.target.known_kernel();
-        // Another release of its series may lack what this one was seen to have.
-        let is_exact = self.scope.kernels() == Kernels::Target;
-        search.compare_task_lists(&sides, Kernel { measured: kernel.measured.filter(|_| is_exact), ..kernel })?;
+        search.compare_task_lists(&sides, self.target.surely_has(Feature::ExeIgnoredAtFork))?;
         let mut unsettled = Vec::new();
         for class in self.differing_classes(search, &mut sides)? {
             if !search.is_full() && !calls::compare(search, &class, Depth::LoneRules)? {

@@ -7,12 +7,12 @@ use serde::{Deserialize, Serialize};
 use systoll_text::listed;
 
 use super::Upgrade;
-use super::restate::{Common, Naming};
+use super::restate::{Calls, Common};
 use crate::abi::{Abi, spelling};
 use crate::code::Code;
 use crate::describe;
 use crate::emit::{comment, rule_text};
-use crate::families::{Member, successor};
+use crate::families::{Member, WITHOUT_SUCCESSOR, job_argument, successor};
 use crate::load::wording::{Listed, Wording};
 use crate::load::{When, load, requested_rule, rule_of};
 use crate::meaning::Meaning;
@@ -20,9 +20,6 @@ use crate::names::ANY_RELEASE;
 use crate::rule::{Action, Field, List, Rule};
 use crate::source::{Line, Source};
 use crate::target::PathFact;
-
-/// One call of these does many jobs, which its first argument chooses among.
-const MULTIPLEXERS: [&str; 2] = ["socketcall", "ipc"];
 
 /// The set for the new architecture. The verdict `same` means that it logs every job that the source does.
 #[derive(Serialize, Deserialize)]
@@ -47,10 +44,13 @@ struct Porter<'a> {
     common: Common,
     /// The jobs that no line can be written for.
     doubts: Vec<String>,
+    /// Whether the load goes on after an error by now.
+    goes_on: bool,
 }
 
 pub fn port(upgrade: Upgrade<'_>) -> Ported {
-    let mut porter = Porter { upgrade, common: Common::of(upgrade.targets), doubts: Vec::new() };
+    let mut porter =
+        Porter { upgrade, common: Common::of(upgrade.targets), doubts: Vec::new(), goes_on: upgrade.keep_going };
     let mut lines: Vec<PortedLine> = upgrade.source.lines.iter().map(|line| porter.line(line)).collect();
     drop_duplicates(&mut lines, upgrade);
 
@@ -122,6 +122,10 @@ impl Porter<'_> {
         }
         for (calls, rule) in self.for_unclassed(&rule) {
             ported.reasons.push(format!("perm does not match {calls}"));
+            // Unlike its `-w`, it fails where the folder is absent, and that must not cost the lines after it.
+            let may_fail = rule.fields.iter().any(|field| matches!(field, Field::Dir(_))) && !self.goes_on;
+            ported.becomes.extend(may_fail.then(|| "-c".to_owned()));
+            self.goes_on |= may_fail;
             ported.becomes.push(rule_text(&rule, to.machine));
         }
         ported.reasons.dedup();
@@ -141,6 +145,7 @@ impl Porter<'_> {
         let (arguments, auditctl) = (wording.arguments(), self.upgrade.targets[1].auditctl);
         let word = |name: &str| Some(spelling::name_or_number(to, to.call_number(name)?, auditctl));
         let (mut calls, mut absent): (Vec<Listed>, BTreeSet<&str>) = Default::default();
+        let mut for_one_job: Vec<(Listed, (usize, u32))> = Vec::new();
         let mut heirs: BTreeMap<&str, Vec<String>> = BTreeMap::new();
         for call in wording.calls() {
             let Some(name) = name_of(from, call) else {
@@ -163,14 +168,17 @@ impl Porter<'_> {
             match heir.and_then(|heir| Some((heir, word(heir)?, places(heir)?))) {
                 Some((heir, spelled, places)) => {
                     heirs.entry(heir).or_default().push(name.to_owned());
-                    calls.push((spelled, places));
+                    match job_argument(name) {
+                        Some(argument) => for_one_job.push(((spelled, places), argument)),
+                        None => calls.push((spelled, places)),
+                    }
                 }
                 None => {
                     absent.insert(name);
-                    let has_job = heir.is_some() || (MULTIPLEXERS.contains(&name) && rule.action == Action::Always);
+                    let has_job = rule.action == Action::Always && !WITHOUT_SUCCESSOR.split(' ').any(|it| it == name);
                     self.doubts.extend(has_job.then(|| {
                         format!(
-                            "{}: no call of {to} takes the arguments of {name}, so write that line yourself",
+                            "{}: no call of {to} is known to stand for {name} there, so write that line yourself",
                             line.place()
                         )
                     }));
@@ -180,7 +188,15 @@ impl Porter<'_> {
         reasons.extend(heirs.iter().map(|(heir, names)| format!("{heir} does the job of {}", listed(names))));
         let absent = Vec::from_iter(absent.into_iter().map(str::to_owned));
         reasons.extend(absent.first().map(|_| format!("{to} lacks {}", listed(&absent))));
-        wording.for_calls(calls)
+        // Where the line has all the jobs of a successor, that needs no test of which one it does.
+        let has_every_job = |call: &Listed| for_one_job.iter().filter(|other| other.0 == *call).count() > 1;
+        calls.extend(for_one_job.iter().map(|it| it.0.clone()).filter(has_every_job));
+        for_one_job.retain(|(call, _)| !calls.contains(call));
+        let narrowed = for_one_job.into_iter().flat_map(|(call, (place, value))| {
+            let test = if value == 0 { format!("a{place}=0") } else { format!("a{place}&={value:#x}") };
+            wording.for_calls(vec![call]).into_iter().map(move |line| line.with_field(test.clone()))
+        });
+        wording.for_calls(calls).into_iter().chain(narrowed).collect()
     }
 
     /// Rules without `perm` for the calls that only the old target classes, each with those calls in words.
@@ -191,7 +207,7 @@ impl Porter<'_> {
         };
         let is_wanted = rule.action == Action::Always && rule.fields.iter().all(is_of_known_kind);
         let on_abi = |abi: usize| {
-            let moved = self.common.on_new_abi(0, abi, rule, Naming::SameJobs).into_iter().next()?;
+            let moved = self.common.on_new_abi(0, abi, rule, Calls::SharedAndMeant).into_iter().next()?;
             let mask = Some(self.common.lost_by_class(abi, &moved)).filter(|mask| !mask.is_empty())?;
             let to = self.upgrade.targets[1].machine.abis()[abi];
             let mut fields: Vec<Field> = moved.fields.into_iter().filter(|it| !matches!(it, Field::Perm(_))).collect();

@@ -8,20 +8,26 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use crate::abi::Abi;
 use crate::calls::{CallTable, Kernels, of_perm};
-use crate::families::{Member, successor};
+use crate::families::{Member, job_argument, successor};
 use crate::kernel::{Feature, Has, MeasuredAbi, MeasuredKernel};
 use crate::mask::Mask;
 use crate::rule::{Action, Attr, Field, List, Op, Perm, Rule};
 use crate::set::{Entry, RuleSet};
 use crate::target::Target;
 
-/// What a call of the old architecture stands for on the new one.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Naming {
-    SameCalls,
-    /// Also the call that does its job, where the new one lacks it. A rule without `arch` means its native calls.
-    SameJobs,
+/// Which of the old target's calls a restated set is about.
+#[derive(Clone, Copy)]
+pub enum Calls<'a> {
+    /// Those that the new one has too.
+    Shared,
+    /// Likewise, where a rule that lists calls and has no `arch` means its native ones.
+    SharedAndMeant,
+    /// By ABI, some that the new one lacks, each as the call that does its job there.
+    Replaced(&'a Replacements),
 }
+
+/// By ABI, pairs of a call and its successor. No successor is there twice.
+pub type Replacements = [Vec<(&'static str, &'static str)>; 2];
 
 /// The target for both sets, and what each side's kernel classes there.
 pub struct Common {
@@ -108,8 +114,7 @@ impl Common {
 
     pub fn doubtful_calls(&self, side: usize, set: &RuleSet) -> BTreeSet<(Abi, u32)> {
         let rules = set.rules().filter(|rule| rule.list == List::Exit);
-        let of_abis =
-            rules.flat_map(|rule| [0, 1].map(|abi| (abi, self.on_new_abi(side, abi, rule, Naming::SameCalls))));
+        let of_abis = rules.flat_map(|rule| [0, 1].map(|abi| (abi, self.on_new_abi(side, abi, rule, Calls::Shared))));
         let doubts =
             of_abis.flat_map(|(abi, rules)| rules.into_iter().map(move |rule| (abi, self.doubtful(abi, &rule))));
         doubts.flat_map(|(abi, calls)| calls.iter().map(move |nr| (self.abis[1][abi], nr))).collect()
@@ -129,34 +134,54 @@ impl Common {
         self.unclassed(1, abi, rule) - self.unclassed(0, abi, rule)
     }
 
+    /// Every call that the new target lacks and has a successor for, in as few groups as will do.
+    pub fn replacements(&self) -> Vec<Replacements> {
+        let mut groups: Vec<Replacements> = Vec::new();
+        for (abi, (from, to)) in self.abis[0].into_iter().zip(self.abis[1]).enumerate() {
+            let lacking = from.call_names().filter(|name| to.call_number(name).is_none());
+            for (name, heir) in lacking.filter_map(|name| Some((name, successor(to, name)?))) {
+                let free = groups.iter().position(|group| group[abi].iter().all(|pair| pair.1 != heir));
+                let free = free.unwrap_or(groups.len());
+                groups.resize(groups.len().max(free + 1), Replacements::default());
+                groups[free][abi].push((name, heir));
+            }
+        }
+        groups
+    }
+
     /// What a rule is on one ABI of the new target, with an `arch` of its own.
-    pub fn on_new_abi(&self, side: usize, abi: usize, rule: &Rule, naming: Naming) -> Vec<Rule> {
+    pub fn on_new_abi(&self, side: usize, abi: usize, rule: &Rule, calls: Calls<'_>) -> Vec<Rule> {
         let (from, to) = (self.abis[side][abi], self.abis[1][abi]);
-        let is_for_jobs = naming == Naming::SameJobs && from != to && rule.mask != Mask::ALL;
-        if !rule.admits_arch(from.audit_arch()) || (is_for_jobs && abi == 1 && rule.arch_tests().next().is_none()) {
+        let is_by_accident = from != to && abi == 1 && rule.mask != Mask::ALL && rule.arch_tests().next().is_none();
+        if !rule.admits_arch(from.audit_arch()) || (is_by_accident && !matches!(calls, Calls::Shared)) {
             return Vec::new();
         }
         let mut fields: Vec<Field> = rule.fields.iter().filter(|it| it.attr() != Some(Attr::Arch)).cloned().collect();
         fields.push(Field::Number { attr: Attr::Arch, op: Op::Eq, value: to.audit_arch() });
         let same = Rule { mask: renumbered(rule.mask, from, to), fields, key: rule.key.clone(), ..*rule };
-        let names = rule.mask.iter().filter_map(|nr| from.call_name(nr));
-        let lacking =
-            names.filter(|name| is_for_jobs && rule.action == Action::Always && to.call_number(name).is_none());
-        let heirs: Vec<Rule> = lacking.filter_map(|name| for_heir(&same, name, to)).collect();
-        [same].into_iter().chain(heirs).collect()
+        let Calls::Replaced(pairs) = calls else { return vec![same] };
+        let listed = pairs[abi].iter().filter(|(name, _)| rule.mask.intersects(&from.mask_of(name)));
+        let mut rules: Vec<Rule> = Vec::new();
+        for rule in listed.filter_map(|(name, heir)| for_heir(&same, name, heir, to)) {
+            match rules.iter_mut().find(|other| other.fields == rule.fields) {
+                Some(other) => other.mask |= rule.mask,
+                None => rules.push(rule),
+            }
+        }
+        rules
     }
 
-    pub fn restated(&self, side: usize, set: &RuleSet, naming: Naming) -> RuleSet {
+    pub fn restated(&self, side: usize, set: &RuleSet, calls: Calls<'_>) -> RuleSet {
         let is_moved = self.abis[side] != self.abis[1];
         let restate = |entry: &Entry| -> Vec<Entry> {
             let rule = &entry.rule;
             let is_for_any_call = rule.mask == Mask::ALL && rule.arch_tests().next().is_none();
             let stays = (is_for_any_call || !is_moved) && (0..2).all(|abi| self.unclassed(side, abi, rule).is_empty());
-            if rule.list != List::Exit || stays {
+            if rule.list != List::Exit || (stays && !matches!(calls, Calls::Replaced(_))) {
                 return vec![Entry { rule: self.with_new_arches(side, rule), ..entry.clone() }];
             }
             let on_abis =
-                (0..2).flat_map(|abi| self.on_new_abi(side, abi, rule, naming).into_iter().map(move |it| (abi, it)));
+                (0..2).flat_map(|abi| self.on_new_abi(side, abi, rule, calls).into_iter().map(move |it| (abi, it)));
             let classed =
                 on_abis.map(|(abi, rule)| Rule { mask: rule.mask - self.unclassed(side, abi, &rule), ..rule });
             classed.map(|rule| Entry { rule, ..entry.clone() }).collect()
@@ -177,9 +202,9 @@ impl Common {
     }
 }
 
-/// The rule for the call that does this one's job, with each argument where that call has it.
-fn for_heir(rule: &Rule, name: &str, abi: Abi) -> Option<Rule> {
-    let heir = successor(abi, name)?;
+/// The rule for the call that does this one's job, with each argument where that call has it. A test that cannot move
+/// counts as one that logs, so that no less is asked of a ported set than its source gives.
+fn for_heir(rule: &Rule, name: &str, heir: &str, abi: Abi) -> Option<Rule> {
     let moved = |field: &Field| match (field, Attr::ARGUMENTS.iter().position(|it| Some(*it) == field.attr())) {
         (&Field::Number { op, value, .. }, Some(own)) => {
             let place = Member::named(name)?.places_in(Member::named(heir)?, &[own])?[0];
@@ -187,6 +212,8 @@ fn for_heir(rule: &Rule, name: &str, abi: Abi) -> Option<Rule> {
         }
         _ => Some(field.clone()),
     };
-    let fields = rule.fields.iter().map(moved).collect::<Option<_>>()?;
-    Some(Rule { mask: abi.mask_of(heir), fields, key: rule.key.clone(), ..*rule })
+    let mut fields: Vec<Field> = rule.fields.iter().filter_map(moved).collect();
+    let is_kept = fields.len() == rule.fields.len() || rule.action == Action::Always;
+    fields.extend(job_argument(name).map(|(at, value)| Field::Number { attr: Attr::ARGUMENTS[at], op: Op::Eq, value }));
+    is_kept.then(|| Rule { mask: abi.mask_of(heir), fields, key: rule.key.clone(), ..*rule })
 }
