@@ -173,6 +173,11 @@ fn each_line_is_ported_to_the_calls_that_do_its_job() {
         ("3.0.9", "A32 -S mmap", "A32 -S mmap2"),
         ("3.0.9", "-w /srv/a -p x", "-w /srv/a -p x; -c; A32 -F dir=/srv/a -S execveat"),
         ("3.0.9", "-i; -w /gone/f -p x", "-i; -w /gone/f -p x; A32 -F path=/gone/f -S execveat"),
+        (
+            "4.0.2",
+            "N64 -F dir=/srv/b -F perm=a; -w /etc/f -p a",
+            "N64 -F dir=/srv/b -p a -S setxattr,lsetxattr,fsetxattr,removexattr,lremovexattr,fremovexattr,linkat,fchmod,fchmodat,fchownat,fchown; -w /etc/f -p a",
+        ),
         ("4.0.2", "A64 -F dir=/srv/a -F perm=wa", "A64 -F dir=/srv/a -p wa"),
     ] {
         let found = ported(before, auditctl);

@@ -43,7 +43,7 @@ pub fn view(result: &Diff) -> Section {
     body.cards("Lines of B that do not load", meaning::refusals(&result.refused.b));
     if let Some(ported) = &result.ported {
         let proved = if ported.coverage.verdict == Verdict::Same { "proved" } else { "not proved" };
-        let rows = ported.changes.iter().map(|it| vec![it.line.place(), it.becomes.join("\n"), it.reasons.join("; ")]);
+        let rows = ported.changes.iter().map(|it| vec![it.line.place(), it.becomes.join(" ; "), it.reasons.join("; ")]);
         let columns = [(Cell::Code, "Line"), (Cell::Code, "Becomes"), (Cell::Text, "Because")];
         body.table(&format!("The ported set, {proved} to log the same jobs"), None, &columns, rows.collect());
     }

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 use systoll_text::listed;
 
 use super::Upgrade;
-use super::restate::{Calls, Common};
+use super::restate::{Calls, Common, renumbered};
 use crate::abi::{Abi, spelling};
 use crate::code::Code;
 use crate::describe;
@@ -15,6 +15,7 @@ use crate::emit::{comment, rule_text};
 use crate::families::{Member, WITHOUT_SUCCESSOR, job_argument, successor};
 use crate::load::wording::{Listed, Wording};
 use crate::load::{When, load, requested_rule, rule_of};
+use crate::mask::Mask;
 use crate::meaning::Meaning;
 use crate::names::ANY_RELEASE;
 use crate::rule::{Action, Field, List, Rule};
@@ -115,6 +116,12 @@ impl Porter<'_> {
         let mut lines = if lists_calls { self.with_calls(line, &wording, &rule, abi, reasons) } else { vec![wording] };
         for wording in lines.iter_mut().filter(|it| it.expands_perm() && rule_of(&it.text(), to).is_none()) {
             *wording = wording.with_plain_perm();
+            if rule.action == Action::Never {
+                let abis = [from, to].map(|target| target.machine.abis()[abi]);
+                let calls = renumbered(rule.mask, abis[0], abis[1]);
+                let names = Vec::from_iter(calls.iter().map(|nr| spelling::name_or_number(abis[1], nr, to.auditctl)));
+                *wording = if calls == Mask::ALL { wording.clone() } else { wording.with_calls(&names.join(",")) };
+            }
             reasons.push("-p spares auditctl a list of calls that it cannot make there".to_owned());
         }
         if !reasons.is_empty() {
@@ -168,7 +175,8 @@ impl Porter<'_> {
             match heir.and_then(|heir| Some((heir, word(heir)?, places(heir)?))) {
                 Some((heir, spelled, places)) => {
                     heirs.entry(heir).or_default().push(name.to_owned());
-                    match job_argument(name) {
+                    // Where auditctl widens the list, the rule has the successor already, and a test would narrow the rest.
+                    match job_argument(name).filter(|_| !rule.mask.intersects(&from.mask_of(heir))) {
                         Some(argument) => for_one_job.push(((spelled, places), argument)),
                         None => calls.push((spelled, places)),
                     }
