@@ -225,28 +225,35 @@ fn the_kernel_confirms_every_profile() {
     assert!(failed.is_empty(), "{}", failed.concat());
 }
 
-/// Every profile and five files on every platform. The releases of auditctl take turns.
-#[test]
-#[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
-fn the_kernel_of_every_platform_confirms_the_tuning() {
+/// Every profile and five files. The releases of auditctl take turns.
+fn confirm_tuning_on(turn: usize) {
     const FILES: [&str; 5] =
         ["alphagov", "cac-open-o-creat", "elastic-auditbeat-64", "neo23x0", "vmware-stig-ubuntu2204"];
-    let files = FILES.map(|name| folder().join(format!("corpus/{name}.rules")));
+    let (files, platform) = (FILES.map(|name| folder().join(format!("corpus/{name}.rules"))), common::PLATFORMS[turn]);
     let mut failed = Vec::new();
     for (index, set) in common::profiles(&folder()).iter().chain(&files).enumerate() {
-        for (turn, platform) in common::PLATFORMS.into_iter().enumerate() {
-            let auditctl = ["3.0", "4.0", "4.2"][(index + turn) % 3];
-            let run = Scratch::staged_for(set).verify_tuning(platform, auditctl, "");
-            let found = run.json();
-            let (events, disagreements) = (&found["events"], &found["model_disagreements"]);
-            let report = format!(
-                "{} on {platform:?}, auditctl {auditctl}: exit {}, {events} events, {disagreements}",
-                set.display(),
-                run.code
-            );
-            println!("{report}");
-            failed.extend((run.code != 0).then_some(report));
-        }
+        let auditctl = ["3.0", "4.0", "4.2"][(index + turn) % 3];
+        let run = Scratch::staged_for(set).verify_tuning(platform, auditctl, "");
+        let found = run.json();
+        let (events, disagreements) = (&found["events"], &found["model_disagreements"]);
+        println!(
+            "{} on {platform:?}, auditctl {auditctl}: exit {}, {events} events, {disagreements}",
+            set.display(),
+            run.code
+        );
+        failed.extend((run.code != 0).then_some(run.stdout));
     }
-    assert!(failed.is_empty(), "{}", failed.join("\n"));
+    assert!(failed.is_empty(), "{}", failed.concat());
 }
+
+macro_rules! on_platforms {
+    ($($name:ident = $turn:literal)*) => {$(
+        #[test]
+        #[ignore = "needs the corpus: run scripts/test-corpus FOLDER"]
+        fn $name() {
+            confirm_tuning_on($turn);
+        }
+    )*};
+}
+
+on_platforms!(the_kernel_5_10_confirms = 0 the_kernel_6_1_confirms = 1 the_kernel_6_12_confirms = 2 the_kernel_7_3_confirms = 3 the_kernel_for_aarch64_confirms = 4);

@@ -24,6 +24,8 @@ const LOOPS: [Loop; 6] = [
 ];
 const OPEN: usize = LOOPS.len() - 1;
 const MOST_OVER_NO_RULES: f64 = 1.15;
+/// Linux 7.3 is always preemptible on x86, so an RCU section costs more there, and its calls less.
+const MOST_ON_7_3: f64 = 1.2;
 const MOST_WITH_MODULE: f64 = 1.3;
 const MOST_OPEN_SHARE: f64 = 0.5;
 /// A set whose rule cost all but vanishes would otherwise carry the geometric mean alone.
@@ -74,12 +76,11 @@ pub fn index(args: &Args) -> anyhow::Result<bool> {
     }
     println!("* an `always` rule is a candidate for the call\n");
 
-    let mut all_met = true;
+    let (mut all_met, most) = (true, if args.patched_series() == "7.3" { MOST_ON_7_3 } else { MOST_OVER_NO_RULES });
     for ((name, _), (before, after)) in LOOPS.iter().zip(worst) {
-        let line = format!(
-            "{name}: at most {after:.3} times the cost with no rules (stock {before:.1}, target {MOST_OVER_NO_RULES})"
-        );
-        all_met &= report_goal(line, after <= MOST_OVER_NO_RULES);
+        let line =
+            format!("{name}: at most {after:.3} times the cost with no rules (stock {before:.1}, target {most})");
+        all_met &= report_goal(line, after <= most);
     }
     let rule_costs =
         (1..=published).map(|row| [stock, indexed].map(|kernel| kernel[row][OPEN].counted_rule_instructions));
