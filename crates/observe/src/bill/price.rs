@@ -108,7 +108,8 @@ impl Bill {
         let [without, with] = [false, true].map(|is_on| job.price(&job.load.set, is_on).total().ns());
         self.price = Some(Prices {
             has_fastpath,
-            fastpath_saves_ns_per_second: Some((without - with).round()),
+            // The module is written for this one.
+            fastpath_saves_ns_per_second: cfg!(target_arch = "x86_64").then(|| (without - with).round()),
             rules: name,
             calibration: calibration.basis,
             calibration_cpu: calibration.cpu.clone(),
