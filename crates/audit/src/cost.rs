@@ -40,6 +40,9 @@ impl Printed for Costs {
     const KIND: &str = "audit-cost";
 }
 
+/// Makes the guest for a target.
+pub type GuestFor<'a> = &'a dyn Fn(&Target) -> anyhow::Result<Guest>;
+
 /// The guest that counted, and its counts under one unrelated rule.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
@@ -67,7 +70,7 @@ pub struct Request<'a> {
     pub rules: &'a [PathBuf],
     pub keep_going: bool,
     pub calibration: &'a Calibration,
-    pub guest: Option<&'a dyn Fn(&Target) -> anyhow::Result<Guest>>,
+    pub guest: Option<GuestFor<'a>>,
     pub live: Option<live::Request<'a>>,
 }
 
