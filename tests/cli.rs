@@ -340,7 +340,8 @@ fn the_target_is_read_from_its_root() {
     let report = bare("audit tune --root root --arch x86_64 --json -o -").json();
     assert_eq!(
         report["target"],
-        json!({ "arch": "x86_64", "kernel": "6.1", "kernel_checked": true, "auditctl": "4.0.2" })
+        json!({ "arch": "x86_64", "kernel": "6.1", "kernel_release": "6.1.0-9-amd64", "kernel_checked": true,
+                "auditctl": "4.0.2" })
     );
     assert!(report["rules_text"].as_str().unwrap().contains("-F uid=db"));
     bare("audit diff --root root --arch x86_64 root/etc/audit/rules.d numbered");

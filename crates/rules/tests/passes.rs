@@ -142,7 +142,7 @@ fn narrow_masks_hold_on_every_known_kernel_and_keep_signals() {
     let (execve_32, execve, tkill, execveat, execveat_32) = (11, 59, 200, 322, 358);
     assert_eq!(
         numbers("x", &target()),
-        [execve_32, execve, tkill, execveat, execveat_32].into_iter().chain(472..488).collect()
+        [execve_32, execve, tkill, execveat, execveat_32].into_iter().chain(473..488).collect()
     );
     let (stat, access) = (4, 21);
     assert!(
@@ -150,8 +150,10 @@ fn narrow_masks_hold_on_every_known_kernel_and_keep_signals() {
             && !numbers("r", &target()).contains(access)
             && !numbers("wa", &target()).contains(stat)
     );
-    assert!(numbers("r", &Target { kernel: Some(Version(7, 3, 0)), ..target() }).contains(access));
-    assert!(numbers("x", &Target { kernel: Some(Version(7, 9, 0)), ..target() }).contains(599));
+    let on = |minor| Target { kernel: Some(Version(7, minor, 0)), ..target() };
+    assert!(numbers("r", &on(3)).contains(stat) && !numbers("r", &on(3)).contains(access));
+    assert!(numbers("r", &on(4)).contains(access), "an unchecked kernel may have put any call in the class");
+    assert!(numbers("x", &on(9)).contains(599));
     let plain = tune_as(Form::File, &source("A -F dir=/srv/a -F perm=x"), &target(), &Policy::default());
     assert!(plain.set.entries[0].rule.mask.contains(599) && !plain.set.entries[0].rule.mask.contains(stat));
     check_untouched(Pass::Narrow, "-w /etc/f -p w ; A -F path=/etc/g -F perm=x");
