@@ -95,13 +95,7 @@ fn text(Diff { meaning, target, to, ported, guests, assumptions, notes, .. }: &D
     let side = |side: &Platform| {
         side.kernel_release.as_ref().map_or(side.to_string(), |it| format!("{side} ({})", printable(it)))
     };
-    let sides = format!(
-        "A: {}
-B: {}
-",
-        side(target),
-        side(to.as_ref().unwrap_or(target))
-    );
+    let sides = format!("A: {}\nB: {}\n", side(target), side(to.as_ref().unwrap_or(target)));
     let text = match meaning.verdict {
         Verdict::Same => format!(
             "Same: the upgrade changes nothing in the log.\n{sides}The proof assumes that {}.\n",

@@ -16,6 +16,7 @@ use crate::image::Header;
 use crate::initramfs::{self, INIT_LIBRARIES, Initramfs, JOB, MODULE};
 use crate::inside::MARKER;
 use crate::linkage::Needs;
+use crate::tools::is_own;
 use crate::{Error, wire};
 
 /// Red Hat has only this one, for the machine's own architecture.
@@ -139,9 +140,9 @@ impl Guest {
             qemu.args(ports.iter().flat_map(|port| ["-serial".to_owned(), format!("file:{}", port.path())]));
             TiedChild::spawn(qemu.stdin(Stdio::null()).stdout(Stdio::null()).stderr(stderr.0.try_clone()?))
         };
-        let (program, is_native) = (format!("qemu-system-{machine}"), Some(machine) == Machine::of_this_program());
-        let qemu =
-            start(&program).or_else(|error| if is_native { start(QEMU_KVM).map_err(|_| error) } else { Err(error) });
+        let program = format!("qemu-system-{machine}");
+        let qemu = start(&program)
+            .or_else(|error| if is_own(machine) { start(QEMU_KVM).map_err(|_| error) } else { Err(error) });
         let package = if is_arm { "qemu-system-arm" } else { "qemu-system-x86" };
         let qemu = qemu
             .map_err(|error| Error::Host(format!("cannot run {program}: {error}; install QEMU (Debian: {package})")))?;

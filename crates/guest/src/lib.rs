@@ -1,6 +1,7 @@
 //! Booting a throwaway QEMU machine and running a job in it. What the job means is the caller's business.
 //!
-//! The guest's init is this very program, or its build for the guest's architecture: see [`inside::serve`]. It has no network device and no disk.
+//! The guest's init is this very program, or its build for the guest's architecture: see [`inside::serve`].
+//! It has no network device and no disk.
 //! This crate is internal to systoll and has no stable interface.
 
 mod boot;

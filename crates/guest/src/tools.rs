@@ -17,7 +17,7 @@ pub fn cache() -> Option<PathBuf> {
         .or_else(|| Some(set("XDG_CACHE_HOME").or_else(|| Some(set("HOME")?.join(".cache")))?.join("systoll")))
 }
 
-fn is_own(machine: Machine) -> bool {
+pub(crate) fn is_own(machine: Machine) -> bool {
     Some(machine) == Machine::of_this_program()
 }
 
