@@ -26,7 +26,7 @@ choose_variant() {
     published-[0-3]) series=6.1 patches=("${published[@]:0:${1#published-}}") ;;
     *) fail "there is no variant '$1'; choose one of: ${variants[*]}" ;;
     esac
-    [[ -z ${2:-} || $1-$2 =~ ^(stock|indexed)-(6\.12|7\.3)$ ]] || fail "there is no variant '$1' of Linux $2; see --help"
+    [[ -z ${2:-} || $1-$2 =~ ^(stock|indexed|livepatch)-(6\.12|7\.3)$ ]] || fail "there is no variant '$1' of Linux $2; see --help"
 }
 
 # Linux 7.3 is a backport to Debian 13.

@@ -66,6 +66,7 @@ build_module() {
     local image module
     series=${given_series:-6.12}
     [[ -z $given_tree ]] || fail "the module needs no source tree; kernel/fastpath/build takes any kernel's headers"
+    [[ $arch == x86_64 ]] || flavour+=-$arch
     module=$cache/fastpath-$series-$flavour/systoll_fastpath.ko
     mkdir -p "${module%/*}"
     exec 8>"${module%/*}/lock"
@@ -74,6 +75,11 @@ build_module() {
     6.12-debug)
         image=$("$0" --debug livepatch)
         "$kernel/fastpath/build" "$cache/build-6.12/livepatch-debug" "$image" "$module"
+        ;;
+    7.3-minimal-aarch64)
+        # Debian's kernels for it take no live patch.
+        image=$("$0" --arch aarch64 livepatch)
+        "$kernel/fastpath/build" "$cache/build-7.3/livepatch-aarch64" "$image" "$module"
         ;;
     6.1-minimal | 6.12-minimal) module_for_guest_kernel ;;
     7.3-minimal) module_for_backport ;;

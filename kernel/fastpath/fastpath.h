@@ -9,21 +9,24 @@
 #include <linux/rculist.h>
 #include <linux/sched.h>
 
+#include "arch.h"
 #include "layout.h"
 
-#if !defined(CONFIG_X86_64) || !defined(CONFIG_AUDITSYSCALL) || !defined(CONFIG_LIVEPATCH) || \
-	!defined(CONFIG_KALLSYMS_ALL) || !defined(CONFIG_CC_IS_GCC)
-#error "the fast path needs an x86_64 kernel, built by GCC with AUDITSYSCALL, LIVEPATCH and KALLSYMS_ALL"
+#if !defined(CONFIG_AUDITSYSCALL) || !defined(CONFIG_LIVEPATCH) || !defined(CONFIG_KALLSYMS_ALL) || \
+	!defined(CONFIG_CC_IS_GCC)
+#error "the fast path needs a kernel built by GCC with AUDITSYSCALL, LIVEPATCH and KALLSYMS_ALL"
 #endif
 
 /*
  * The kernel exports none of these. klp-relocs makes a livepatch relocation of each use of a weak symbol, and the
- * kernel refuses the module if one is missing or ambiguous.
+ * kernel refuses the module if one is missing or ambiguous. Only the assembler learns that a variable is weak: on
+ * aarch64 the compiler would reach it through a GOT, which no module has.
  */
-extern __weak struct list_head audit_filter_list[], audit_inode_hash[];
-extern __weak struct mutex audit_filter_mutex;
-extern __weak u64 prio_low, prio_high;
-extern __weak int audit_n_rules;
+asm(".weak audit_filter_list, audit_inode_hash, audit_filter_mutex, prio_low, prio_high, audit_n_rules");
+extern struct list_head audit_filter_list[], audit_inode_hash[];
+extern struct mutex audit_filter_mutex;
+extern u64 prio_low, prio_high;
+extern int audit_n_rules;
 __weak void audit_reset_context(struct audit_context *ctx);
 __weak int audit_classify_syscall(int abi, unsigned int syscall);
 __weak int audit_match_class(int class, unsigned int syscall);

@@ -39,7 +39,7 @@ struct builder {
 	u32 open_to[SLOTS];
 };
 
-static const u32 arches[2] = { AUDIT_ARCH_I386, AUDIT_ARCH_X86_64 };
+static const u32 arches[2] = { ARCH_32, ARCH_64 };
 
 static void rebuild(struct work_struct *work);
 static DECLARE_DELAYED_WORK(rebuilding, rebuild);

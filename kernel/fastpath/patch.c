@@ -5,14 +5,12 @@
 #include <linux/kallsyms.h>
 #include <linux/livepatch.h>
 #include <linux/module.h>
-#include <asm/ibt.h>
-#include <asm/nops.h>
 
 #include "checksum.h"
 
-extern __weak const unsigned char __start_BTF[], __stop_BTF[];
-extern __weak struct list_head klp_patches;
-__weak void __audit_syscall_exit(int success, long code);
+asm(".weak __start_BTF, __stop_BTF, klp_patches, __audit_syscall_exit");
+extern const unsigned char __start_BTF[], __stop_BTF[];
+extern struct list_head klp_patches;
 
 static struct klp_patch patch;
 
@@ -31,7 +29,7 @@ static bool is_about_audit(const char *function)
 /* Livepatch calls this under its own lock, just before it patches. */
 static int check_nothing_is_patched(struct klp_object *unused)
 {
-	static const u8 no_hook[MCOUNT_INSN_SIZE] = { BYTES_NOP5 };
+	static const u8 no_hook[HOOK_BYTES] = { UNUSED_HOOK };
 	const u8 *start = (const u8 *)__audit_syscall_exit;
 	struct klp_object *object;
 	struct klp_patch *other;
@@ -48,7 +46,7 @@ static int check_nothing_is_patched(struct klp_object *unused)
 		}
 	}
 	OPTIMIZER_HIDE_VAR(start);
-	if (memcmp(start + ENDBR_INSN_SIZE, no_hook, sizeof(no_hook))) {
+	if (memcmp(start + HOOK_START, no_hook, sizeof(no_hook))) {
 		pr_err("__audit_syscall_exit is traced, or does not start with an unused hook\n");
 		return -EBUSY;
 	}

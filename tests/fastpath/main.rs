@@ -1,5 +1,6 @@
 //! `fastpath`. The module is built here, and loaded only in guests.
 
+mod aarch64;
 mod building;
 #[path = "../common/mod.rs"]
 mod common;

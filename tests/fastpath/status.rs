@@ -45,9 +45,11 @@ fn each_state_is_told() {
 #[test]
 fn each_obstacle_is_named() {
     assert_eq!(status(&[])["obstacles"], json!([]));
+    assert_eq!(status(&["proc/sys/kernel/arch=aarch64", "proc/sys/kernel/osrelease=7.3.1"])["obstacles"], json!([]));
     for (file, words) in [
         ("proc/sys/kernel/osrelease=5.14.0-427.el9", "and this is 5.14"),
-        ("proc/sys/kernel/arch=aarch64", "this is aarch64"),
+        ("proc/sys/kernel/arch=aarch64", "On aarch64 it has been checked against Linux 7.3, and this is 6.12"),
+        ("proc/sys/kernel/arch=s390x", "this is s390x"),
         ("proc/sys/kernel/modules_disabled=1", "modules_disabled"),
         ("sys/kernel/livepatch/fix/vmlinux/audit_filter_inodes,1/x=", "fix has replaced audit_filter_inodes."),
     ] {

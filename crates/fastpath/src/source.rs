@@ -3,12 +3,14 @@
 use std::path::Path;
 use std::{fs, io};
 
+use systoll_rules::abi::Machine;
+
 macro_rules! files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../../kernel/fastpath/", $name)))),*] };
 }
 
 const FILES: &[(&str, &str)] = files!(
-    "Kbuild" "audit_needs.h" "btf-layout.c" "build" "checked" "checksum.h" "exit.c" "fastpath.h" "index.c"
+    "Kbuild" "arch.h" "audit_needs.h" "btf-layout.c" "build" "checked" "checksum.h" "exit.c" "fastpath.h" "index.c"
     "klp-relocs.c" "original.S" "patch.c" "tool.h"
 );
 
@@ -17,12 +19,10 @@ pub fn write_to(folder: &Path) -> io::Result<()> {
 }
 
 /// Of Linux, such as `6.12`.
-pub fn checked_series() -> Vec<String> {
+pub fn checked_series(machine: Machine) -> Vec<String> {
     let lines = FILES.iter().filter(|(name, _)| *name == "checked").flat_map(|(_, text)| text.lines());
-    let mut all: Vec<String> = lines
-        .filter(|line| !line.starts_with('#'))
-        .filter_map(|line| Some(line.split_once(' ')?.0.to_owned()))
-        .collect();
+    let series = |line: &str| Some(line.strip_prefix(&format!("{machine} "))?.split_once(' ')?.0.to_owned());
+    let mut all = Vec::from_iter(lines.filter_map(series));
     all.dedup();
     all
 }

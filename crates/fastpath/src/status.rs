@@ -9,7 +9,6 @@ use systoll_host::snapshot::LOADED;
 use systoll_host::{Host, installed};
 use systoll_linux::files::Root;
 use systoll_linux::livepatch::{self, FastPathState};
-use systoll_rules::abi::Machine;
 use systoll_rules::calibration::Calibration;
 use systoll_rules::calls::Kernels;
 use systoll_rules::cost::Model;
@@ -72,13 +71,13 @@ pub(crate) fn needs_signature(root: &Root) -> bool {
 }
 
 pub(crate) fn obstacles(root: &Root, target: &Target) -> Vec<String> {
-    let (checked, mut all) = (source::checked_series(), Vec::new());
+    let (checked, mut all) = (source::checked_series(target.machine), Vec::new());
     let series = target.kernel.map(|Version(major, minor, _)| format!("{major}.{minor}")).unwrap_or_default();
     let mut note = |holds: bool, obstacle: String| all.extend(holds.then_some(obstacle));
-    note(target.machine != Machine::X86_64, format!("It is written for x86_64, and this is {}.", target.machine));
+    note(checked.is_empty(), format!("It is written for x86_64 and aarch64, and this is {}.", target.machine));
     note(
-        !checked.contains(&series),
-        format!("It has been checked against Linux {}, and this is {series}.", listed(&checked)),
+        !checked.is_empty() && !checked.contains(&series),
+        format!("On {} it has been checked against Linux {}, and this is {series}.", target.machine, listed(&checked)),
     );
     note(
         !livepatch::is_supported(&root.0),

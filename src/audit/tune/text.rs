@@ -72,9 +72,10 @@ fn verdict(result: &Tuning, toll: &TollRemoved) -> String {
             if result.bundle.is_some() { "The bundle removes" } else { "A bundle (--bundle DIR) would remove" };
         text += &format!("{bundle} {}, since it is checked at each load.\n", percent(share));
     }
+    let has_module = [Machine::X86_64, Machine::Aarch64].iter().any(|known| result.target.arch == known.to_string());
     if toll.has_fastpath {
         text += "The fast path is on here, and these shares are of the toll that it leaves.\n";
-    } else if toll.fastpath_removes_share > toll.removed_share && result.target.arch == Machine::X86_64.to_string() {
+    } else if toll.fastpath_removes_share > toll.removed_share && has_module {
         text += &format!(
             "`systoll fastpath` would remove {}, with the rules as they are.\n",
             percent(toll.fastpath_removes_share)

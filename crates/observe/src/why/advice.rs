@@ -15,11 +15,7 @@ const OF_AUDIT: [(&[Part], &str); 3] = [
     ),
     (
         &[Part::AuditFixed],
-        if cfg!(target_arch = "x86_64") {
-            "Audit's fixed work is paid under any rules. `systoll fastpath` removes much of it, and changes no record."
-        } else {
-            "Audit's fixed work is paid under any rules. Only systoll's kernel patches remove it on this architecture."
-        },
+        "Audit's fixed work is paid under any rules. `systoll fastpath` removes much of it, and changes no record.",
     ),
 ];
 
