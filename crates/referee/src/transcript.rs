@@ -10,6 +10,7 @@ use crate::records::{self, Records};
 /// Numbers that are handed out in turn, also to kernel threads and to the agent's own looks into /proc.
 const SERIAL_NUMBERS: [&str; 5] = ["pid", "ppid", "opid", "inode", "ino"];
 const ARGUMENTS: [&str; 6] = ["a0", "a1", "a2", "a3", "a4", "a5"];
+const EXECVE: u32 = 1309;
 const VARIES: &str = "…";
 
 /// An audit record without its stamp. What varies from boot to boot stands as `…`.
@@ -39,7 +40,9 @@ pub struct Mismatch {
     pub only: [Vec<Event>; 2],
 }
 
-fn normalised(kind: u32, text: &str) -> AuditRecord {
+/// The arguments of an execve are addresses, and a static program has its heap below 32 bits. What they point to is in
+/// the EXECVE record.
+fn normalised(kind: u32, text: &str, is_execve: bool) -> AuditRecord {
     let has_succeeded = text.contains(" success=yes ");
     let words = text.split(' ').map(|word| {
         let Some((name, value)) = word.split_once('=') else { return word.to_owned() };
@@ -47,7 +50,7 @@ fn normalised(kind: u32, text: &str) -> AuditRecord {
         let is_result = name == "exit" && has_succeeded;
         // A security module names a pipe or a socket by its inode, and a process by its folder.
         let is_unnamed = name == "path" && (value.ends_with("]\"") || value.starts_with("\"/proc/"));
-        let is_address = kind == record::SYSCALL && ARGUMENTS.contains(&name) && value.len() > 8;
+        let is_address = kind == record::SYSCALL && ARGUMENTS.contains(&name) && (value.len() > 8 || is_execve);
         if SERIAL_NUMBERS.contains(&name) || is_unnamed || is_result || is_address {
             format!("{name}={VARIES}")
         } else {
@@ -63,7 +66,8 @@ impl Transcript {
         let mut transcript = Transcript { events: Vec::new(), by_probe: vec![Vec::new(); pids.len() + 1] };
         let mut positions: HashMap<Event, u32> = HashMap::new();
         for (probe, event) in records::events(log, pids) {
-            let event: Event = event.iter().map(|(kind, text)| normalised(*kind, text)).collect();
+            let is_execve = event.iter().any(|(kind, _)| *kind == EXECVE);
+            let event: Event = event.iter().map(|(kind, text)| normalised(*kind, text, is_execve)).collect();
             let position = *positions.entry(event).or_insert_with_key(|event| {
                 transcript.events.push(event.clone());
                 transcript.events.len() as u32 - 1
@@ -124,6 +128,16 @@ mod tests {
         let first = transcript(50, &["success=yes exit=50 a0=7ffe00001000 inode=7", "success=no exit=-2"]);
         let second = transcript(51, &["success=no exit=-2", "success=yes exit=51 a0=7ffe00002000 inode=8"]);
         assert_eq!(first.mismatches(&second), []);
+    }
+
+    #[test]
+    fn an_execve_goes_by_its_words_and_not_by_their_addresses() {
+        let execve = |address: &str, word: &str| {
+            let call = (1300, format!("audit(1.000:1): a0={address} ppid=1 pid=50"));
+            Transcript::of(&[call, (EXECVE as u16, format!("audit(1.000:1): a0={word}"))], &[50])
+        };
+        assert_eq!(execve("c23a70", "sh").mismatches(&execve("b5b440", "sh")), []);
+        assert_eq!(execve("c23a70", "sh").mismatches(&execve("c23a70", "ls")).len(), 1);
     }
 
     #[test]
