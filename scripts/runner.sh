@@ -2,7 +2,7 @@
 # Runs test programs side by side. Cargo runs one at a time, and most of ours wait for a single guest.
 
 # The longest go first, so that no CPU is idle at the end.
-longest='/(platforms|guest|corpus|lossless|observe|trial|apply|tracing|snapshots|boot|fleet|fastpath|log|loaded|campaign|properties|mem|limits)-[0-9a-f]+$'
+longest='/(platforms|guest|corpus|lossless|workloads|observe|trial|apply|tracing|snapshots|boot|fleet|fastpath|log|loaded|campaign|properties|mem|limits)-[0-9a-f]+$'
 
 # run_program PROGRAM FOLDER [ARGUMENT…]: its output comes in one piece.
 run_program() {

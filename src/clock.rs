@@ -5,8 +5,9 @@ use systoll_observe::clock::{ClockCost, ClockReads, ClockUsage, Clocks};
 use systoll_text::units::{figure, time};
 use systoll_text::{counted, printable, table};
 
-use crate::following::{Followed, headed};
+use crate::following::{headed, tasks_text};
 use crate::output::{Exit, Output, paragraphs};
+use crate::watching::Workload;
 
 /// Say what each clock resolves and costs and whether it enters the kernel, or which clocks a program reads.
 #[derive(clap::Args)]
@@ -15,13 +16,13 @@ pub struct Args {
     #[arg(long)]
     allow_logged: bool,
     #[command(flatten)]
-    followed: Followed,
+    workload: Workload,
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    let (scope, mut clocks) = (args.followed.scope()?, Clocks::measure(&mut FloodGuard::new(args.allow_logged)));
-    if let Some(scope) = scope {
-        clocks.usage = Some(ClockUsage::record(&scope, args.followed.duration(), &clocks.clocks)?);
+    let (watch, mut clocks) = (args.workload.watch()?, Clocks::measure(&mut FloodGuard::new(args.allow_logged)));
+    if let Some(watch) = watch {
+        clocks.usage = Some(ClockUsage::record(&watch, &clocks.clocks)?);
     }
     output.show(&clocks, text).map(|()| Exit::Fine)
 }
@@ -79,7 +80,7 @@ fn usage_text(usage: &ClockUsage, clocks: &Clocks) -> String {
         let heading = ["", "reads", "a second", "vDSO calls", "syscalls", "CPU a second, modelled"];
         text += &(table(&headed(heading, usage.readings.iter().map(row))) + "\n");
     }
-    text += &source_text(clocks);
+    text += &(tasks_text(&usage.tasks) + &source_text(clocks));
     for (what, ns) in [("vDSO call", usage.watching_ns_per_vdso_call), ("syscall", usage.watching_ns_per_syscall)] {
         text.extend(ns.map(|ns| {
             format!("Being counted adds {} to each {what}, timed, which lowers a busy reader's rate.\n", time(ns))

@@ -93,7 +93,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         "why",
         &[
             "systoll why read",
-            "systoll why -p 1234 --duration 10 -o before.json",
+            "systoll why --unit postgresql --by process -o before.json",
             "systoll why -- make",
             "systoll why --rules /etc/audit/rules.d",
         ],
@@ -101,7 +101,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
     (
         "bill",
         &[
-            "systoll bill -p 1234 -o bill.json",
+            "systoll bill --unit postgresql --latency -o bill.json",
             "systoll bill --rules /etc/audit/rules.d -- make",
             "systoll audit tune --workload bill.json",
         ],
@@ -133,6 +133,7 @@ const EXAMPLES: &[(&str, &[&str])] = &[
         "profile",
         &[
             "systoll profile -p 1234 --flame db.svg",
+            "systoll profile --user postgres -o before.json",
             "systoll profile --skew -- ./load",
             "systoll profile --skew cycles.txt cpu-clock.txt",
         ],

@@ -1,52 +1,28 @@
-//! What the commands that follow a program share: choosing it, and showing its latencies and stacks.
+//! What the commands that follow a program share: showing its latencies, its tasks and its stacks.
 
-use std::ffi::OsString;
 use std::path::{Path, PathBuf};
-use std::time::Duration;
 
-use anyhow::Context;
 use systoll_formats::folded::Stacks;
 use systoll_page::flame_file;
+use systoll_report::task_tables::{self, Columns};
 use systoll_stats::Summary;
 use systoll_store::check_writable;
 use systoll_text::units::whole_time;
 use systoll_text::{aligned, table};
-use systoll_trace::scope::Scope;
+use systoll_trace::split::Task;
 
 use crate::output::{Output, cells};
 
-const PROCESS_TIME: Duration = Duration::from_secs(5);
 const BAR_WIDTH: u64 = 40;
+const TASKS_SHOWN: usize = 15;
 
-/// The flags that name a process or a command, and how long it is followed.
-#[derive(clap::Args)]
-pub struct Followed {
-    /// This process, with its threads and descendants.
-    #[arg(short, long, value_name = "PID", value_parser = clap::value_parser!(i32).range(1..), group = "subject")]
-    pid: Option<i32>,
-    /// How long to watch; a command that still runs then gets SIGTERM [default: 5s, or until the command ends]
-    #[arg(long, value_name = "TIME", value_parser = crate::times::duration, requires = "subject")]
-    duration: Option<Duration>,
-    /// Run this, with its output going to standard error.
-    #[arg(last = true, value_name = "COMMAND", group = "subject")]
-    command: Vec<OsString>,
-}
-
-impl Followed {
-    pub fn scope(&self) -> anyhow::Result<Option<Scope>> {
-        let command = (!self.command.is_empty()).then(|| Scope::Command(self.command.clone()));
-        let scope = self.pid.map(Scope::Process).or(command);
-        scope.iter().try_for_each(Scope::check)?;
-        Ok(scope)
+/// With a blank line after it. It is empty where no split was asked for.
+pub fn tasks_text<T: Columns>(tasks: &[Task<T>]) -> String {
+    let mut text = String::from_iter(tasks.first().map(|_| task_tables::table(tasks, TASKS_SHOWN).text()));
+    if let more @ 1.. = tasks.len().saturating_sub(TASKS_SHOWN) {
+        text += &format!("and {more} more; --json lists them\n");
     }
-
-    pub fn required_scope(&self) -> anyhow::Result<Scope> {
-        self.scope()?.context("say what to watch: -p PID, or -- COMMAND")
-    }
-
-    pub fn duration(&self) -> Option<Duration> {
-        self.duration.or(self.pid.map(|_| PROCESS_TIME))
-    }
+    if text.is_empty() { text } else { text + "\n" }
 }
 
 pub fn percentiles<'a>(named: impl IntoIterator<Item = (&'a str, &'a Summary)>) -> String {

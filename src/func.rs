@@ -7,8 +7,9 @@ use systoll_text::printable;
 use systoll_text::units::whole_time;
 use systoll_trace::probes::{ProbeSpec, ReturnMethod};
 
-use crate::following::{Followed, histogram, percentiles};
+use crate::following::{histogram, percentiles, tasks_text};
 use crate::output::{Exit, Output, paragraphs};
+use crate::watching::Workload;
 
 /// Count and time the calls of functions in a running program, a library or the kernel.
 #[derive(clap::Args)]
@@ -33,7 +34,7 @@ pub struct Args {
     #[arg(long)]
     allow_logged: bool,
     #[command(flatten)]
-    followed: Followed,
+    workload: Workload,
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
@@ -46,9 +47,8 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         avoids_tracefs: args.no_tracefs,
         is_dry_run: args.dry_run,
         allow_logged: args.allow_logged,
-        duration: args.followed.duration(),
     };
-    let timed = FunctionLatencies::record(&args.followed.required_scope()?, &request)?;
+    let timed = FunctionLatencies::record(&args.workload.required_watch()?, &request)?;
     output.show(&timed, |timed| text(timed) + &paragraphs(&timed.notes))?;
     Ok(if timed.dry_run || timed.functions.iter().any(|one| one.calls > 0) { Exit::Fine } else { Exit::Undecided })
 }
@@ -77,7 +77,7 @@ fn function_text(function: &Function) -> String {
     if function.too_short {
         text += "  TOO SHORT TO MEASURE: most of its time is the probes'. The count holds; for its cost, use `systoll profile`.\n";
     }
-    text + "\n"
+    text + "\n" + &tasks_text(&function.tasks)
 }
 
 fn text(timed: &FunctionLatencies) -> String {

@@ -124,6 +124,22 @@ impl Output {
         file.map_or(Ok(()), |path| systoll_store::save(path, result)).and(printed)
     }
 
+    /// Likewise for a result that is saved as it is printed. `whole` is what the file gets.
+    pub fn deliver_printed<T: Printed>(
+        &self,
+        [shown, whole]: [&T; 2],
+        to: Option<&Path>,
+        text: impl FnOnce(&T) -> String,
+    ) -> anyhow::Result<()> {
+        match to {
+            Some(path) if path == Path::new("-") => Output { json: true }.show(whole, text),
+            _ => {
+                let printed = self.show(shown, text);
+                to.map_or(Ok(()), |path| systoll_store::save_printed(path, whole)).and(printed)
+            }
+        }
+    }
+
     /// For people to read. Whoever puts a user's text in a line makes it [`printable`]; this is the net below that.
     pub fn print(&self, text: &str) -> anyhow::Result<()> {
         self.write(&inert(text))

@@ -1,19 +1,22 @@
 //! `profile`.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use systoll_observe::profile::skew::Skew;
 use systoll_observe::profile::{Event, NOTED_SHARE, PileUp, Profile, Recording, Request, SampleSet};
 use systoll_text::units::{percent, time};
 use systoll_text::{aligned, printable};
 
-use crate::following::{Followed, StackFiles, headed};
+use crate::following::{StackFiles, headed, tasks_text};
 use crate::output::{Exit, Output, paragraphs};
+use crate::watching::{SaveFlag, Workload};
 
 const STACKS_SHOWN: usize = 5;
 const FRAMES_SHOWN: usize = 8;
 const TEXT_ROWS: usize = 15;
 const JSON_ROWS: usize = 200;
+/// Enough for a flame graph, in a file that can be opened again.
+const SAVED_ROWS: usize = 10_000;
 
 #[derive(Clone, Copy, clap::ValueEnum)]
 enum EventName {
@@ -46,7 +49,9 @@ pub struct Args {
     #[command(flatten)]
     stacks: StackFiles,
     #[command(flatten)]
-    followed: Followed,
+    save: SaveFlag,
+    #[command(flatten)]
+    workload: Workload,
 }
 
 fn record(args: &Args) -> anyhow::Result<SampleSet> {
@@ -56,17 +61,19 @@ fn record(args: &Args) -> anyhow::Result<SampleSet> {
         None if args.skew => Event::Both,
         None => Event::Best,
     };
-    let (copied_bytes, duration) = (args.stack_bytes.next_multiple_of(8), args.followed.duration());
-    let request = Request { event, hertz: args.frequency, copied_bytes, duration };
-    SampleSet::record(&args.followed.required_scope()?, &request)
+    let request = Request { event, hertz: args.frequency, copied_bytes: args.stack_bytes.next_multiple_of(8) };
+    SampleSet::record(&args.workload.required_watch()?, &request)
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    args.stacks.check()?;
+    let file = args.stacks.check().and_then(|()| args.save.checked())?;
     let set = if args.files.is_empty() { record(args)? } else { SampleSet::read(&args.files, args.skew)? };
     let profile = Profile::of_set(&set, args.skew, args.top.unwrap_or(if output.json { JSON_ROWS } else { TEXT_ROWS }));
+    let whole = file.map(|_| Profile::of_set(&set, args.skew, SAVED_ROWS));
     if !args.stacks.write(|| set.events[0].weighted_stacks(), &title(&profile), output)? {
-        output.show(&profile, text)?;
+        output.deliver_printed([&profile, whole.as_ref().unwrap_or(&profile)], file, text)?;
+    } else if let Some((path, whole)) = file.filter(|path| *path != Path::new("-")).zip(whole) {
+        systoll_store::save_printed(path, &whole)?;
     }
     Ok(match profile.skew {
         Some(Skew { skewed: true, .. }) => Exit::Different,
@@ -82,6 +89,7 @@ fn title(profile: &Profile) -> String {
 
 fn text(profile: &Profile) -> String {
     let mut text = profile.skew.as_ref().map_or_else(|| functions_text(profile), skew_text);
+    text += &tasks_text(&profile.tasks);
     text.extend(profile.pile_ups.iter().map(pile_up_text));
     if let Some(Recording { sampling_ns_per_sample: Some(ns), frequency_hz, .. }) = profile.recording {
         let (cost, share) = (time(ns), percent(ns * frequency_hz as f64 / 1e9));

@@ -1,12 +1,15 @@
 //! `sleep`.
 
 use systoll_measure::flood_guard::FloodGuard;
-use systoll_observe::sleep::{Cause, Condition, Experiment, Sleeper, Split, Wakeup, WakeupLatencies};
+use systoll_observe::sleep::{Cause, Condition, Experiment, Sleeper, Split, Thread, Wakeup, WakeupLatencies};
+use systoll_report::task_tables;
 use systoll_text::units::{percent, time, whole_time};
 use systoll_text::{printable, table};
+use systoll_trace::split::Task;
 
-use crate::following::{Followed, headed, histogram, percentiles};
+use crate::following::{headed, histogram, percentiles, tasks_text};
 use crate::output::{Exit, Output, paragraphs};
+use crate::watching::{SaveFlag, Workload};
 
 const THREADS_SHOWN: usize = 10;
 const LONGEST_SLEEP_NS: u64 = 1_000_000_000;
@@ -33,7 +36,9 @@ pub struct Args {
     #[arg(long)]
     allow_logged: bool,
     #[command(flatten)]
-    followed: Followed,
+    save: SaveFlag,
+    #[command(flatten)]
+    workload: Workload,
 }
 
 fn asked(text: &str) -> Result<u64, &'static str> {
@@ -43,14 +48,14 @@ fn asked(text: &str) -> Result<u64, &'static str> {
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    let flood_guard = &mut FloodGuard::new(args.allow_logged);
-    if let Some(scope) = args.followed.scope()? {
-        let latencies = WakeupLatencies::record(&scope, args.followed.duration(), args.wakeups, flood_guard)?;
-        return output.show(&latencies, program_text).map(|()| Exit::Fine);
+    let (file, flood_guard) = (args.save.checked()?, &mut FloodGuard::new(args.allow_logged));
+    if let Some(watch) = args.workload.watch()? {
+        let latencies = WakeupLatencies::record(&watch, args.wakeups, flood_guard)?;
+        return output.deliver_printed([&latencies; 2], file, program_text).map(|()| Exit::Fine);
     }
     let (sleeper, count) = (Sleeper { cpu: args.cpu, priority: args.priority }, args.count.map(|count| count as usize));
     let experiment = Experiment::run(sleeper, &args.asked_ns, count, args.wakeups, flood_guard)?;
-    output.show(&experiment, experiment_text).map(|()| Exit::Fine)
+    output.deliver_printed([&experiment; 2], file, experiment_text).map(|()| Exit::Fine)
 }
 
 fn title(condition: Condition) -> &'static str {
@@ -141,14 +146,15 @@ fn program_text(program: &WakeupLatencies) -> String {
         let kinds = [("wait, until woken", wait), ("delay, until on a CPU", delay), ("run, until blocked", run)];
         text += &format!("\n{}\nScheduling delay\n{}", percentiles(kinds), histogram(delay));
     }
-    let threads = program.threads.iter().take(THREADS_SHOWN).map(|one| {
-        let times = [one.wait_ns, one.delay_ns, one.max_delay_ns, one.run_ns, one.preempted_ns].map(whole_time);
-        let name = format!("  {} {}", one.thread, printable(&one.name));
-        [name, one.wakeups.to_string()].into_iter().chain(times).collect()
-    });
-    if !program.threads.is_empty() {
-        let heading = ["thread", "wake-ups", "wait", "delay", "max delay", "run", "preempted"];
-        text += &format!("\n{}", table(&headed(heading, threads)));
+    let thread =
+        |one: &Thread| Task { pid: one.thread, thread: None, name: one.name.clone(), figures: one.sums.clone() };
+    if !program.tasks.is_empty() {
+        text += &format!("\n{}", tasks_text(&program.tasks).trim_end_matches('\n'));
+        text.push('\n');
+    } else if !program.threads.is_empty() {
+        let mut table = task_tables::table(&Vec::from_iter(program.threads.iter().map(thread)), THREADS_SHOWN);
+        "thread".clone_into(&mut table.heading[0]);
+        text += &format!("\n{}", table.text());
     }
     text += &(wakeups_text(&program.wakeups) + "\n");
     if let Some(slack) = program.timer_slack_ns.map(whole_time) {

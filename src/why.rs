@@ -1,58 +1,59 @@
 //! `why`.
 
-use std::ffi::OsString;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::builder::Resettable;
 use systoll_measure::Probe;
 use systoll_measure::flood_guard::FloodGuard;
 use systoll_observe::why::{Part, Per, Why};
-use systoll_text::units::{figure, time};
-use systoll_text::{aligned, listed, printable, table};
-use systoll_trace::scope::Scope;
+use systoll_text::units::{figure, percent, time};
+use systoll_text::{abridged, aligned, listed, printable, table};
 
 use crate::audit::consent::Consent;
+use crate::following::tasks_text;
 use crate::output::{Exit, Output, paragraphs};
-use crate::watching::WatchFlags;
+use crate::watching::{SaveFlag, Workload};
 
 const FUNCTIONS_SHOWN: usize = 10;
+const WAITS_SHOWN: usize = 5;
+const FRAMES_SHOWN: usize = 3;
 const PROBE_TIME: Duration = Duration::from_secs(2);
-const WORKLOAD_TIME: Duration = Duration::from_secs(5);
+const DURATION_HELP: &str = "How long to sample; a command that still runs then gets SIGTERM \
+    [default: 2s for a probe, 5s for a workload, or until the command ends]";
 
-/// Say where a call's time goes, or a running workload's: audit, seccomp, tracing, mitigations, or the call itself.
+/// Say where a call's time goes, or a running workload's: audit, seccomp, tracing, the call itself, or waits.
 #[derive(clap::Args)]
-#[command(after_help = "Exits 3 if the kernel's time could not be split.")]
+#[command(after_help = "Exits 3 if the kernel's time could not be split.", mut_arg("duration", |flag| flag.requires(Resettable::Reset).help(DURATION_HELP)))]
 pub struct Args {
     /// One of `systoll bench --list` [default: getpid]
     #[arg(value_name = "PROBE", group = "subject", value_parser = crate::probes::one)]
     probe: Option<Probe>,
     #[command(flatten)]
-    watch: WatchFlags,
-    /// How long to sample. A command that runs longer gets SIGTERM [default: 2s for a probe, 5s for a process or a
-    /// cgroup, or until the command ends]
-    #[arg(long, value_name = "TIME", value_parser = crate::times::duration)]
-    duration: Option<Duration>,
+    workload: Workload,
+    /// Only sample the time on a CPU. Timing the waits costs each context switch some microseconds.
+    #[arg(long, requires = "workload")]
+    no_waits: bool,
+    #[command(flatten)]
+    save: SaveFlag,
     /// Run the probe even if audit may log it, at a record a call, or if that cannot be told.
-    #[arg(long, conflicts_with_all = ["pid", "cgroup", "command", "rules"])]
+    #[arg(long, conflicts_with_all = ["workload", "rules"])]
     allow_logged: bool,
     /// Run the probe under these rules, in a confined trial where audit is unused, after asking.
-    #[arg(long, value_name = "RULES", conflicts_with_all = ["pid", "cgroup", "command"], group = "timing")]
+    #[arg(long, value_name = "RULES", conflicts_with = "workload", group = "timing")]
     rules: Option<PathBuf>,
     /// Go on past lines that auditctl refuses, as its -i does.
     #[arg(long, requires = "rules")]
     keep_going: bool,
     #[command(flatten)]
     consent: Consent,
-    /// Run this, and sample it and its children. Its output goes to standard error.
-    #[arg(last = true, value_name = "COMMAND", group = "subject")]
-    command: Vec<OsString>,
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    let (probe, duration) = (args.probe.unwrap_or(Probe::Getpid), args.duration.unwrap_or(PROBE_TIME));
-    let why = match (args.watch.scope()?, &args.rules) {
-        _ if !args.command.is_empty() => Why::of_workload(&Scope::Command(args.command.clone()), args.duration)?,
-        (Some(scope), _) => Why::of_workload(&scope, args.duration.or(Some(WORKLOAD_TIME)))?,
+    let (probe, duration) = (args.probe.unwrap_or(Probe::Getpid), args.workload.duration.unwrap_or(PROBE_TIME));
+    let file = args.save.checked()?;
+    let why = match (args.workload.watch()?, &args.rules) {
+        (Some(watch), _) => Why::of_workload(&watch, !args.no_waits)?,
         (None, None) => Why::of_probe(probe, duration, &std::env::temp_dir(), &mut FloodGuard::new(args.allow_logged))?,
         (None, Some(path)) => {
             let consent = |what: &str, permit: &_| args.consent.is_given(what, permit, output);
@@ -61,7 +62,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
             why
         }
     };
-    args.watch.deliver(&why, text, output)?;
+    output.deliver(&why, file, text)?;
     Ok(if why.has_split() { Exit::Fine } else { Exit::Undecided })
 }
 
@@ -70,37 +71,69 @@ pub fn amount(ns: f64, per: Per) -> String {
     if per == Per::Call { format!("{} ns", figure(ns)) } else { time(ns) }
 }
 
-fn text(why: &Why) -> String {
-    let (subject, total) = (printable(&why.subject), amount(why.total_ns, why.per));
-    let mut text = match (why.per, &why.sampled_by) {
-        (Per::Call, None) => format!("{subject} takes {total}, timed.\n"),
-        (Per::Call, Some(by)) => format!("{subject} takes {total}, timed. By {} samples of the {by}:\n", why.samples),
-        (Per::Second, None) => String::new(),
-        (Per::Second, Some(by)) => {
-            format!("Each second, {subject} takes {total}. By {} samples of the {by}:\n", why.samples)
+fn verdict(why: &Why) -> String {
+    let (subject, running) = (printable(&why.subject), amount(why.running_ns(), why.per));
+    let mut text = match why.per {
+        Per::Call => format!("{subject} takes {running}, timed.\n"),
+        Per::Second if why.sampled_by.is_none() => String::new(),
+        Per::Second if !why.has_waits => format!("Each second, {subject} takes {running} of CPU time.\n"),
+        Per::Second => {
+            format!("Each second, {subject} takes {running} of CPU time, and waits for {}.\n", time(why.waiting_ns()))
         }
     };
-    let percent = |ns: f64| systoll_text::units::percent(ns / why.total_ns);
-    let row = |name: &str, ns| vec![format!("  {}", printable(name)), amount(ns, why.per), percent(ns)];
-    let parts: Vec<_> = why.parts.iter().map(|part| row(why.title_of(part.name), part.ns)).collect();
-    text += &format!("\n{}", table(&parts));
-    if !why.functions.is_empty() {
-        let functions = why.functions.iter().take(FUNCTIONS_SHOWN);
-        let rows = functions.map(|one| [row(&one.name, one.ns), vec![why.title_of(one.part).to_owned()]].concat());
-        text += &format!("\nTop kernel functions, by their own time\n{}", aligned(&rows.collect::<Vec<_>>(), 1..3));
-    }
-    text.push('\n');
-    if let Some(paired) = why.paired_audit_share {
-        let sampled = why.has_split().then(|| format!(", and {} by the samples", percent(why.ns_of(&Part::AUDIT))));
-        let (paired, sampled) = (100.0 * paired, sampled.unwrap_or_default());
-        text += &format!("Audit's share is {paired:.1}% by timing an unaudited twin{sampled}.\n");
-    }
     if why.has_split() {
         text += &match why.blamed.as_slice() {
             [] => "Nothing that could be switched off takes a tenth of the kernel's time.\n".to_owned(),
             tolls => format!("To blame: {}.\n", listed(&tolls.iter().map(ToString::to_string).collect::<Vec<_>>())),
         };
-        text.extend(why.advice().iter().map(|advice| format!("  {advice}\n")));
     }
-    (text + &paragraphs(&why.notes)).replace("\n\n\n", "\n\n").trim_start().to_owned()
+    text
+}
+
+fn row(why: &Why, name: &str, ns: f64, whole_ns: f64) -> Vec<String> {
+    vec![format!("  {}", printable(name)), amount(ns, why.per), percent(ns / whole_ns)]
+}
+
+/// Those on the CPU, or those off it.
+fn parts_text(why: &Why, are_waits: bool, title: &str) -> String {
+    let whole_ns = if are_waits { why.waiting_ns() } else { why.running_ns() };
+    let parts = why.parts.iter().filter(|part| part.name.is_wait() == are_waits);
+    let rows = Vec::from_iter(parts.map(|part| row(why, why.title_of(part.name), part.ns, whole_ns)));
+    String::from_iter(rows.first().map(|_| format!("{title}\n{}\n", table(&rows))))
+}
+
+fn functions_text(why: &Why) -> String {
+    let rows = why.functions.iter().take(FUNCTIONS_SHOWN).map(|one| {
+        [row(why, &abridged(&one.name, 27), one.ns, why.running_ns()), vec![why.title_of(one.part).to_owned()]].concat()
+    });
+    let rows = Vec::from_iter(rows);
+    String::from_iter(
+        rows.first().map(|_| format!("Top kernel functions, by their own time\n{}\n", aligned(&rows, 1..3))),
+    )
+}
+
+/// Each with its innermost functions, and its syscall.
+fn waits_text(why: &Why) -> String {
+    let rows = why.waits.iter().filter(|wait| !wait.stack.is_empty()).take(WAITS_SHOWN).flat_map(|wait| {
+        let call = wait.stack.iter().find_map(|name| name.strip_prefix("__")?.split_once("_sys_"));
+        let what = format!("{}{}", wait.part.title(), String::from_iter(call.map(|call| format!(", in {}", call.1))));
+        let frames = wait.stack[..wait.stack.len().min(FRAMES_SHOWN)].join(" < ");
+        [vec![format!("  {}", time(wait.ns)), printable(&what)], vec![String::new(), printable(&abridged(&frames, 68))]]
+    });
+    let rows = Vec::from_iter(rows);
+    String::from_iter(rows.first().map(|_| format!("The longest waits\n{}\n", aligned(&rows, 0..1))))
+}
+
+fn text(why: &Why) -> String {
+    let sampled = why.sampled_by.map(|by| format!("On a CPU, by {} samples of the {by}", why.samples));
+    let mut text = verdict(why) + "\n" + &parts_text(why, false, &sampled.unwrap_or_default()) + &functions_text(why);
+    text +=
+        &(parts_text(why, true, "Off the CPU, timed, over all threads") + &waits_text(why) + &tasks_text(&why.tasks));
+    if let Some(paired) = why.paired_audit_share {
+        let sampled = why.has_split().then(|| percent(why.ns_of(&Part::AUDIT) / why.total_ns));
+        let sampled = String::from_iter(sampled.map(|share| format!(", and {share} by the samples")));
+        text += &format!("Audit's share is {} by timing an unaudited twin{sampled}.\n", percent(paired));
+    }
+    text.extend(why.advice().iter().map(|advice| format!("{advice}\n")));
+    (text + &paragraphs(&why.notes)).trim().to_owned() + "\n"
 }

@@ -1,148 +1,21 @@
-//! `systoll`, `why`, `bill` and `audit cache`. Whatever watches a kernel does so in a guest, whose clock counts
+//! `systoll`, `why` and `audit cache`. Whatever watches a kernel does so in a guest, whose clock counts
 //! instructions where a share of the time matters.
 
 mod common;
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
-use std::process::{Child, Command};
-use std::time::Duration;
+use std::process::Command;
 
-use common::inside::{auditctl, command, run_in_guest, systoll};
+use common::inside::{auditctl, command, systoll};
+use common::traced::{named, number};
+use common::workload::{WORKLOAD, assert_says, in_guest, load_rules, start, write_rules};
 use common::{EXAMPLE, Scratch, stored};
-use rustix::mount::{MountFlags, mount};
-use serde_json::{Value, json};
+use rustix::mount::MountFlags;
+use serde_json::json;
 use systoll_guest::Clock;
 
-const WORKLOAD: &str = "/tools/workload/program";
 const BRIEFLY: &str = "--duration 150ms --json";
-
-fn in_guest(kernel: &str, clock: Clock, kernel_args: &str, test: fn()) {
-    run_in_guest(kernel, clock, kernel_args, || vec![("workload".to_owned(), common::workload_program())], test);
-}
-
-fn start(words: &str) -> Child {
-    Command::new(WORKLOAD).args(words.split(' ')).spawn().unwrap()
-}
-
-/// Every call enters all of them, and none is logged. The first four shadow the others.
-fn write_rules(count: usize) {
-    let rules: String =
-        (0..count).map(|n| format!("-a always,exit -S all -F uid={} -k k{n}\n", 5000 + n % 4)).collect();
-    fs::write("/tmp/rules", rules).unwrap();
-}
-
-fn load_rules(count: usize) {
-    write_rules(count);
-    auditctl("-R /tmp/rules");
-    auditctl("-e 1");
-}
-
-#[track_caller]
-fn named<'a>(list: &'a Value, name: &str) -> &'a Value {
-    list.as_array().unwrap().iter().find(|item| item["name"] == name).unwrap_or_else(|| panic!("no {name} in {list}"))
-}
-
-fn number(value: &Value) -> f64 {
-    value.as_f64().unwrap_or_else(|| panic!("{value} is no number"))
-}
-
-#[track_caller]
-fn assert_says(result: &Value, words: &str) {
-    assert!(result["notes"].to_string().contains(words), "{}", result["notes"]);
-}
-
-#[track_caller]
-fn assert_exact(bill: &Value, count: u64) {
-    for (name, abi) in [("getppid", "x86_64"), ("getpgrp", "x86_64"), ("getsid", "x86_64"), ("getuid32", "i386")] {
-        let call = named(&bill["syscalls"], name);
-        assert_eq!(
-            (&call["count"], &call["abi"], &bill["lost_calls"]),
-            (&json!(count), &json!(abi), &json!(0)),
-            "{name}"
-        );
-    }
-}
-
-#[test]
-fn bill_counts_threads_and_children_exactly_in_every_scope() {
-    in_guest("6.12", Clock::Instructions, "", || {
-        let bill = systoll(&format!("bill --json -- {WORKLOAD} calls 2000")).exits(0).json();
-        assert_exact(&bill, 2000);
-        let caller = number(&named(&bill["syscalls"], "getsid")["by_caller"][0]["caller"]) as usize;
-        assert_eq!(
-            (&bill["callers"][caller]["uids"], &bill["callers"][caller]["program"]),
-            (&json!([1234, 1234, 1234, 1234]), &json!(WORKLOAD))
-        );
-        assert_says(&bill, "audit is off here");
-
-        let mut running = start("calls 1000 2");
-        let bill = systoll(&format!("bill --json --duration 1m -p {}", running.id())).exits(0).json();
-        assert_exact(&bill, 1000);
-        assert_says(&bill, "The process ended");
-        running.wait().unwrap();
-
-        mount("cgroup", "/sys/fs/cgroup", "cgroup2", MountFlags::empty(), None).unwrap();
-        // As any service manager does. Until then the kernel gives no cgroup the perf_event controller.
-        fs::write("/sys/fs/cgroup/cgroup.subtree_control", "+pids").unwrap();
-        fs::create_dir("/sys/fs/cgroup/db").unwrap();
-        fs::write("/sys/fs/cgroup/db/cgroup.procs", "1").unwrap();
-        let within = start("calls 700 2");
-        fs::write("/sys/fs/cgroup/cgroup.procs", "1").unwrap();
-        let outside = start("calls 50 2");
-        let all =
-            command("bill --json --duration 3 --all -o /tmp/all").stdout(std::process::Stdio::null()).spawn().unwrap();
-        assert_exact(&systoll("bill --json --duration 3 --cgroup /db").exits(0).json(), 700);
-        [within, outside, all].into_iter().for_each(|mut child| assert!(child.wait().unwrap().success()));
-        assert_exact(&serde_json::from_slice(&fs::read("/tmp/all").unwrap()).unwrap(), 750);
-    });
-}
-
-#[test]
-fn bill_prices_by_credentials_and_reports_what_it_lost() {
-    in_guest("6.1", Clock::Instructions, "", || {
-        auditctl("-a never,exit -S all -F uid=1234");
-        load_rules(40);
-        let bill = systoll(&format!("bill --json -o /tmp/bill -- {WORKLOAD} calls 2000")).exits(0).json();
-        let each = |name| number(&named(&bill["syscalls"], name)["modelled_ns_per_call"]);
-        assert!(each("getppid") > 2.0 * each("getsid"), "{bill}");
-        let price = &bill["price"];
-        let by_rule: f64 =
-            price["by_rule"].as_array().unwrap().iter().map(|rule| number(&rule["modelled_ns_per_second"])).sum();
-        assert!((by_rule / number(&price["rule_ns_per_second"]) - 1.0).abs() < 1e-3, "{price}");
-        assert!(
-            number(&price["if_tuned"][1]["saved_ns_per_second"]) > 0.0 && number(&bill["counting_ns_per_call"]) > 0.0
-        );
-        let tuned = systoll("audit tune /tmp/rules --workload /tmp/bill --json").exits(0).json();
-        assert!(number(&tuned["workload"]["after_ns_per_second"]) < number(&tuned["workload"]["before_ns_per_second"]));
-        auditctl("-D");
-
-        // A reader that gets no turn for longer than its ring holds.
-        let mut spinning = start("spin");
-        let reader = command(&format!("bill --duration 1 -o /tmp/late -p {}", spinning.id())).spawn().unwrap();
-        let pid = rustix::process::Pid::from_child(&reader);
-        while !fs::read_to_string(format!("/proc/{}/maps", reader.id())).unwrap().contains("perf_event") {
-            std::thread::sleep(Duration::from_millis(10));
-        }
-        for (signal, ms) in [
-            (rustix::process::Signal::CONT, 200),
-            (rustix::process::Signal::STOP, 1000),
-            (rustix::process::Signal::CONT, 0),
-        ] {
-            rustix::process::kill_process(pid, signal).unwrap();
-            std::thread::sleep(Duration::from_millis(ms));
-        }
-        assert!(reader.wait_with_output().unwrap().status.success());
-        spinning.kill().and_then(|()| spinning.wait()).unwrap();
-        let late: Value = serde_json::from_slice(&fs::read("/tmp/late").unwrap()).unwrap();
-        assert!(
-            number(&late["lost_calls"]) > 0.0 && number(&late["total_calls"]) > number(&late["lost_calls"]),
-            "{late}"
-        );
-        assert_says(&late, "came faster");
-    });
-}
 
 #[test]
 fn the_overview_makes_few_calls_where_it_cannot_see_whether_they_are_logged() {
@@ -287,6 +160,18 @@ fn mistakes_are_named_before_anything_is_watched() {
         ("why read -p 1", "cannot be used with"),
         ("why -p 2147483647", "there is no process"),
         ("why --cgroup /no/such", "is no cgroup"),
+        ("why -p 1,x", "give process ids"),
+        ("why --by thread", "required arguments"),
+        ("sleep --duration 1", "required arguments"),
+        ("func f --user no-such-user", "there is no user"),
+        ("clock --user 54321", "has no process"),
+        ("profile --unit no-such", "no unit no-such.service is running"),
+        ("dive read --unit a --user b", "cannot be used with"),
+        ("sleep -o missing/file", "cannot write"),
+        ("compare bill why", "no result of bill, sleep or profile"),
+        ("compare bill damaged", "a caller that it does not list"),
+        ("compare bill bill --flame f.svg", "--flame needs two results of `profile`"),
+        ("compare why why --flame f.svg", "--flame needs two results of `profile`"),
         ("why --duration 0", "from 10ms to 24h"),
         ("why -o missing/file", "cannot write"),
         ("why --yes", "--rules"),
@@ -329,28 +214,6 @@ fn stored_results_of_version_1_open() {
 /// `scripts/test --all` runs these.
 mod slow {
     use super::*;
-
-    #[test]
-    fn bill_copes_with_commands_that_misbehave() {
-        in_guest("6.12", Clock::Instructions, "", || {
-            fs::write("/proc/sys/kernel/pid_max", "400").unwrap();
-            let brood = systoll(&format!("bill --json -- {WORKLOAD} brood 900")).exits(0).json();
-            assert_eq!(named(&brood["syscalls"], "getsid")["count"], 900);
-            assert!(!brood["notes"].to_string().contains("set-user-id"), "{brood}");
-
-            assert_says(
-                &systoll(&format!("bill {BRIEFLY} -- {WORKLOAD} deaf")).exits(0).json(),
-                "still runs as process",
-            );
-
-            fs::copy(WORKLOAD, "/elevated").unwrap();
-            fs::set_permissions("/elevated", fs::Permissions::from_mode(0o4755)).unwrap();
-            assert_says(
-                &systoll(&format!("bill --json -- {WORKLOAD} as 7 /elevated calls 1")).exits(0).json(),
-                "set-user-id",
-            );
-        });
-    }
 
     #[test]
     fn both_ways_agree_on_the_older_kernel() {

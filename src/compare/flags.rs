@@ -31,7 +31,7 @@ impl Format {
 /// Say whether saved results differ, by how much, and what differs between their machines.
 #[derive(clap::Args)]
 pub struct Args {
-    /// Results of bench, campaign, why, mem or audit log, or output of perf stat; - is standard input. All are compared with the first. Or a folder of hosts.
+    /// Results of bench, campaign, why, bill, sleep, profile, mem or audit log, or output of perf stat; - is standard input. All are compared with the first. Or a folder of hosts.
     #[arg(value_name = "RESULT", required = true)]
     pub results: Vec<PathBuf>,
     /// How many calls one run under perf stat made. Counts with fractions are taken to be for one call already.
@@ -45,6 +45,9 @@ pub struct Args {
     pub correlate: Vec<[String; 2]>,
     #[command(flatten)]
     pub canaries: CanaryFlag,
+    /// For two profiles, write a differential flame graph to this SVG file.
+    #[arg(long, value_name = "FILE")]
+    pub flame: Option<PathBuf>,
     /// The layout of the result.
     #[arg(long, value_enum, default_value_t = Format::Text, conflicts_with = "json")]
     pub format: Format,

@@ -6,13 +6,16 @@ mod log;
 mod mem;
 pub mod runs;
 pub mod why;
+mod workload;
 
-use anyhow::{Context, ensure};
+use anyhow::{Context, bail, ensure};
 use flags::{Args, Format, check_one_pipe};
 use systoll_host::input::name_of;
 use systoll_measure::compare::{Comparison, read_all};
 
 use crate::output::{Exit, Output};
+
+const NO_FLAME: &str = "--flame needs two results of `profile`";
 
 fn named_texts(args: &Args, first: String) -> anyhow::Result<Vec<(String, String)>> {
     let others = args.results[1..].iter().map(|path| systoll_store::read_text(path).with_context(|| name_of(path)));
@@ -47,11 +50,17 @@ fn compare_logs(args: &Args, first: String, output: &Output) -> anyhow::Result<E
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     check_one_pipe(&args.results)?;
+    args.flame.as_deref().map(systoll_store::check_writable).transpose()?;
     if args.results[0].is_dir() {
+        ensure!(args.flame.is_none(), NO_FLAME);
         return fleet::compare(args, output);
     }
     ensure!(args.canaries.canaries.is_empty(), "--canaries needs a folder of hosts");
     let first = match systoll_store::read_text(&args.results[0]) {
+        Ok(text) if workload::is_result(&text) => {
+            return workload::compare(&named_texts(args, text)?, args, output).map(|()| Exit::Fine);
+        }
+        Ok(_) if args.flame.is_some() => bail!(NO_FLAME),
         Ok(text) if why::is_result(&text) => return compare_why(args, text, output),
         Ok(text) if mem::is_result(&text) => return compare_mem(args, text, output),
         Ok(text) if log::is_result(&text) => return compare_logs(args, text, output),

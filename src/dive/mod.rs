@@ -10,8 +10,9 @@ use systoll_observe::dive::{CallTree, DryRun, Filter, Recording, Request, Thresh
 use systoll_store::check_writable;
 use systoll_text::printable;
 
-use crate::following::{Followed, StackFiles};
+use crate::following::StackFiles;
 use crate::output::{Exit, Output};
+use crate::watching::Workload;
 
 /// Show the tree of kernel calls under a syscall or a function, merged over all its invocations.
 #[derive(clap::Args)]
@@ -39,7 +40,7 @@ pub struct Args {
     #[command(flatten)]
     view: View,
     #[command(flatten)]
-    followed: Followed,
+    workload: Workload,
 }
 
 #[derive(clap::Subcommand)]
@@ -123,14 +124,14 @@ fn dry_run_text(plan: &DryRun) -> String {
 }
 
 fn record(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    let (function, scope) = (args.function.clone().unwrap_or_default(), args.followed.required_scope()?);
+    let (function, watch) = (args.function.clone().unwrap_or_default(), args.workload.required_watch()?);
     if args.dry_run {
-        return output.show(&DryRun::of(&scope, &function)?, dry_run_text).map(|()| Exit::Fine);
+        return output.show(&DryRun::of(&watch.scope, &function)?, dry_run_text).map(|()| Exit::Fine);
     }
     args.output.as_deref().map(check_writable).transpose()?;
     let (timeline, depth) = (args.view.prepare()?, args.view.depth.map_or(0, usize::from));
-    let request = Request { function, depth, buffer_kb: args.buffer as usize, duration: args.followed.duration() };
-    let recording = Recording::make(&scope, &request)?;
+    let request = Request { function, depth, buffer_kb: args.buffer as usize };
+    let recording = Recording::make(&watch, &request)?;
     if let Some(path) = &args.output {
         systoll_store::write(path, recording.text()?)?;
     }

@@ -4,6 +4,7 @@ use systoll_observe::dive::{CallTree, Header, Inflation, InflationBasis, Row};
 use systoll_text::units::{figure, percent, time, whole_time};
 use systoll_text::{aligned, printable};
 
+use crate::following::tasks_text;
 use crate::output::{cells, paragraphs};
 
 /// Unless a threshold is given, the text has about so many rows.
@@ -69,6 +70,7 @@ pub fn text(tree: &CallTree, shows_all: bool) -> String {
     let [call_rows, interrupt_rows] = if shows_all { [usize::MAX; 2] } else { [CALL_ROWS, INTERRUPT_ROWS] };
     text.extend((tree.invocations > 0).then(|| table("function", &tree.tree, call_rows)));
     text.extend((tree.interrupt_count > 0).then(|| table("interrupt", &tree.interrupts, interrupt_rows)));
+    text += &tasks_text(&tree.tasks);
     if text.contains(" cut)") {
         text += "A cut call has its start or its end outside the trace, so some of its callees are missing.\n";
     }

@@ -5,6 +5,7 @@ pub mod auditd;
 pub mod inside;
 pub mod synthetic;
 pub mod traced;
+pub mod workload;
 
 use std::fs;
 use std::io::Write;

@@ -5,6 +5,12 @@
  *                                the threads, getsid as user 1234 in one child, and the 32-bit getuid32 in the other
  *   workload rush N              the same with the native getgid, since `int 0x80` can take microseconds. It does not
  *                                linger, and writes its own nanoseconds to the file `took`
+ *   workload errors N            in each of two threads and a child, N rounds of calls that fail in known ways, and one
+ *                                that takes 2 ms. Then the second thread runs `workload brood 3`
+ *   workload waits MS            sleeps for MS, spins for twice that, and waits three times that for a child's lock.
+ *                                The child sleeps meanwhile
+ *   workload paced N PER         N naps of a millisecond, with PER calls of getpid after each
+ *   workload pair                two threads nap, read their CPU clock and spin a little, for ever
  *   workload brood N             N children, one after another, call getsid once each
  *   workload deaf                ignores SIGTERM, and ends by itself much later
  *   workload spin                getpid for ever
@@ -12,6 +18,7 @@
  *   workload filtered COMMAND... runs it under a seccomp filter that looks at an argument, and so cannot be cached
  */
 #define _GNU_SOURCE
+#include <fcntl.h>
 #include <linux/filter.h>
 #include <linux/seccomp.h>
 #include <pthread.h>
@@ -20,6 +27,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -88,6 +96,76 @@ static int rush(void)
 	return failed;
 }
 
+static void *fail_often(void *unused)
+{
+	for (long i = 0; i < count; i++) {
+		close(open(i % 4 ? "/no/such" : "/", O_RDONLY));
+		open("/", O_WRONLY);
+		if (i % 50 == 0)
+			usleep(2000);
+	}
+	return unused;
+}
+
+static void *fail_and_exec(void *program)
+{
+	fail_often(NULL);
+	usleep(300000);
+	execl(program, program, "brood", "3", NULL);
+	abort();
+}
+
+static int make_errors(char *program)
+{
+	pthread_t thread;
+
+	if (!fork())
+		_exit(fail_often(NULL) != NULL);
+	fail_often(NULL);
+	wait(NULL);
+	pthread_create(&thread, NULL, fail_and_exec, program);
+	/* It is in no call when the exec ends it. */
+	for (;;)
+		;
+}
+
+static long cpu_ms(void)
+{
+	struct timespec now;
+
+	clock_gettime(CLOCK_THREAD_CPUTIME_ID, &now);
+	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+static void *nap_and_work(void *unused)
+{
+	for (;;) {
+		usleep(2000);
+		cpu_ms();
+		for (volatile int i = 0; i < 50000; i++)
+			;
+	}
+	return unused;
+}
+
+static int wait_in_three_ways(long ms)
+{
+	pthread_mutex_t *lock = mmap(NULL, sizeof(*lock), PROT_READ | PROT_WRITE, MAP_SHARED | MAP_ANONYMOUS, -1, 0);
+	pthread_mutexattr_t shared;
+
+	usleep(1000 * ms);
+	while (cpu_ms() < 2 * ms)
+		for (volatile int i = 0; i < 100000; i++)
+			;
+	pthread_mutexattr_init(&shared);
+	pthread_mutexattr_setpshared(&shared, PTHREAD_PROCESS_SHARED);
+	pthread_mutex_init(lock, &shared);
+	pthread_mutex_lock(lock);
+	if (!fork())
+		_exit(usleep(3000 * ms) || pthread_mutex_unlock(lock));
+	return pthread_mutex_lock(lock) || wait(NULL) < 0;
+}
+
 static int run_filtered(char **command)
 {
 	static struct sock_filter steps[FILTER_STEPS];
@@ -112,6 +190,21 @@ int main(int argc, char **argv)
 		count = atol(argv[2]);
 		pause_seconds = argc > 3 ? atoi(argv[3]) : 0;
 		return strcmp(argv[1], "rush") ? make_calls(0) : rush();
+	}
+	if (argc == 3 && !strcmp(argv[1], "errors"))
+		return count = atol(argv[2]), make_errors(argv[0]);
+	if (argc == 3 && !strcmp(argv[1], "waits"))
+		return wait_in_three_ways(atol(argv[2]));
+	if (argc == 2 && !strcmp(argv[1], "pair"))
+		return pthread_create(&(pthread_t){ 0 }, NULL, nap_and_work, NULL) || nap_and_work(NULL);
+	if (argc == 4 && !strcmp(argv[1], "paced")) {
+		count = atol(argv[3]);
+		for (int left = atoi(argv[2]); left; left--) {
+			usleep(1000);
+			for (long i = 0; i < count; i++)
+				syscall(SYS_getpid);
+		}
+		return 0;
 	}
 	if (argc == 3 && !strcmp(argv[1], "brood")) {
 		for (int left = atoi(argv[2]); left; left--) {

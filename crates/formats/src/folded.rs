@@ -19,6 +19,8 @@ struct Frame<'a> {
 pub struct Stacks<'a> {
     pub unit: &'static str,
     root: Frame<'a>,
+    /// What a differential graph is drawn against.
+    earlier: Option<Frame<'a>>,
 }
 
 /// A frame of a flame graph. It starts after the weights of all that lies to its left.
@@ -28,6 +30,8 @@ pub struct Span<'a> {
     pub row: usize,
     pub start: u64,
     pub weight: u64,
+    /// How its share of the whole has grown since the earlier stacks, if there are any.
+    pub gained_share: Option<f64>,
 }
 
 impl<'a> Frame<'a> {
@@ -43,21 +47,42 @@ impl<'a> Frame<'a> {
             path.truncate(length);
         }
     }
+}
 
-    fn place(&self, name: &'a str, (row, mut start): (usize, u64), least: f64, placed: &mut Vec<Span<'a>>) {
-        placed.push(Span { name, row, start, weight: self.total });
-        for (name, frame) in &self.callees {
-            if frame.total as f64 >= least {
-                frame.place(name, (row + 1, start), least, placed);
+/// The measures of one layout.
+struct Layout {
+    least: f64,
+    whole: f64,
+    earlier_whole: Option<f64>,
+}
+
+impl Layout {
+    /// The frame comes with its like among the earlier stacks.
+    fn place<'a>(
+        &self,
+        (name, frame, earlier): (&'a str, &Frame<'a>, Option<&Frame<'a>>),
+        (row, mut start): (usize, u64),
+        placed: &mut Vec<Span<'a>>,
+    ) {
+        let [weight, earlier_weight] = [frame.total, earlier.map_or(0, |earlier| earlier.total)];
+        let gained_share = self.earlier_whole.map(|whole| weight as f64 / self.whole - earlier_weight as f64 / whole);
+        placed.push(Span { name, row, start, weight, gained_share });
+        for (name, callee) in &frame.callees {
+            if callee.total as f64 >= self.least {
+                self.place((name, callee, earlier.and_then(|it| it.callees.get(name))), (row + 1, start), placed);
             }
-            start = start.saturating_add(frame.total);
+            start = start.saturating_add(callee.total);
         }
     }
 }
 
 impl<'a> Stacks<'a> {
     pub fn new(unit: &'static str) -> Stacks<'a> {
-        Stacks { unit, root: Frame::default() }
+        Stacks { unit, root: Frame::default(), earlier: None }
+    }
+
+    pub fn against(self, earlier: Stacks<'a>) -> Stacks<'a> {
+        Stacks { earlier: Some(earlier.root), ..self }
     }
 
     /// The outermost call comes first.
@@ -81,8 +106,10 @@ impl<'a> Stacks<'a> {
 
     /// Each frame that has at least this share. The first is the whole.
     pub fn frames(&self, least_share: f64) -> Vec<Span<'a>> {
-        let mut placed = Vec::new();
-        self.root.place("[all]", (0, 0), self.root.total.max(1) as f64 * least_share, &mut placed);
+        let (whole_of, mut placed) = (|root: &Frame<'_>| root.total.max(1) as f64, Vec::new());
+        let (whole, earlier) = (whole_of(&self.root), self.earlier.as_ref());
+        let layout = Layout { least: whole * least_share, whole, earlier_whole: earlier.map(whole_of) };
+        layout.place(("[all]", &self.root, earlier), (0, 0), &mut placed);
         placed
     }
 }

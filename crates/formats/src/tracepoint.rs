@@ -3,7 +3,7 @@
 /// Where a number lies in a record.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Field {
-    offset: usize,
+    pub offset: usize,
     bytes: usize,
 }
 

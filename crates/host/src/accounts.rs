@@ -14,6 +14,13 @@ fn id_of(database: &str, name: &str) -> Option<u32> {
     String::from_utf8_lossy(&found.stdout).split(':').nth(2)?.trim().parse().ok()
 }
 
+/// A user of this machine, by name or number.
+pub fn user_id(user: &str) -> Option<u32> {
+    let passwd = String::from_utf8_lossy(&std::fs::read("/etc/passwd").unwrap_or_default()).into_owned();
+    let listed = systoll_formats::proc::accounts(&passwd).find(|account| account.0 == user);
+    listed.map(|account| account.1).or_else(|| user.parse().ok()).or_else(|| id_of("passwd", user))
+}
+
 /// Adds those that this machine's directory service knows today.
 pub fn learn(target: &mut Target, source: &Source) {
     let fields =

@@ -20,6 +20,11 @@ fn nanoseconds(call: impl FnOnce(*mut libc::timespec) -> libc::c_int) -> Option<
 impl Clock {
     pub const MONOTONIC: Clock = Clock::Id(libc::CLOCK_MONOTONIC);
 
+    /// That of a process's CPU time, over all its threads. Anyone may read it.
+    pub fn of_process(pid: i32) -> Clock {
+        Clock::Id(!pid << 3 | 2)
+    }
+
     /// `None` if the kernel has no such clock, or refuses it.
     #[inline]
     pub fn read_ns(self) -> Option<i64> {

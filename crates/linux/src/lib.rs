@@ -4,6 +4,7 @@
 
 pub mod audit;
 pub mod bounded;
+pub mod bpf;
 pub mod child;
 pub mod clocks;
 pub mod console;

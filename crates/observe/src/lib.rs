@@ -4,6 +4,8 @@
 
 pub mod bill;
 pub mod cache;
+pub mod call_times;
+pub mod changes;
 pub mod clock;
 pub mod dive;
 pub mod func;
@@ -11,6 +13,7 @@ pub mod identity;
 mod mitigations;
 pub mod overview;
 pub mod profile;
+mod sched_wakeup;
 pub mod sleep;
 mod text_file;
 pub mod why;

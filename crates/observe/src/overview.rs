@@ -103,7 +103,7 @@ impl Machine {
         let (set, target) = self.loaded.as_ref()?.set().zip(loaded::running_target())?;
         let (tables, calibration) = (target.call_tables(Kernels::Target), Calibration::default());
         let nr = tables[0].abi.call_number("getpid")?;
-        let usage = Usage { is_32_bit: false, nr, process: loaded::own_process(), per_second: 1.0 };
+        let usage = Usage { is_32_bit: false, nr, process: loaded::own_process(), errno: 0, per_second: 1.0 };
         let model = Model::new(&set, &target, &tables, &calibration).with_fast_path(self.has_fast_path());
         Some(Price::of(&[usage], &set, &model).total().ns())
     }

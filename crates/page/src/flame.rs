@@ -60,20 +60,32 @@ fn unmarked(name: &str) -> &str {
     name.strip_suffix(KERNEL_MARK).unwrap_or(name)
 }
 
+/// From -2 to 2: how far a frame's share has fallen or grown, in a differential graph.
+fn step_of(gained_share: f64) -> i8 {
+    let size = [0.005, 0.05].iter().filter(|least| gained_share.abs() >= **least).count() as i8;
+    if gained_share < 0.0 { -size } else { size }
+}
+
+fn change_in_words(gained_share: Option<f64>) -> String {
+    gained_share.map(|share| format!(", {:+.1} points", 100.0 * share)).unwrap_or_default()
+}
+
 impl Frame {
     /// `show` puts a weight in words.
     pub fn all_of(stacks: &Stacks<'_>, all_are_kernel: bool, show: &dyn Fn(f64) -> String) -> Vec<Frame> {
         let mut layouts = LEAST_SHARES.iter().map(|share| stacks.frames(*share));
         let spans = layouts.find(|spans| spans.len() <= MOST_FRAMES).unwrap_or_else(|| stacks.frames(LEAST_SHARES[3]));
         let whole = spans[0].weight.max(1) as f64;
-        let frame = |Span { name, row, start, weight }: Span<'_>| {
-            let class = match name {
+        let frame = |Span { name, row, start, weight, gained_share }: Span<'_>| {
+            let class = match gained_share.map(step_of) {
+                Some(step) => ["fell", "fell slightly", "neither", "grew slightly", "grew"][(step + 2) as usize],
                 _ if name.starts_with('[') => "neither",
                 _ if all_are_kernel || name.ends_with(KERNEL_MARK) => "kernel",
                 _ => "user",
             };
             let (label, width) = (unmarked(name).to_owned(), weight as f64 / whole);
-            let tooltip = format!("{label} ({}, {:.1}%)", show(weight as f64), 100.0 * width);
+            let tooltip =
+                format!("{label} ({}, {:.1}%{})", show(weight as f64), 100.0 * width, change_in_words(gained_share));
             Frame { label, tooltip, class, row, start: start as f64 / whole, width }
         };
         spans.into_iter().map(frame).collect()
@@ -103,7 +115,11 @@ fn escaped(text: &str) -> String {
     html_escape::encode_text(text).replace(['\u{fffe}', '\u{ffff}'], "\u{fffd}")
 }
 
-fn colour(name: &str) -> String {
+fn colour(name: &str, gained_share: Option<f64>) -> String {
+    if let Some(step) = gained_share.map(step_of) {
+        let (hue, saturation) = (if step > 0 { 4 } else { 212 }, if step == 0 { 8 } else { 85 });
+        return format!("hsl({hue},{saturation}%,{}%)", [88, 82, 64][step.unsigned_abs() as usize]);
+    }
     let shade = FxBuildHasher.hash_one(name) % 20;
     let (hue, saturation) = match name {
         _ if name.starts_with('[') || name.is_empty() => (210, 15),
@@ -123,7 +139,7 @@ pub fn flame_file(stacks: &Stacks<'_>, title: &str) -> String {
          <text x=\"{MARGIN}\" y=\"24\" font-size=\"15\">{}</text>\n",
         escaped(&printable(title))
     );
-    for Span { name, row, start, weight } in spans {
+    for Span { name, row, start, weight, gained_share } in spans {
         let (x, y) = (MARGIN + WIDTH * start as f64 / whole, HEADING + (rows - 1 - row) * FILE_ROW);
         let (width, shown) = (WIDTH * weight as f64 / whole, printable(unmarked(name)));
         let label = match ((width - 6.0) / LETTER) as usize {
@@ -131,8 +147,14 @@ pub fn flame_file(stacks: &Stacks<'_>, title: &str) -> String {
             ..3 => String::new(),
             room => escaped(&abridged(&shown, room - 1)),
         };
-        let tooltip = format!("{} ({weight} {}, {:.2}%)", escaped(&shown), stacks.unit, 100.0 * weight as f64 / whole);
-        let (height, fill, left, base) = (FILE_ROW - 1, colour(name), x + 3.0, y + 12);
+        let tooltip = format!(
+            "{} ({weight} {}, {:.2}%{})",
+            escaped(&shown),
+            stacks.unit,
+            100.0 * weight as f64 / whole,
+            change_in_words(gained_share)
+        );
+        let (height, fill, left, base) = (FILE_ROW - 1, colour(name, gained_share), x + 3.0, y + 12);
         let _ = writeln!(
             svg,
             "<g data-span=\"{start} {weight}\"><title>{tooltip}</title>\
@@ -147,6 +169,25 @@ pub fn flame_file(stacks: &Stacks<'_>, title: &str) -> String {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_differential_graph_goes_by_shares_and_not_by_weights() {
+        let stacks = |weights: [u64; 3]| {
+            let mut stacks = Stacks::new("samples");
+            ["a", "b", "c"]
+                .into_iter()
+                .zip(weights)
+                .for_each(|(name, weight)| stacks.add(["main", name].into_iter(), weight));
+            stacks
+        };
+        let frames =
+            Frame::all_of(&stacks([50, 20, 30]).against(stacks([5, 5, 0])), false, &|weight| weight.to_string());
+        assert_eq!(
+            Vec::from_iter(frames.iter().map(|frame| frame.class)),
+            ["neither", "neither", "neither", "fell", "grew"]
+        );
+        assert_eq!(frames[3].tooltip, "b (20, 20.0%, -30.0 points)");
+    }
 
     #[test]
     fn names_stay_text_and_widths_follow_the_weights() {

@@ -103,6 +103,7 @@ const KINDS: &[Kind] = &[
     stored!(systoll_observe::why::Why, views::why::view),
     printed!(systoll_observe::why::Comparison, views::why::comparison),
     stored!(systoll_observe::bill::Bill, views::bill::view),
+    printed!(systoll_observe::changes::Changes, views::changes::view),
     printed!(systoll_observe::cache::CacheAnalysis, views::cache::view),
     printed!(systoll_observe::sleep::Experiment, views::sleep::experiment),
     printed!(systoll_observe::sleep::WakeupLatencies, views::sleep::program),

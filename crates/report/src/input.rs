@@ -10,11 +10,9 @@ use systoll_measure::campaign::Campaign;
 use systoll_measure::results::Run;
 use systoll_memory::report::Memory;
 use systoll_observe::dive::Trace;
-use systoll_observe::profile::Samples;
+use systoll_observe::profile::{DEEPEST, Samples};
 use systoll_observe::why::Why;
 use systoll_store::Document;
-
-use super::views::stacks::DEEPEST;
 
 /// A text's kind is told from so many lines.
 const FIRST_LINES: usize = 50;

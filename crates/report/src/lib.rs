@@ -3,9 +3,11 @@
 //! This crate is internal to systoll and has no stable interface.
 
 pub mod catalogue;
+pub mod change_tables;
 pub mod fleet_tables;
 mod input;
 mod sections;
+pub mod task_tables;
 mod views;
 mod words;
 pub mod written;

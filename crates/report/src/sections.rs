@@ -1,6 +1,7 @@
 //! From the paths to the page's sections, in the order in which they were named. Results of one kind are compared.
 
-use std::mem::take;
+use std::collections::HashMap;
+use std::mem::{Discriminant, discriminant, take};
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
@@ -12,6 +13,7 @@ use systoll_measure::compare::{Comparison, Judgement, Side};
 use systoll_measure::results::Run;
 use systoll_memory::changes;
 use systoll_memory::report::Memory;
+use systoll_observe::changes::{Changes, Observed};
 use systoll_observe::why::{self, Why};
 use systoll_page::Section;
 use systoll_text::{Messages, printable};
@@ -33,6 +35,8 @@ pub struct Sections {
     placed: Vec<(usize, Section)>,
     benches: Vec<(Origin, Run)>,
     whys: Vec<(Origin, Why)>,
+    /// By their kind.
+    observed: HashMap<Discriminant<Observed>, Vec<(Origin, Observed)>>,
     memories: Vec<(Origin, Memory)>,
     logs: Vec<(Origin, systoll_log::result::Summary)>,
 }
@@ -80,7 +84,12 @@ impl Sections {
             }
             Input::Campaign(campaign) => self.campaign(campaign)?,
             Input::Bundle(bundle) => views::deploy::bundle(&bundle),
-            Input::Json(json) => catalogue::section(json)?,
+            Input::Json(json) => {
+                if let Some(result) = Observed::of(&json)? {
+                    self.observed.entry(discriminant(&result)).or_default().push((origin.clone(), result));
+                }
+                catalogue::section(json)?
+            }
             Input::Folded(lines) => views::stacks::folded(&lines),
             Input::Trace(trace) => views::dive::trace(*trace),
             Input::Perf(events, note) => views::stacks::perf(&events, note),
@@ -107,10 +116,17 @@ impl Sections {
         Ok(())
     }
 
-    /// Two results of `why`, `mem` or `audit log` are a before and an after. Their comparison goes in front of them.
+    /// Two results of one kind are a before and an after. Their comparison goes in front of them.
     fn compare_pairs(&mut self) {
         let (whys, memories, logs) = (take(&mut self.whys), take(&mut self.memories), take(&mut self.logs));
-        let mut pairs = Vec::new();
+        let (observed, mut pairs) = (take(&mut self.observed), Vec::new());
+        for results in observed.values() {
+            if let [(a, before), (b, after)] = &results[..]
+                && let Ok(changes) = Changes::of([(&a.1, before), (&b.1, after)])
+            {
+                pairs.push(([a, b], views::changes::of_results(&changes, [before, after])));
+            }
+        }
         if let [(a, before), (b, after)] = &whys[..]
             && let Ok(comparison) = why::Comparison::of([(&a.1, before), (&b.1, after)])
         {

@@ -12,6 +12,26 @@ const REFERENCE_L1D_WAYS: f64 = 12.0;
 /// Two calls whose modelled times lie closer than this cannot be told apart by timing them.
 const LEAST_GAP_NS: f64 = 15.0;
 
+/// How many times as long the rules' instructions take when a program's own work has evicted them, and the fixed work.
+/// These and the next are fitted on the everyday programs of `scripts/bench-bill`, and on no database.
+const COLD_WORK: f64 = 3.0;
+const COLD_FIXED: f64 = 2.0;
+/// Audit evicts such a program in turn, which costs it this share of audit's own time.
+const EVICTING: f64 = 0.17;
+/// With less CPU time between two calls than the first, the cache is warm. With more than the second, it is cold.
+const COOLING_NS: [f64; 2] = [500.0, 4000.0];
+
+/// From 0 to 1: how much of audit's code and rules a workload evicts, if it takes so long for each of its calls.
+pub fn coldness(cpu_ns_per_call: f64) -> f64 {
+    let [warm, cold, own] = [COOLING_NS[0], COOLING_NS[1], cpu_ns_per_call.max(1.0)].map(f64::ln);
+    ((own - warm) / (cold - warm)).clamp(0.0, 1.0)
+}
+
+/// From the time in audit's functions to all that a workload loses.
+pub fn with_evictions(coldness: f64) -> f64 {
+    1.0 + coldness * EVICTING
+}
+
 /// What a calibration was timed on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
@@ -142,6 +162,33 @@ impl Calibration {
         }))
     }
 
+    fn with_times(&self, fixed_factor: f64, rule_ns: impl Fn(&Length, &Work) -> f64) -> Calibration {
+        let length = |length: &Length| {
+            let costs = length.costs.iter().map(|work| Work { rule_ns: rule_ns(length, work), ..*work });
+            Length { entries: length.entries, costs: costs.collect() }
+        };
+        let fixed = self.fixed.unwrap_or(Fixed::REFERENCE);
+        let fixed = Some(Fixed { call_ns: fixed_factor * fixed.call_ns, name_ns: fixed_factor * fixed.name_ns });
+        Calibration { lengths: self.lengths.iter().map(length).collect(), fixed, ..self.clone() }
+    }
+
+    pub fn scaled(&self, factor: f64) -> Calibration {
+        self.with_times(factor, |_, work| factor * work.rule_ns)
+    }
+
+    /// It is timed on loops, which keep the rules in the cache. Where they are evicted, every entry costs what one
+    /// costs a loop past the cliff.
+    pub fn cooled(&self, coldness: f64) -> Calibration {
+        let longest = self.lengths[self.lengths.len() - 1].entries;
+        let miss_ns = self.ns(longest + 1.0, 0.0) - self.ns(longest, 0.0);
+        self.with_times(1.0 + coldness * (COLD_FIXED - 1.0), |length, work| {
+            let walk_ns = self.ns(length.entries, 0.0);
+            let cold_ns = walk_ns.max(length.entries * miss_ns) + COLD_WORK * (work.rule_ns - walk_ns).max(0.0);
+            work.rule_ns + coldness * (cold_ns - work.rule_ns)
+        })
+        .scaled(with_evictions(coldness))
+    }
+
     pub fn is_sound(&self) -> bool {
         let rises = |values: Vec<f64>| values.len() >= 2 && values.is_sorted_by(|a, b| a < b);
         let is_sound = |length: &Length| {
@@ -182,6 +229,15 @@ mod tests {
             assert!((calibration.ns(entries, work) - cost(entries, work)).abs() < 1e-6);
         }
         assert_eq!(Calibration::from_trial(String::new(), &grid[1..]), None);
+    }
+
+    #[test]
+    fn a_cold_cache_costs_a_short_list_the_most() {
+        let warm = Calibration::default();
+        assert_eq!([100.0, 1e6].map(coldness), [0.0, 1.0]);
+        assert_eq!(warm.cooled(0.0), warm);
+        let growth = |entries| warm.cooled(1.0).ns(entries, 200.0) / warm.ns(entries, 200.0);
+        assert!(growth(20.0) > 4.0 && (1.0..1.5).contains(&growth(250.0)) && warm.cooled(0.5).is_sound());
     }
 
     #[test]

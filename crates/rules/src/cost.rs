@@ -156,20 +156,21 @@ impl<'a> Model<'a> {
     /// A successful call that touches nothing that is watched.
     pub fn event(&self, nr: u32, caller: Caller) -> Event {
         let takes_path = matches!(self.tables[0].abi.call_name(nr), Some("newfstatat" | "openat"));
-        self.plain_event(&self.tables[0], nr, takes_path, caller.process())
+        self.plain_event(&self.tables[0], nr, takes_path, caller.process(), 0)
     }
 
-    /// Likewise, for any call of either ABI.
-    pub(crate) fn event_of(&self, is_32_bit: bool, nr: u32, process: Process) -> Event {
+    /// Likewise, for any call of either ABI, which fails unless `errno` is 0.
+    pub(crate) fn event_of(&self, is_32_bit: bool, nr: u32, process: Process, errno: u32) -> Event {
         let table = &self.tables[usize::from(is_32_bit)];
         let takes_path =
             table.abi.call_name(nr).is_some_and(|name| PATH_CALLS.split_ascii_whitespace().any(|call| call == name));
-        self.plain_event(table, nr, takes_path, process)
+        self.plain_event(table, nr, takes_path, process, errno)
     }
 
-    fn plain_event(&self, table: &CallTable, nr: u32, takes_path: bool, process: Process) -> Event {
+    fn plain_event(&self, table: &CallTable, nr: u32, takes_path: bool, process: Process, errno: u32) -> Event {
         let names = takes_path.then(Name::default).into_iter().collect();
-        let work = Work { returned: Some(Returned { value: 0, success: true }), names, ..Work::default() };
+        let returned = Some(Returned { value: errno.wrapping_neg(), success: errno == 0 });
+        let work = Work { returned, names, ..Work::default() };
         let call = Call { abi: table.abi, nr, args: [0; 4], open_how: 0, inline_ops: Vec::new(), work };
         // Its names are watched by nothing, so all that it needs of the system is what is missing.
         let system = SystemState { missing: self.system.missing.clone(), ..SystemState::default() };

@@ -15,18 +15,20 @@ pub struct Usage {
     pub is_32_bit: bool,
     pub nr: u32,
     pub process: Process,
+    /// 0 for success.
+    pub errno: u32,
     pub per_second: f64,
 }
 
 impl Usage {
     /// One of each hot call a second, by a service.
     pub fn of_hot_calls(abi: Abi) -> Vec<Usage> {
-        let once = |nr| Usage { is_32_bit: false, nr, process: Caller::Service.process(), per_second: 1.0 };
+        let once = |nr| Usage { is_32_bit: false, nr, process: Caller::Service.process(), errno: 0, per_second: 1.0 };
         hot_call_numbers(abi).map(once).collect()
     }
 
     fn event(&self, model: &Model<'_>) -> Event {
-        model.event_of(self.is_32_bit, self.nr, self.process.clone())
+        model.event_of(self.is_32_bit, self.nr, self.process.clone(), self.errno)
     }
 }
 

@@ -275,7 +275,7 @@ fn a_workload_gets_a_guard_for_its_own_calls_and_credentials() {
         (0..30).map(|n| format!("-a always,exit -F arch=b64 -S all -F a0={n} -F uid!=5 -k k{n}\n")).collect();
     let (source, target) = (Source::from_text("rules", &fillers).unwrap(), target());
     let process = Process { numbers: [(Attr::Uid, 5)].into_iter().collect(), ..Default::default() };
-    let workload = [Usage { is_32_bit: false, nr: 24, process, per_second: 1000.0 }];
+    let workload = [Usage { is_32_bit: false, nr: 24, process, errno: 0, per_second: 1000.0 }];
     let policy = Policy::at(Level::Wide);
     let (tables, calibration) = (target.call_tables(Kernels::Target), Default::default());
     let [usual, own] = [&[][..], &workload].map(|tuned_for| {

@@ -10,7 +10,7 @@ mod saved;
 pub use output::{cannot_write, check_inputs_are_spared, check_writable, write};
 pub use printed::{Printed, Tagged, kind_of};
 pub use read::{FieldGroup, field_group, from_json, parse_json, read_old_output, read_text};
-pub use saved::{Document, Stored, open, open_old_output, save, to_json};
+pub use saved::{Document, Stored, open, open_old_output, save, save_printed, to_json};
 use sha2::{Digest, Sha256};
 
 /// In hexadecimal.

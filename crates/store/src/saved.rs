@@ -9,7 +9,7 @@ use serde_json::{Value, json};
 use systoll_linux::bounded::MAX_BYTES;
 
 use crate::output::cannot_write;
-use crate::printed::SCHEMA;
+use crate::printed::{Printed, SCHEMA, Tagged};
 use crate::read::{from_json, parse_json, read_old_output, read_text};
 
 const VERSION: u64 = 1;
@@ -44,7 +44,16 @@ pub fn to_json<T: Stored>(contents: &T) -> Value {
 }
 
 pub fn save(path: &Path, contents: &impl Stored) -> anyhow::Result<()> {
-    let text = format!("{}\n", to_json(contents));
+    save_json(path, &to_json(contents))
+}
+
+/// As `--json` prints it.
+pub fn save_printed(path: &Path, result: &impl Printed) -> anyhow::Result<()> {
+    save_json(path, &json!(Tagged::of(result)))
+}
+
+fn save_json(path: &Path, json: &Value) -> anyhow::Result<()> {
+    let text = format!("{json}\n");
     ensure!(
         text.len() as u64 <= MAX_BYTES,
         "{} would grow past {} MiB, which is systoll's limit",

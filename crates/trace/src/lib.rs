@@ -3,6 +3,8 @@
 //! This crate is internal to systoll and has no stable interface.
 
 pub mod address_spaces;
+pub mod calls;
+pub mod cgroup;
 pub mod function_graph;
 pub mod journal;
 pub mod ordered_events;
@@ -12,5 +14,6 @@ pub mod procfs;
 pub mod sampling;
 pub mod scope;
 pub mod session;
+pub mod split;
 pub mod symbols;
 pub mod unwind;

@@ -1,32 +1,56 @@
-//! What is watched.
+//! What is watched. Every command that follows a workload chooses it here.
 
+use std::collections::BTreeSet;
 use std::ffi::OsString;
+use std::fmt;
 use std::io::{self, ErrorKind};
-use std::path::{Path, PathBuf};
-use std::{fmt, fs};
+use std::time::Duration;
 
-use anyhow::{Context, anyhow, ensure};
+use anyhow::{anyhow, ensure};
+use systoll_text::{first_few, listed};
 
+use crate::cgroup::Cgroup;
 use crate::procfs;
+use crate::split::By;
 
-const CGROUP_ROOTS: [&str; 3] = ["/sys/fs/cgroup", "/sys/fs/cgroup/perf_event", "/sys/fs/cgroup/unified"];
+const PIDS_NAMED: usize = 4;
 
-/// The tasks whose events are recorded.
+/// The tasks whose events are recorded, with all that they start meanwhile.
 #[derive(Clone, Debug)]
 pub enum Scope {
-    /// With its threads and its descendants, old and new.
-    Process(i32),
-    Cgroup(PathBuf),
+    /// With their threads and their descendants.
+    Processes(Vec<i32>),
+    /// The processes of this effective user.
+    User {
+        name: String,
+        id: u32,
+    },
+    Cgroup(Cgroup),
     Machine,
     /// Its standard output goes to our standard error, to keep ours for the result.
     Command(Vec<OsString>),
 }
 
+/// What to watch, for how long, and how to split its figures.
+#[derive(Clone, Debug)]
+pub struct Watch {
+    pub scope: Scope,
+    /// Without one, it lasts as long as the command.
+    pub duration: Option<Duration>,
+    pub by: Option<By>,
+}
+
 impl fmt::Display for Scope {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
-            Scope::Process(pid) => write!(f, "process {pid} ({})", procfs::text(*pid, "comm").unwrap_or_default()),
-            Scope::Cgroup(path) => write!(f, "cgroup {}", path.display()),
+            Scope::Processes(pids) => {
+                let name = |pid: &i32| format!("{pid} ({})", procfs::text(*pid, "comm").unwrap_or_default());
+                let names = Vec::from_iter(first_few(pids.iter().map(name), PIDS_NAMED));
+                let names = if pids.len() > PIDS_NAMED { names.join(", ") } else { listed(&names) };
+                write!(f, "{} {names}", if pids.len() == 1 { "process" } else { "processes" })
+            }
+            Scope::User { name, .. } => write!(f, "the user {name}"),
+            Scope::Cgroup(cgroup) => f.write_str(&cgroup.title),
             Scope::Machine => f.write_str("the whole machine"),
             // Its arguments may hold a password, and results are passed around.
             Scope::Command(words) => write!(f, "the command {}", words[0].display()),
@@ -47,38 +71,43 @@ pub fn refusal(error: io::Error) -> anyhow::Error {
     anyhow!("cannot watch the kernel through perf events: {remedy} ({error})")
 }
 
-/// As a folder, or as `/proc/PID/cgroup` and systemd name it.
-pub fn cgroup_folder(path: &Path) -> anyhow::Result<PathBuf> {
-    let within = CGROUP_ROOTS.map(|root| Path::new(root).join(path.strip_prefix("/").unwrap_or(path)));
-    let folder = [path.to_owned()].into_iter().chain(within).find(|folder| folder.join("cgroup.procs").is_file());
-    folder.with_context(|| format!("{} is no cgroup, here or under {}", path.display(), CGROUP_ROOTS[0]))
-}
-
-fn threads_of_cgroup(folder: &Path) -> Vec<i32> {
-    let list = fs::read_to_string(folder.join("cgroup.threads")).or_else(|_| fs::read_to_string(folder.join("tasks")));
-    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
-    let subgroups = entries.filter(|entry| entry.file_type().is_ok_and(|kind| kind.is_dir()));
-    let below = subgroups.flat_map(|subgroup| threads_of_cgroup(&subgroup.path()));
-    list.unwrap_or_default().lines().filter_map(|line| line.parse().ok()).chain(below).collect()
-}
-
 impl Scope {
     /// Finds a mistake in it before anything else is tried.
     pub fn check(&self) -> anyhow::Result<()> {
         match self {
-            Scope::Process(pid) => ensure!(procfs::is_running(*pid), "there is no process {pid}"),
-            Scope::Cgroup(path) => drop(cgroup_folder(path)?),
-            Scope::Machine | Scope::Command(_) => {}
+            Scope::Processes(pids) => {
+                let gone = Vec::from_iter(pids.iter().filter(|pid| !procfs::is_running(**pid)).map(i32::to_string));
+                // Of a database's list, some connections will have closed.
+                ensure!(gone.len() < pids.len(), "there is no process {}", gone.join(", "));
+            }
+            Scope::User { .. } => ensure!(!self.processes().is_empty(), "{self} has no process"),
+            Scope::Cgroup(_) | Scope::Machine | Scope::Command(_) => {}
         }
         Ok(())
     }
 
-    /// As they are now.
+    /// As they are now, the eldest first, and without our own.
+    pub fn processes(&self) -> Vec<i32> {
+        let own = std::process::id() as i32;
+        let members: BTreeSet<i32> = match self {
+            Scope::Processes(pids) => return procfs::processes_under(pids),
+            Scope::Command(_) => return procfs::processes_under(&[own]).split_off(1),
+            Scope::User { id, .. } => {
+                procfs::processes().into_iter().filter(|pid| procfs::runs_as(*pid, *id)).collect()
+            }
+            Scope::Cgroup(cgroup) => cgroup.processes().into_iter().collect(),
+            Scope::Machine => procfs::processes().into_iter().collect(),
+        };
+        let mut processes = Vec::from_iter(members.iter().copied().filter(|pid| *pid != own));
+        processes.sort_by_cached_key(|pid| procfs::parent_of(*pid).is_some_and(|parent| members.contains(&parent)));
+        processes
+    }
+
     pub fn threads(&self) -> Vec<i32> {
-        match self {
-            Scope::Process(pid) => procfs::threads_under(*pid),
-            Scope::Cgroup(path) => cgroup_folder(path).map(|folder| threads_of_cgroup(&folder)).unwrap_or_default(),
-            Scope::Machine | Scope::Command(_) => Vec::new(),
-        }
+        self.processes().into_iter().flat_map(procfs::threads_of).collect()
+    }
+
+    pub fn is_command(&self) -> bool {
+        matches!(self, Scope::Command(_))
     }
 }

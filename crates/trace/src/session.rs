@@ -1,5 +1,7 @@
 //! One recording of a process, a cgroup or the machine: attaching events, starting a command, and draining the rings.
 
+use std::collections::BTreeSet;
+use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
 use std::process::{Child, Command};
@@ -14,7 +16,7 @@ use systoll_linux::ptrace::Tracee;
 
 use crate::ordered_events::Round;
 use crate::procfs;
-use crate::scope::{Scope, refusal};
+use crate::scope::{Scope, Watch, refusal};
 
 /// A ring holds many times what a CPU can write meanwhile.
 const DRAIN_EVERY: Duration = Duration::from_millis(10);
@@ -30,10 +32,17 @@ pub trait Consumer {
     fn drained(&mut self, _round: Round) {}
 }
 
+/// A recorder, and what its records go to.
+pub struct Feed<'a> {
+    pub recorder: Recorder,
+    pub consumer: &'a mut dyn Consumer,
+}
+
 /// How long a session recorded, and what the kernel counted meanwhile.
 pub struct SessionStats {
     pub seconds: f64,
-    pub totals: Totals,
+    /// For each recorder.
+    pub totals: Vec<Totals>,
     /// What makes the recording partial.
     pub notes: Vec<String>,
 }
@@ -41,9 +50,12 @@ pub struct SessionStats {
 /// A scope that is about to be recorded, with its command if that has been loaded.
 pub struct Session<'a> {
     scope: &'a Scope,
+    duration: Option<Duration>,
     tracee: Option<Tracee>,
+    /// Whether events go on each thread, and not on a whole cgroup or machine.
+    follows_threads: bool,
     /// For threads that are missed. Not every command has one.
-    remedy: String,
+    remedy: &'static str,
     pub notes: Vec<String>,
 }
 
@@ -75,55 +87,65 @@ fn ask_to_end(mut child: Child) -> anyhow::Result<Option<String>> {
 
 impl<'a> Session<'a> {
     /// Nothing runs or is recorded yet.
-    pub fn of(scope: &'a Scope) -> Session<'a> {
-        Session { scope, tracee: None, remedy: String::new(), notes: Vec::new() }
+    pub fn of(Watch { scope, duration, .. }: &'a Watch) -> Session<'a> {
+        let follows_threads = !matches!(scope, Scope::Cgroup(_) | Scope::Machine);
+        let remedy = if follows_threads { "; --cgroup and --unit miss none" } else { "" };
+        Session { scope, duration: *duration, tracee: None, follows_threads, remedy, notes: Vec::new() }
     }
 
-    pub fn with_remedy(self, remedy: &str) -> Session<'a> {
-        Session { remedy: format!("; {remedy}"), ..self }
-    }
-
-    /// A command is loaded, and waits before its first instruction, so that it can be looked at like any process.
-    pub fn holding(scope: &'a Scope) -> anyhow::Result<Session<'a>> {
-        let Scope::Command(words) = scope else { return Ok(Session::of(scope)) };
+    /// For work that needs each thread by its number, in a cgroup too. A command is loaded, and waits before its first
+    /// instruction, so that it can be looked at like any process.
+    pub fn holding(watch: &'a Watch) -> anyhow::Result<Session<'a>> {
+        let session = Session { follows_threads: true, remedy: "", ..Session::of(watch) };
+        let Scope::Command(words) = &watch.scope else { return Ok(session) };
         let tracee = Tracee::spawn(&mut command(words)?).map_err(|error| {
             let is_barred = error.raw_os_error() == Some(rustix::io::Errno::PERM.raw_os_error());
             let hint = if is_barred { " under ptrace; start it yourself, and use -p" } else { "" };
             anyhow::anyhow!(error).context(format!("cannot run {}{hint}", words[0].display()))
         })?;
-        Ok(Session { tracee: Some(tracee), ..Session::of(scope) })
+        Ok(Session { tracee: Some(tracee), ..session })
     }
 
     /// As they are now.
     pub fn threads(&self) -> Vec<i32> {
-        self.tracee.as_ref().map_or_else(|| self.scope.threads(), |tracee| vec![tracee.pid()])
+        self.processes().into_iter().flat_map(procfs::threads_of).collect()
     }
 
     /// As they are now, the eldest first.
     pub fn processes(&self) -> Vec<i32> {
-        match (&self.tracee, self.scope) {
-            (Some(tracee), _) => vec![tracee.pid()],
-            (None, Scope::Process(pid)) => procfs::processes_under(*pid),
-            _ => Vec::new(),
+        match &self.tracee {
+            Some(tracee) => vec![tracee.pid()],
+            None if self.scope.is_command() => Vec::new(),
+            None => self.scope.processes(),
         }
     }
 
     pub fn attach(&mut self, sources: &[Source]) -> anyhow::Result<Recorder> {
         let open = |subject: Subject| Recorder::open(sources, &subject).map_err(refusal);
         match self.scope {
-            Scope::Machine => return open(Subject::Machine),
-            Scope::Command(_) if self.tracee.is_none() => return open(Subject::Children),
-            Scope::Cgroup(path) => {
-                return open(Subject::Cgroup(std::fs::File::open(crate::scope::cgroup_folder(path)?)?))
-                    .context("in that cgroup, which must be of the hierarchy that has the perf_event controller");
+            Scope::Machine => open(Subject::Machine),
+            Scope::Command(_) if self.tracee.is_none() => open(Subject::Children),
+            // Perf events know only the hierarchy that has their controller.
+            Scope::Cgroup(cgroup) if !self.follows_threads => {
+                open(Subject::Cgroup(File::open(&cgroup.folder)?)).or_else(|_| {
+                    let recorder = self.attach_to_threads(sources)?;
+                    self.follows_threads = true;
+                    self.notes.push("Perf events cannot follow that cgroup, so processes that are moved into it from now on are missed.".to_owned());
+                    Ok(recorder)
+                })
             }
-            Scope::Command(_) | Scope::Process(_) => {}
+            _ => self.attach_to_threads(sources),
         }
+    }
+
+    fn attach_to_threads(&mut self, sources: &[Source]) -> anyhow::Result<Recorder> {
         // A thread that starts meanwhile may or may not have inherited the events, and cannot be asked.
         let mut attempts = 1;
         loop {
             let threads = self.threads();
-            let recorder = open(Subject::Threads(threads.clone()))?;
+            anyhow::ensure!(!threads.is_empty(), "{} has no thread to watch", self.scope);
+            let recorder = Recorder::open(sources, &Subject::Threads(threads.clone())).map_err(refusal)?;
+            let threads = BTreeSet::from_iter(threads);
             let newcomers = self.threads().iter().filter(|thread| !threads.contains(thread)).count();
             if newcomers > 0 && attempts < ATTEMPTS_TO_ATTACH {
                 attempts += 1;
@@ -147,11 +169,7 @@ impl<'a> Session<'a> {
 
     /// Takes steps until one gives `None`, the time is up, the subject ends, or the user interrupts, and then one more,
     /// which is told that it is the last. A command that still runs is then asked to end. Gives the seconds.
-    pub fn follow(
-        &mut self,
-        duration: Option<Duration>,
-        mut step: impl FnMut(bool) -> anyhow::Result<Option<Backlog>>,
-    ) -> anyhow::Result<f64> {
+    pub fn follow(&mut self, mut step: impl FnMut(bool) -> anyhow::Result<Option<Backlog>>) -> anyhow::Result<f64> {
         let is_interrupted = systoll_linux::process::catch_interrupt();
         let start = Instant::now();
         let mut child = self.start()?;
@@ -159,11 +177,11 @@ impl<'a> Session<'a> {
             if let Some(status) = child.as_mut().map(Child::try_wait).transpose()?.flatten() {
                 child = None;
                 break Ok((!status.success()).then(|| format!("The command ended with {status}")));
-            } else if matches!(self.scope, Scope::Process(pid) if !procfs::is_running(*pid)) {
+            } else if matches!(self.scope, Scope::Processes(pids) if !pids.iter().copied().any(procfs::is_running)) {
                 break Ok(Some("The process ended".to_owned()));
             } else if is_interrupted.load(Ordering::Relaxed) {
                 break Ok(Some("Interrupted".to_owned()));
-            } else if duration.is_some_and(|duration| start.elapsed() >= duration) {
+            } else if self.duration.is_some_and(|duration| start.elapsed() >= duration) {
                 break Ok(None);
             }
             match step(false) {
@@ -182,41 +200,48 @@ impl<'a> Session<'a> {
     }
 
     /// Follows, as above, and hands over the records.
-    pub fn record(
-        mut self,
-        mut recorder: Recorder,
-        duration: Option<Duration>,
-        consumer: &mut impl Consumer,
-    ) -> anyhow::Result<SessionStats> {
-        if self.tracee.is_some() || !matches!(self.scope, Scope::Command(_)) {
-            recorder.enable()?;
+    pub fn record(self, recorder: Recorder, consumer: &mut dyn Consumer) -> anyhow::Result<SessionStats> {
+        self.record_all(vec![Feed { recorder, consumer }])
+    }
+
+    pub fn record_all(mut self, mut feeds: Vec<Feed<'_>>) -> anyhow::Result<SessionStats> {
+        if self.tracee.is_some() || !self.scope.is_command() {
+            feeds.iter_mut().try_for_each(|feed| feed.recorder.enable())?;
         }
-        let follows_threads = matches!(self.scope, Scope::Process(_) | Scope::Command(_));
+        let follows_threads = self.follows_threads;
         let (mut last_tick, mut taken_away) = (Instant::now(), 0);
-        let seconds = self.follow(duration, |is_last| {
+        let seconds = self.follow(|is_last| {
             if is_last {
-                recorder.disable()?;
-                recorder.drain_all(|record| consumer.consume(record));
-                consumer.drained(Round::Last);
-                consumer.tick();
+                feeds.iter_mut().try_for_each(|feed| feed.recorder.disable())?;
+                for Feed { recorder, consumer } in &mut feeds {
+                    recorder.drain_all(|record| consumer.consume(record));
+                    consumer.drained(Round::Last);
+                    consumer.tick();
+                }
                 return Ok(None);
             }
-            let left = recorder.drain(|record| {
-                taken_away += u32::from(
-                    matches!(record, Record::Exited { thread, .. } if follows_threads && procfs::lives_on(thread as i32)),
-                );
-                consumer.consume(record);
-            });
-            consumer.drained(if left == Backlog::More { Round::Partial } else { Round::Whole });
+            let mut backlog = Backlog::Empty;
+            for (place, Feed { recorder, consumer }) in feeds.iter_mut().enumerate() {
+                let is_taken_away =
+                    |thread| place == 0 && follows_threads && procfs::runs_set_id_program(thread as i32);
+                let left = recorder.drain(|record| {
+                    taken_away += u32::from(matches!(record, Record::Exited { thread, .. } if is_taken_away(thread)));
+                    consumer.consume(record);
+                });
+                consumer.drained(if left == Backlog::More { Round::Partial } else { Round::Whole });
+                backlog = if left == Backlog::More { left } else { backlog };
+            }
             if last_tick.elapsed() >= DRAIN_EVERY {
-                consumer.tick();
+                feeds.iter_mut().for_each(|feed| feed.consumer.tick());
                 last_tick = Instant::now();
             }
-            Ok(Some(left))
+            Ok(Some(backlog))
         })?;
         self.notes.extend((taken_away > 0).then(|| {
-            format!("{taken_away} processes seem to have run a set-user-id or set-group-id program. The kernel stops watching them there{}.", self.remedy)
+            format!("{taken_away} processes seem to have run a set-user-id or set-group-id program. Perf events stop watching them there{}.", self.remedy)
         }));
-        Ok(SessionStats { seconds, totals: recorder.totals()?, notes: self.notes })
+        self.notes.dedup();
+        let totals = feeds.iter_mut().map(|feed| feed.recorder.totals()).collect::<io::Result<_>>()?;
+        Ok(SessionStats { seconds, totals, notes: self.notes })
     }
 }

@@ -48,8 +48,8 @@ pub enum Backlog {
 
 /// What the counters of a recording add up to.
 pub struct Totals {
-    /// Of a tracepoint, its hits, whether or not their records fitted.
-    pub count: u64,
+    /// For each source. Of a tracepoint, its hits, whether or not their records fitted.
+    pub counts: Vec<u64>,
     /// For which the subject ran.
     pub cpu_time: Duration,
 }
@@ -213,12 +213,12 @@ impl Recorder {
     }
 
     pub fn totals(&mut self) -> io::Result<Totals> {
-        self.counters().try_fold(Totals { count: 0, cpu_time: Duration::ZERO }, |sum, counter| {
-            let data = counter.read_full()?;
-            Ok(Totals {
-                count: sum.count + data.count(),
-                cpu_time: sum.cpu_time + data.time_running().unwrap_or_default(),
-            })
-        })
+        let mut totals = Totals { counts: vec![0; self.layout.sources.len()], cpu_time: Duration::ZERO };
+        for counter in self.rings.iter_mut().map(Sampler::as_counter_mut).chain(&mut self.others) {
+            let (place, data) = (self.layout.place_of(counter.id()).unwrap_or(0), counter.read_full()?);
+            totals.counts[place] += data.count();
+            totals.cpu_time += data.time_running().filter(|_| place == 0).unwrap_or_default();
+        }
+        Ok(totals)
     }
 }

@@ -32,6 +32,8 @@ pub enum Record<'a> {
     Forked {
         parent: u32,
         child: u32,
+        /// The new one.
+        thread: u32,
         time_ns: u64,
     },
     /// A thread has ended, or the kernel has taken its events away.
@@ -57,6 +59,7 @@ pub enum Record<'a> {
         time_ns: u64,
     },
     Switched {
+        pid: u32,
         thread: u32,
         switch: Switch,
         time_ns: u64,
@@ -189,10 +192,14 @@ impl Layout {
         self.sources.len() > 1
     }
 
-    /// The thread and the time, with which every record but a sample ends.
-    fn trailer(&self, bytes: &[u8]) -> Option<(u32, u64)> {
+    pub fn place_of(&self, event: u64) -> Option<usize> {
+        Some(self.events[self.events.binary_search_by_key(&event, |known| known.0).ok()?].1)
+    }
+
+    /// The process and its thread, and the time, with which every record but a sample ends.
+    fn trailer(&self, bytes: &[u8]) -> Option<([u32; 2], u64)> {
         let mut reader = Reader(bytes.get(bytes.len().checked_sub(if self.is_mixed() { 24 } else { 16 })?..)?);
-        Some((reader.u32().and_then(|_pid| reader.u32())?, reader.u64()?))
+        Some(([reader.u32()?, reader.u32()?], reader.u64()?))
     }
 
     pub fn parse<'a>(&self, kind: u32, flags: u16, bytes: &'a [u8]) -> Option<Record<'a>> {
@@ -209,13 +216,12 @@ impl Layout {
                 let (pid, parent, thread) = (reader.u32()?, reader.u32()?, reader.u32()?);
                 match reader.u32().and_then(|_parent_thread| reader.u64())? {
                     time_ns if kind == 4 => Record::Exited { pid, thread, time_ns },
-                    time_ns => Record::Forked { parent, child: pid, time_ns },
+                    time_ns => Record::Forked { parent, child: pid, thread, time_ns },
                 }
             }
             5 => Record::Throttled,
             9 if self.is_mixed() => {
-                let id = reader.u64()?;
-                let place = self.events[self.events.binary_search_by_key(&id, |event| event.0).ok()?].1;
+                let place = self.place_of(reader.u64()?)?;
                 Record::Sample(reader.sample(place, self.sources[place])?)
             }
             9 => Record::Sample(reader.sample(0, self.sources[0])?),
@@ -225,14 +231,15 @@ impl Layout {
                 let (_device, inode, _generation_and_modes) = (reader.u64()?, reader.u64()?, reader.bytes(16)?);
                 Record::Mapped { pid, start, bytes, offset, inode, path: reader.text()?, time_ns }
             }
-            14 => {
-                let (thread, time_ns) = self.trailer(bytes)?;
+            // The second is for a cgroup or the machine.
+            14 | 15 => {
+                let ([pid, thread], time_ns) = self.trailer(bytes)?;
                 let switch = match (flags & EXEC_OR_OUT, flags & PREEMPTED) {
                     (0, _) => Switch::In,
                     (_, 0) => Switch::Blocked,
                     _ => Switch::Preempted,
                 };
-                Record::Switched { thread, switch, time_ns }
+                Record::Switched { pid, thread, switch, time_ns }
             }
             _ => return None,
         })

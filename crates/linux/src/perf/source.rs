@@ -23,12 +23,14 @@ pub const CALL_REGISTERS: Option<u64> = match () {
 pub enum Source {
     /// Every hit, with its data and its time.
     Tracepoint { id: u64 },
-    /// Every hit, with its data and what tells the caller's ABI.
+    /// Likewise, and with what tells the caller's ABI.
     SyscallTracepoint { id: u64 },
-    /// Likewise, for hits that a filter makes few.
+    /// A tracepoint whose hits a filter makes few.
     FilteredTracepoint { id: u64 },
     /// No samples, but every switch to or from a thread.
     Switches,
+    /// Likewise, and the kernel's stack each time that a thread leaves a CPU.
+    SwitchStacks,
     /// Every hit of a probe that tracefs knows, with its time and the user's registers.
     Probe { id: u64 },
     /// Likewise for an offset in an open file, with no trace in tracefs. It cannot be inherited: the kernel would look
@@ -36,6 +38,8 @@ pub enum Source {
     Uprobe { file: RawFd, offset: u64, is_return: bool },
     /// Likewise for an address, by one of the CPU's few debug registers. Ending it at `exec` takes Linux 5.13.
     Breakpoint { address: u64, ends_at_exec: bool },
+    /// No samples, but every thread's start and end, and the CPU time between.
+    Tasks,
     /// No samples, but every `exec`. It needs no privilege.
     Programs,
     /// So many stacks a second, by the CPU's own counter.
@@ -89,20 +93,20 @@ impl Source {
         let (calls, stacks) = (SampleFlag::TIME | SampleFlag::REGS_USER, SampleFlag::PERIOD | SampleFlag::CALLCHAIN);
         SampleFlag::TID
             | match (self, self.stacks()) {
-                (_, Some(Stacks::Kernel)) => stacks,
-                (_, Some(Stacks::Whole { copied_bytes: 0, .. })) => stacks | SampleFlag::TIME,
+                (_, Some(Stacks::Kernel | Stacks::Whole { copied_bytes: 0, .. })) => stacks | SampleFlag::TIME,
                 (_, Some(Stacks::Whole { .. })) => stacks | calls | SampleFlag::STACK_USER,
                 (Source::Tracepoint { .. } | Source::FilteredTracepoint { .. }, _) => {
                     SampleFlag::TIME | SampleFlag::RAW
                 }
-                (Source::SyscallTracepoint { .. }, _) => SampleFlag::RAW | SampleFlag::REGS_USER,
+                (Source::SyscallTracepoint { .. }, _) => SampleFlag::RAW | calls,
+                (Source::SwitchStacks, _) => SampleFlag::TIME | SampleFlag::CALLCHAIN,
                 _ => calls,
             }
     }
 
     pub(super) fn ring_bytes(self) -> usize {
         match (self, self.stacks()) {
-            (_, Some(Stacks::Kernel)) => 1 << 20,
+            (_, Some(Stacks::Kernel)) | (Source::Tasks, _) => 1 << 20,
             // A hit takes microseconds.
             (Source::Breakpoint { .. } | Source::Uprobe { .. } | Source::FilteredTracepoint { .. }, _) => 4 << 20,
             _ => 32 << 20,
@@ -123,7 +127,8 @@ impl Source {
                 Builder::new(Uprobe { kind, path, offset, is_return })
             }
             Source::Breakpoint { address, .. } => Builder::new(Breakpoint::execute(address)),
-            Source::Programs | Source::Switches => Builder::new(Software::DUMMY),
+            Source::Tasks | Source::Programs | Source::Switches => Builder::new(Software::DUMMY),
+            Source::SwitchStacks => Builder::new(Software::CONTEXT_SWITCHES),
             Source::Cycles { .. } => Builder::new(Hardware::CPU_CYCLES),
             Source::Timer { .. } => Builder::new(Software::CPU_CLOCK),
         };
@@ -148,7 +153,7 @@ impl Source {
                 builder.exclude_kernel(!sees_kernel).exclude_hv(!sees_kernel).exclude_callchain_kernel(!sees_kernel);
                 builder.mmap(is_first).mmap2(is_first).comm(is_first).comm_exec(is_first)
             }
-            (Source::Switches, _) => builder.context_switch(true),
+            (Source::Switches | Source::SwitchStacks, _) => builder.context_switch(true),
             (Source::Breakpoint { ends_at_exec, .. }, _) => {
                 builder.exclude_kernel(true).exclude_hv(true).remove_on_exec(ends_at_exec)
             }

@@ -1,72 +1,151 @@
-//! Counting syscalls at the kernel's `sys_enter` tracepoint.
-
-use std::time::Duration;
+//! One recording of a workload's syscalls.
 
 use anyhow::Context;
-use systoll_formats::tracepoint;
 use systoll_host::loaded;
-use systoll_linux::perf::{Recorder, Source, Subject};
-use systoll_measure::flood_guard::FloodGuard;
-use systoll_measure::worker::Worker;
-use systoll_measure::{Probe, addresses, bench, trial};
-use systoll_stats::median;
-use systoll_trace::scope::Scope;
-use systoll_trace::session::Session;
+use systoll_linux::perf::{Recorder, Source};
+use systoll_measure::addresses;
+use systoll_rules::abi::Machine;
+use systoll_trace::calls::{Counted, KernelCounter, RingCounter, Tracepoints, Wanted};
+use systoll_trace::procfs;
+use systoll_trace::scope::{Scope, Watch};
+use systoll_trace::session::{Consumer, Feed, Session, SessionStats};
+use systoll_trace::split::By;
 
-use super::Bill;
-use super::tally::{Sums, Tally};
+use super::meter::Meter;
+use super::overhead::Overhead;
+use super::tally::{RENEWING_CALLS, Reading, Tally};
+use super::{Bill, CountedBy};
 use crate::identity::Identity;
 
-/// Being counted slows a workload, which lowers its rates.
-fn own_cost_ns(source: Source) -> anyhow::Result<f64> {
-    const BATCHES: usize = 50;
-    let mut worker = Worker::start(bench::choose_cpu(None)?, "/".as_ref(), None)?;
-    FloodGuard::new(false).risk_of(Probe::Getpid, &mut worker, "/".as_ref())?.map_or(Ok(()), Err)?;
-    let (batch, subject) = (worker.size(Probe::Getpid, trial::BATCH_NS)?.0, Subject::Threads(vec![worker.pid()]));
-    let mut time =
-        || anyhow::Ok(median(&worker.time(batch, BATCHES)?.iter().map(|sample| sample.call_ns).collect::<Vec<_>>()));
-    let plain_ns = time()?;
-    let mut recorder = Recorder::open(&[source], &subject)?;
-    recorder.enable()?;
-    Ok((time()? - plain_ns).max(0.0).round())
+/// What to find out beside the counts, and by which means.
+pub struct Request {
+    pub times_calls: bool,
+    pub avoids_bpf: bool,
+    /// It takes loaded rules.
+    pub measures_audit: bool,
+}
+
+/// For processes that are gone before they can be read.
+fn likely_identity(scope: &Scope) -> Identity {
+    let known = match scope {
+        Scope::Command(_) => Identity::of(std::process::id() as i32).map(|own| Identity { program: None, ..own }),
+        Scope::Machine => None,
+        _ => scope.processes().first().and_then(|pid| Identity::of(*pid)),
+    };
+    known.unwrap_or_else(Identity::unknown)
+}
+
+fn wanted(watch: &Watch, request: &Request, machine: Machine) -> anyhow::Result<Wanted> {
+    let [entry, exit] = ["raw_syscalls/sys_enter", "raw_syscalls/sys_exit"].map(addresses::tracepoint);
+    Ok(Wanted {
+        tracepoints: Tracepoints::of([entry?, exit?]).context("the syscall tracepoints have changed their fields")?,
+        times: request.times_calls,
+        threads: watch.by == Some(By::Thread),
+        renewing: machine.abis().map(|abi| abi.mask_of(RENEWING_CALLS)),
+    })
+}
+
+/// The counter's feed comes first, and any meter's second.
+fn record(
+    session: Session<'_>,
+    (consumer, recorder): (&mut dyn Consumer, Recorder),
+    meter: Option<(&mut Meter<'_>, Recorder)>,
+) -> anyhow::Result<SessionStats> {
+    let metering = meter.map(|(consumer, recorder)| Feed { recorder, consumer });
+    session.record_all([Feed { recorder, consumer }].into_iter().chain(metering).collect())
+}
+
+fn count(
+    mut session: Session<'_>,
+    (scope, wanted, avoids_bpf): (&Scope, Wanted, bool),
+    tally: &mut Tally,
+    meter: Option<(&mut Meter<'_>, Recorder)>,
+) -> anyhow::Result<(CountedBy, Counted, SessionStats)> {
+    match (!avoids_bpf).then(|| KernelCounter::load(scope, wanted, tally)) {
+        Some(Ok(mut counter)) => {
+            let recorder = session.attach(&[Source::Tasks])?;
+            counter.hook_exit().and_then(|()| counter.hook_entry()).context("cannot put BPF on the syscalls")?;
+            let stats = record(session, (&mut counter, recorder), meter)?;
+            return Ok((CountedBy::Bpf, counter.finish()?, stats));
+        }
+        Some(Err(error)) => session.notes.push(format!("Perf events did the counting, which costs more: {error:#}.")),
+        None => {}
+    }
+    let mut counter = RingCounter::new(wanted, tally);
+    let recorder = session.attach(&counter.sources)?;
+    let stats = record(session, (&mut counter, recorder), meter)?;
+    Ok((CountedBy::Perf, counter.finish(&stats.totals[0]), stats))
 }
 
 impl Bill {
-    /// It has no prices yet. Without a duration it lasts as long as the command.
-    pub fn count(scope: &Scope, duration: Option<Duration>) -> anyhow::Result<Bill> {
+    /// It has no prices yet.
+    pub fn count(watch @ Watch { scope, .. }: &Watch, request: &Request) -> anyhow::Result<Bill> {
         let machine = loaded::running_target().context("this architecture is not supported")?.machine;
-        let (id, format) = addresses::tracepoint("raw_syscalls/sys_enter")?;
-        let number = tracepoint::field(&format, "id").context("the sys_enter tracepoint has changed its fields")?;
-        let fallback = match scope {
-            Scope::Process(pid) => Identity::of(*pid),
-            Scope::Command(_) => Identity::of(std::process::id() as i32).map(|own| Identity { program: None, ..own }),
-            _ => None,
+        let (wanted, subject) = (wanted(watch, request, machine)?, scope.to_string());
+        let (mut session, mut tally) = (Session::of(watch), Tally::new(likely_identity(scope), watch.by));
+        let metering = request.measures_audit.then(|| Meter::attach(&mut session, scope)).transpose();
+        let metering =
+            metering.inspect_err(|error| session.notes.push(format!("Audit's share was not measured: {error:#}.")));
+        let (mut meter, sampling) = metering.unwrap_or_default().unzip();
+        let busy_before = procfs::busy_time();
+        let (counted_by, counted, stats) =
+            count(session, (scope, wanted, request.avoids_bpf), &mut tally, meter.as_mut().zip(sampling))?;
+        let cpu_time = match scope {
+            // Events on whole CPUs run while those idle.
+            Scope::Machine => procfs::busy_time().zip(busy_before).map(|(now, before)| now.saturating_sub(before)),
+            _ => Some(stats.totals[0].cpu_time),
         };
-        let (subject, mut tally) =
-            (scope.to_string(), Tally::new(number, machine.abis(), fallback.unwrap_or_else(Identity::unknown)));
-        let mut session = Session::of(scope).with_remedy("--cgroup misses none");
-        let recorder = session.attach(&[Source::SyscallTracepoint { id }])?;
-        let stats = session.record(recorder, duration, &mut tally)?;
+        let SessionStats { seconds, totals, mut notes } = stats;
+        let measured = meter.map(|meter| meter.measured(totals[1].cpu_time, seconds));
 
-        let Sums { callers, syscalls, unread_calls: unread } = tally.sum_up(stats.seconds);
-        let counted: u64 = syscalls.iter().map(|syscall| syscall.count).sum();
-        let lost = stats.totals.count.saturating_sub(counted);
-        let mut notes = stats.notes;
-        notes.extend((lost > 0).then(|| {
-            format!("{lost} calls came faster than they could be taken. They are in the total, but have no name and no price.")
-        }));
-        notes.extend((unread * 100 > counted).then(|| {
-            format!("{unread} calls came from processes that ended before they could be read, and go by a parent's credentials or a guess.")
-        }));
+        let overhead = Overhead::time(counted_by, wanted)
+            .inspect_err(|error| {
+                notes.extend(wanted.times.then(|| {
+                    format!("The times include the tracing's own, which takes a loop of getpid to find: {error:#}.")
+                }))
+            })
+            .ok();
+        let hook_ns = wanted.times.then(|| overhead.as_ref().map_or(0, |overhead| overhead.hook_ns as u64));
+        let reading = Reading { abis: machine.abis(), seconds, hook_ns };
+        let syscalls = tally.syscalls(reading, &counted);
+        let named: u64 = syscalls.iter().map(|syscall| syscall.count).sum();
+        let (Counted { lost_calls, lost_threads, .. }, unread) = (counted, tally.unread_calls);
+        let cautions = [
+            (
+                lost_calls > 0,
+                format!(
+                    "{lost_calls} calls came faster than they could be taken. They are in the total, but have no name and no price."
+                ),
+            ),
+            (
+                lost_threads > 0,
+                format!("Up to {lost_threads} new threads could not be followed, and their calls are in no count."),
+            ),
+            (
+                unread * 100 > named,
+                format!(
+                    "{unread} calls came from processes that ended before they could be read, and go by a parent's credentials or a guess."
+                ),
+            ),
+        ];
+        notes.extend(cautions.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
+        let counting_ns = overhead.as_ref().map_or(0.0, |overhead| overhead.whole_ns) * (named + lost_calls) as f64;
         Ok(Bill {
             subject,
             arch: machine.to_string(),
-            duration_s: stats.seconds,
-            total_calls: counted + lost,
-            lost_calls: lost,
-            counting_ns_per_call: own_cost_ns(Source::SyscallTracepoint { id }).ok(),
-            callers,
+            duration_s: seconds,
+            total_calls: named + lost_calls,
+            lost_calls,
+            counted_by,
+            counting_ns_per_call: overhead.map(|overhead| overhead.whole_ns),
+            subtracted_ns_per_call: hook_ns,
+            cpu_ns_per_second: cpu_time
+                .map(|time| time.as_nanos() as f64)
+                .map(|ns| ((ns - counting_ns).max(ns / 10.0) / seconds).round()),
+            callers: tally.callers(),
             syscalls,
+            tasks: tally.tasks(reading),
+            measured,
             price: None,
             notes,
         })

@@ -1,24 +1,57 @@
 //! A workload's syscalls, and what audit charges for them. These types are a stored format.
 
 mod count;
+mod meter;
+mod overhead;
 mod price;
+mod remedies;
 mod tally;
 
+use std::collections::BTreeMap;
+
 use anyhow::ensure;
+use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 use systoll_rules::abi::Machine;
 use systoll_rules::calibration::Basis;
 use systoll_rules::guard::Level;
+use systoll_rules::names;
 use systoll_rules::set::RuleSet;
 use systoll_rules::workload::Usage;
 use systoll_store::Stored;
+use systoll_text::worded;
+use systoll_trace::split::Task;
 
 use crate::identity::Identity;
 
+pub use count::Request;
 pub use price::RulesToPrice;
+pub use remedies::{Remedy, RemedyName};
 
 /// Each share is priced with its own copy of its caller.
 const MOST_GROUPS: usize = 50_000_000;
+
+/// The kernel turns these into EINTR, or makes the call again. They are numbered from 512.
+const RESTARTS: [&str; 5] = ["ERESTARTSYS", "ERESTARTNOINTR", "ERESTARTNOHAND", "ENOIOCTLCMD", "ERESTART_RESTARTBLOCK"];
+
+worded! {
+    /// What counted the calls.
+    #[derive(Default)]
+    CountedBy { Bpf = "bpf", #[default] Perf = "perf" }
+}
+
+worded! {
+    /// How a price was found.
+    #[derive(Default)]
+    PricedBy {
+        /// On the workload, under these very rules.
+        Measurement = "measured",
+        /// By the model, scaled to what was measured under the loaded rules.
+        ScaledModel = "scaled",
+        #[default] Model = "modelled",
+    }
+}
 
 /// A workload's syscalls, counted, and the CPU time that audit's rules would take for them.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -30,17 +63,28 @@ pub struct Bill {
     /// With the lost ones.
     pub total_calls: u64,
     pub lost_calls: u64,
+    #[serde(default)]
+    pub counted_by: CountedBy,
     /// What counting adds to a call, timed on getpid.
     pub counting_ns_per_call: Option<f64>,
+    /// The part of that which has been taken off each call's time. Null without `--latency`.
+    pub subtracted_ns_per_call: Option<u64>,
+    /// All that the workload took, less the counting.
+    pub cpu_ns_per_second: Option<f64>,
     pub callers: Vec<Identity>,
     /// Commonest first.
     pub syscalls: Vec<Syscall>,
+    /// With `--by`, the busiest first.
+    #[serde(default)]
+    pub tasks: Vec<Task<TaskCalls>>,
+    /// Null unless rules were loaded, and the workload could be sampled.
+    pub measured: Option<Measured>,
     /// Null without rules.
     pub price: Option<Prices>,
     pub notes: Vec<String>,
 }
 
-/// The calls of one syscall of one ABI. Its modelled times are null without rules.
+/// The calls of one syscall of one ABI. Its times are null without `--latency`, and its prices without rules.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Syscall {
@@ -49,6 +93,18 @@ pub struct Syscall {
     pub number: u32,
     pub count: u64,
     pub per_second: f64,
+    #[serde(default)]
+    pub errors: u64,
+    /// The errors by their names, or for want of one by their numbers.
+    #[serde(default)]
+    pub errnos: BTreeMap<String, u64>,
+    /// From the call's entry to its return, with audit's work. These two are within a sixteenth.
+    pub median_ns: Option<u64>,
+    pub p99_ns: Option<u64>,
+    /// Of all the calls, and the sum of the next two.
+    pub total_ns: Option<u64>,
+    pub on_cpu_ns: Option<u64>,
+    pub off_cpu_ns: Option<u64>,
     pub by_caller: Vec<CallerCount>,
     pub modelled_ns_per_call: Option<f64>,
     pub modelled_ns_per_second: Option<f64>,
@@ -57,15 +113,61 @@ pub struct Syscall {
 }
 
 /// How many of them one caller made.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct CallerCount {
     /// A position in `callers`.
     pub caller: usize,
+    /// With those that failed.
     pub count: u64,
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub errnos: BTreeMap<String, u64>,
 }
 
-/// Audit's CPU time for each second of the workload, modelled for calls that succeed and touch nothing watched.
+/// One task's calls. Its times are those inside them, and are null without `--latency`.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct TaskCalls {
+    pub calls: u64,
+    pub errors: u64,
+    pub on_cpu_ns: Option<u64>,
+    pub off_cpu_ns: Option<u64>,
+    pub commonest: String,
+}
+
+/// What the loaded rules took of the workload, by samples of its kernel stacks.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Measured {
+    /// Of all its time on a CPU.
+    pub samples: u64,
+    pub ns_per_second_of_a_sample: f64,
+    pub rule_ns_per_second: f64,
+    pub fixed_ns_per_second: f64,
+    pub records: Records,
+}
+
+/// What a workload's records take.
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Records {
+    /// In the workload's own threads.
+    pub writing_ns_per_second: f64,
+    /// These two are the workload's share, by its part of all the machine's writing.
+    pub kauditd_ns_per_second: f64,
+    /// With its plugins.
+    pub auditd_ns_per_second: f64,
+    /// It is no CPU time.
+    pub backlog_wait_ns_per_second: f64,
+}
+
+impl Records {
+    pub fn cpu_ns_per_second(&self) -> f64 {
+        self.writing_ns_per_second + self.kauditd_ns_per_second + self.auditd_ns_per_second
+    }
+}
+
+/// Audit's time for each second of the workload.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Prices {
@@ -75,11 +177,28 @@ pub struct Prices {
     /// The CPU that the times are modelled for.
     #[serde(default)]
     pub calibration_cpu: String,
-    /// The sum of the next two.
+    #[serde(default)]
+    pub basis: PricedBy,
+    /// The whole price in CPU time: the rules, the fixed work, and the records without the wait for the backlog.
+    pub ns_per_second: f64,
+    /// Half of its 95% interval, from the noise of sampling. Null where nothing was measured.
+    pub margin_ns_per_second: Option<f64>,
+    /// That price, as a share of the CPU time that the workload takes under these rules.
+    pub cpu_share: Option<f64>,
+    /// The sum of the next two. The model has been scaled to any measurement.
     pub modelled_ns_per_second: f64,
     pub fixed_ns_per_second: f64,
     pub rule_ns_per_second: f64,
+    /// The sum of all in `records`.
+    #[serde(default)]
+    pub record_ns_per_second: f64,
+    #[serde(default)]
+    pub records: Records,
+    /// By the calls' results and callers. Those that touch a watched file are not in it.
     pub logged_calls_per_second: f64,
+    /// The best first.
+    #[serde(default)]
+    pub remedies: Vec<Remedy>,
     /// Dearest first.
     pub by_rule: Vec<RulePrice>,
     pub if_tuned: Vec<Saving>,
@@ -112,6 +231,14 @@ pub struct Saving {
 impl Stored for Bill {
     const FORMAT: &str = "systoll-bill";
 
+    /// The first bills priced no records.
+    fn on_opening(file: &mut Value) {
+        if let Some(Value::Object(price)) = file.get_mut("price") {
+            let modelled = price.get("modelled_ns_per_second").cloned().unwrap_or_default();
+            price.entry("ns_per_second").or_insert(modelled);
+        }
+    }
+
     fn check(&self) -> anyhow::Result<()> {
         // Counts are divided by it.
         ensure!(self.duration_s >= 1e-9, "its duration is not above 0");
@@ -119,29 +246,51 @@ impl Stored for Bill {
         let are_listed = shares().all(|share| share.caller < self.callers.len());
         ensure!(are_listed, "it counts calls of a caller that it does not list");
         ensure!(
-            shares().map(|share| self.callers[share.caller].groups.len()).sum::<usize>() <= MOST_GROUPS,
+            shares().map(|share| self.callers[share.caller].groups.len() * (1 + share.errnos.len())).sum::<usize>()
+                <= MOST_GROUPS,
             "its callers' groups, counted for each call, are more than {MOST_GROUPS}, which is systoll's limit"
         );
         Ok(())
     }
 }
 
+fn errno_name(errno: u32) -> String {
+    let restart = || RESTARTS.get(errno.checked_sub(512)? as usize).copied();
+    names::errno_name(errno).or_else(restart).map_or_else(|| errno.to_string(), str::to_owned)
+}
+
+impl CallerCount {
+    /// Each errno with its count, and first 0 with the calls that succeeded. Audit takes a restart for EINTR.
+    fn results(&self) -> impl Iterator<Item = (u32, u64)> {
+        let number = |name: &str| names::errno(name).or(name.parse().ok()).unwrap_or(Errno::INTR.raw_os_error() as u32);
+        let successes = self.errnos.values().fold(self.count, |left, count| left.saturating_sub(*count));
+        let failures = self.errnos.iter().map(move |(name, count)| (number(name), *count));
+        [(0, successes)].into_iter().chain(failures).filter(|(_, count)| *count > 0)
+    }
+}
+
 impl Bill {
-    /// One usage for each share, in their order. The numbers are those of `machine`, by name if it is another one.
+    /// With its ABI, unless that is the native one.
+    pub fn title_of(&self, call: &Syscall) -> String {
+        if call.abi == self.arch { call.name.clone() } else { format!("{} ({})", call.name, call.abi) }
+    }
+
+    /// One usage for each result of each share, in their order. The numbers are those of `machine`, by name if it is another one.
     pub fn workload(&self, set: &RuleSet, machine: Machine) -> Vec<Usage> {
-        let processes: Vec<_> = self.callers.iter().map(|caller| caller.process(set)).collect();
-        let usages = self.syscalls.iter().flat_map(|syscall| {
+        let (processes, mut usages) = (Vec::from_iter(self.callers.iter().map(|it| it.process(set))), Vec::new());
+        for syscall in &self.syscalls {
             let is_32_bit = syscall.abi != self.arch;
             let by_name = || machine.abis()[usize::from(is_32_bit)].call_number(&syscall.name);
-            let nr = if self.arch == machine.to_string() { Some(syscall.number) } else { by_name() };
-            nr.into_iter().flat_map(move |nr| syscall.by_caller.iter().map(move |share| (is_32_bit, nr, share)))
-        });
-        let usage = |(is_32_bit, nr, share): (bool, u32, &CallerCount)| Usage {
-            is_32_bit,
-            nr,
-            process: processes[share.caller].clone(),
-            per_second: share.count as f64 / self.duration_s,
-        };
-        usages.map(usage).collect()
+            let Some(nr) = (if self.arch == machine.to_string() { Some(syscall.number) } else { by_name() }) else {
+                continue;
+            };
+            for share in &syscall.by_caller {
+                usages.extend(share.results().map(|(errno, count)| {
+                    let (process, per_second) = (processes[share.caller].clone(), count as f64 / self.duration_s);
+                    Usage { is_32_bit, nr, process, errno, per_second }
+                }));
+            }
+        }
+        usages
     }
 }

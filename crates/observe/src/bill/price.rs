@@ -8,19 +8,28 @@ use systoll_host::snapshot::Snapshot;
 use systoll_host::{BadInput, Host, input};
 use systoll_linux::livepatch::FastPathState;
 use systoll_measure::results::rounded;
-use systoll_rules::calibration::Calibration;
+use systoll_rules::calibration::{self, Calibration, Fixed};
 use systoll_rules::emit;
 use systoll_rules::guard::{Level, Policy};
 use systoll_rules::keep::Keep;
 use systoll_rules::load::Load;
+use systoll_rules::mask::Mask;
 use systoll_rules::passes::Pass;
-use systoll_rules::source::Source;
+use systoll_rules::rule::Rule;
+use systoll_rules::show::Shown;
+use systoll_rules::source::{File, Source};
 use systoll_rules::target::{Form, Target};
 use systoll_rules::tune::Job;
-use systoll_rules::workload::Charge;
+use systoll_rules::workload::{Charge, Usage};
 use systoll_text::Messages;
 
-use super::{Bill, Prices, RulePrice, Saving};
+use super::{Bill, CallerCount, Measured, PricedBy, Prices, Records, RulePrice, Saving};
+
+/// With fewer samples in a part, whether found or foreseen, the noise is larger than the model's error.
+const FEWEST_SAMPLES: f64 = 20.0;
+/// A logged call's three records, in the caller, in kauditd and in auditd. Each is in multiples of a call's fixed work,
+/// as counted under emulation on Debian's 6.12 with auditd 3.0.9.
+const RECORD_WORK: [f64; 3] = [49.0, 20.0, 278.0];
 
 /// A set of rules as it loads on this machine.
 pub struct RulesToPrice {
@@ -31,6 +40,12 @@ pub struct RulesToPrice {
     keep_going: bool,
     /// Whether its lines are in a file of the user's.
     has_places: bool,
+}
+
+/// Loaders differ in the bits of a mask that stand for no call, and a trial keeps its mark there.
+fn for_real_calls(rule: Rule) -> Rule {
+    let real: Mask = (0..1024).collect();
+    Rule { mask: if rule.mask & real == real { Mask::ALL } else { rule.mask & real }, ..rule }
 }
 
 impl RulesToPrice {
@@ -49,7 +64,10 @@ impl RulesToPrice {
         let loaded = Snapshot::take(&target)?;
         ensure!(loaded.status.enabled != 0, "audit is off here");
         ensure!(!loaded.is_empty(), "audit has no rules here");
-        let source = Source::from_file(&loaded.into_file()?).map_err(BadInput::from)?;
+        // A rule that no line can say is left out of the model. The measurement has it all the same.
+        let rules = Vec::from_iter(loaded.rules.into_iter().map(|rule| rule.map(for_real_calls)));
+        let bytes = Shown::of(&rules, &loaded.settings, &target).text.into();
+        let source = Source::from_file(&File { name: "the loaded rules".to_owned(), bytes }).map_err(BadInput::from)?;
         host.learn_paths(&mut target, &source);
         let load = loading::load_whole(std::slice::from_ref(&source), &target, true, Tolerate::NoStop)?.remove(0);
         let name = "the loaded rules".to_owned();
@@ -57,39 +75,144 @@ impl RulesToPrice {
     }
 }
 
-impl Bill {
-    /// Without rules, it notes the reason.
-    pub fn add_prices(&mut self, rules: anyhow::Result<RulesToPrice>, calibration: &Calibration) {
-        let RulesToPrice { name, source, load, target, keep_going, has_places } = match rules {
-            Ok(rules) => rules,
-            Err(why) => return self.notes.push(format!("There are no prices: {why:#}. --rules RULES prices any set.")),
-        };
-        let job = Job {
-            source: &source,
-            load: &load,
-            keep_going,
-            target: &target,
+/// The model, scaled to what the loaded rules take.
+struct Scale {
+    calibration: Calibration,
+    /// What the loaded rules take, by the measurement and by the unscaled model.
+    measured: Measured,
+    modelled: Charge,
+}
+
+impl Scale {
+    /// `None` if the workload did too little to be measured.
+    fn of(measured: &Measured, modelled: Charge, calibration: &Calibration, coldness: f64) -> Option<Scale> {
+        let least_ns = FEWEST_SAMPLES * measured.ns_per_second_of_a_sample;
+        let (toll_ns, records) = (measured.rule_ns_per_second + measured.fixed_ns_per_second, measured.records);
+        let all_ns = toll_ns + records.writing_ns_per_second + records.backlog_wait_ns_per_second;
+        // One factor serves the walk and the fixed work: the model counts the start of the walk as fixed, and samples do not.
+        let is_told = modelled.ns() > 0.0 && toll_ns.max(modelled.ns()) >= least_ns;
+        let calibration = calibration.scaled(if is_told {
+            calibration::with_evictions(coldness) * toll_ns / modelled.ns()
+        } else {
+            1.0
+        });
+        (all_ns.max(modelled.ns()) >= least_ns).then(|| Scale { calibration, measured: measured.clone(), modelled })
+    }
+
+    /// Relative to the price.
+    fn margin(&self) -> f64 {
+        let Measured { rule_ns_per_second, fixed_ns_per_second, records, ns_per_second_of_a_sample, .. } =
+            &self.measured;
+        let ns = rule_ns_per_second + fixed_ns_per_second + records.writing_ns_per_second;
+        1.96 / (ns / ns_per_second_of_a_sample).max(1.0).sqrt()
+    }
+
+    /// What so many logged calls would take, if the loaded rules log enough to tell.
+    fn records_of(&self, logged: f64) -> Option<Records> {
+        let records = self.measured.records;
+        let is_told = records.writing_ns_per_second >= FEWEST_SAMPLES * self.measured.ns_per_second_of_a_sample;
+        (is_told && self.modelled.logged > 0.0).then(|| {
+            let times = [records.writing_ns_per_second, records.kauditd_ns_per_second, records.auditd_ns_per_second];
+            records_taking(times.map(|ns| ns * logged / self.modelled.logged))
+        })
+    }
+}
+
+fn records_taking(times: [f64; 3]) -> Records {
+    let [writing_ns_per_second, kauditd_ns_per_second, auditd_ns_per_second] = times.map(f64::round);
+    Records { writing_ns_per_second, kauditd_ns_per_second, auditd_ns_per_second, backlog_wait_ns_per_second: 0.0 }
+}
+
+impl RulesToPrice {
+    fn with_job<T>(&self, workload: &[Usage], calibration: &Calibration, work: impl FnOnce(Job<'_>) -> T) -> T {
+        work(Job {
+            source: &self.source,
+            load: &self.load,
+            keep_going: self.keep_going,
+            target: &self.target,
             policy: &Policy::default(),
             passes: Pass::ALL,
             form: Form::Bundle,
             only_this_kernel: false,
             allows_dearer: false,
             calibration,
-            workload: &self.workload(&load.set, target.machine),
+            workload,
             keep: &Keep::default(),
+        })
+    }
+}
+
+impl Bill {
+    /// Under the `other` rules, or else the loaded ones. Without either, it notes the reason.
+    pub fn add_prices(
+        &mut self,
+        other: Option<RulesToPrice>,
+        loaded: anyhow::Result<RulesToPrice>,
+        warm: &Calibration,
+    ) {
+        let rules = match other.as_ref().map_or(loaded.as_ref(), Ok) {
+            Ok(rules) => rules,
+            Err(why) => return self.notes.push(format!("There are no prices: {why:#}. --rules RULES prices any set.")),
         };
         let has_fastpath = FastPathState::is_on("/".as_ref());
+        let usages = |rules: &RulesToPrice| self.workload(&rules.load.set, rules.target.machine);
+        let audit_ns = self
+            .measured
+            .as_ref()
+            .map_or(0.0, |it| it.rule_ns_per_second + it.fixed_ns_per_second + it.records.writing_ns_per_second);
+        let own_ns = self.cpu_ns_per_second.map(|ns| (ns - audit_ns).max(0.0));
+        let per_call_ns = own_ns.unwrap_or(0.0) * self.duration_s / self.total_calls.max(1) as f64;
+        let coldness = calibration::coldness(per_call_ns);
+        let cooled = warm.cooled(coldness);
+        let scale = loaded.as_ref().ok().zip(self.measured.as_ref()).and_then(|(loaded, measured)| {
+            let modelled =
+                loaded.with_job(&usages(loaded), &cooled, |job| job.price(&job.load.set, has_fastpath).total());
+            Scale::of(measured, modelled, &cooled, coldness)
+        });
+        let calibration = scale.as_ref().map_or(&cooled, |scale| &scale.calibration);
+        let mut price = rules.with_job(&usages(rules), calibration, |job| self.model(rules, &job, has_fastpath));
+
+        let (logged, call_ns) = (price.logged_calls_per_second, warm.fixed.unwrap_or(Fixed::REFERENCE).call_ns);
+        let by_model = records_taking(RECORD_WORK.map(|work| work * call_ns * logged));
+        (price.basis, price.records) = match &scale {
+            Some(Scale { measured, .. }) if other.is_none() => {
+                // The model may see no toll at all, as where a task rule no longer fits the process that it let in.
+                if price.modelled_ns_per_second == 0.0 {
+                    price.rule_ns_per_second = measured.rule_ns_per_second;
+                    price.fixed_ns_per_second = measured.fixed_ns_per_second;
+                    price.modelled_ns_per_second = price.rule_ns_per_second + price.fixed_ns_per_second;
+                }
+                (PricedBy::Measurement, measured.records)
+            }
+            Some(scale) if scale.modelled.ns() > 0.0 => {
+                (PricedBy::ScaledModel, scale.records_of(logged).unwrap_or(by_model))
+            }
+            _ => (PricedBy::Model, by_model),
+        };
+        price.record_ns_per_second = price.records.cpu_ns_per_second() + price.records.backlog_wait_ns_per_second;
+        price.ns_per_second = price.modelled_ns_per_second + price.records.cpu_ns_per_second();
+        price.margin_ns_per_second =
+            scale.filter(|_| price.basis != PricedBy::Model).map(|it| (it.margin() * price.ns_per_second).round());
+        // The evictions of the loaded rules are in the workload's own time already.
+        let evicting_ns = audit_ns * (calibration::with_evictions(coldness) - 1.0);
+        price.rank_remedies(own_ns.map(|ns| (ns - evicting_ns).max(0.0) + price.ns_per_second));
+        self.price = Some(price);
+    }
+
+    /// It prices each call too, and no record.
+    fn model(&mut self, rules: &RulesToPrice, job: &Job<'_>, has_fastpath: bool) -> Prices {
         let price = job.price(&job.load.set, has_fastpath);
         let mut charges = price.charges.iter().copied();
         for syscall in &mut self.syscalls {
-            let charge: Charge = charges.by_ref().take(syscall.by_caller.len()).sum();
+            let charge: Charge =
+                charges.by_ref().take(syscall.by_caller.iter().flat_map(CallerCount::results).count()).sum();
             syscall.modelled_ns_per_second = Some(charge.ns().round());
             syscall.modelled_ns_per_call = Some(rounded(charge.ns() * self.duration_s / syscall.count as f64));
             syscall.logged = charge.logged > 0.0;
         }
         let of_rule = |(index, ns): (&usize, &f64)| {
             let entry = &job.load.set.entries[*index];
-            let line = entry.lines.first().filter(|_| has_places);
+            let line = entry.lines.first().filter(|_| rules.has_places);
             RulePrice {
                 place: line.map(|line| line.place()),
                 text: line.map_or_else(|| emit::rule_text(&entry.rule, job.target.machine), |line| line.text.clone()),
@@ -101,24 +224,32 @@ impl Bill {
 
         let total = price.total();
         let saving = |guard: Level| {
-            let tuned = Job { policy: &Policy::at(guard), ..job }.run().ok()?;
+            let tuned = Job { policy: &Policy::at(guard), ..*job }.run().ok()?;
             let ns = job.price(&tuned.loaded, has_fastpath).total().ns();
             Some(Saving { guard, modelled_ns_per_second: ns.round(), saved_ns_per_second: (total.ns() - ns).round() })
         };
         let [without, with] = [false, true].map(|is_on| job.price(&job.load.set, is_on).total().ns());
-        self.price = Some(Prices {
+        Prices {
             has_fastpath,
-            // The module is written for this one.
-            fastpath_saves_ns_per_second: cfg!(target_arch = "x86_64").then(|| (without - with).round()),
-            rules: name,
-            calibration: calibration.basis,
-            calibration_cpu: calibration.cpu.clone(),
+            // The module is written for these.
+            fastpath_saves_ns_per_second: cfg!(any(target_arch = "x86_64", target_arch = "aarch64"))
+                .then(|| (without - with).round()),
+            rules: rules.name.clone(),
+            calibration: job.calibration.basis,
+            calibration_cpu: job.calibration.cpu.clone(),
+            basis: PricedBy::Model,
+            ns_per_second: total.ns().round(),
+            margin_ns_per_second: None,
+            cpu_share: None,
+            record_ns_per_second: 0.0,
+            records: Records::default(),
+            remedies: Vec::new(),
             modelled_ns_per_second: total.ns().round(),
             fixed_ns_per_second: total.fixed_ns.round(),
             rule_ns_per_second: total.rule_ns.round(),
             logged_calls_per_second: rounded(total.logged),
             by_rule,
             if_tuned: Level::ALL.iter().copied().filter_map(saving).collect(),
-        });
+        }
     }
 }

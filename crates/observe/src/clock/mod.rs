@@ -9,7 +9,7 @@ use systoll_measure::flood_guard::FloodGuard;
 use systoll_store::Printed;
 
 pub use costs::ClockCost;
-pub use usage::{ClockReads, ClockUsage};
+pub use usage::{ClockCalls, ClockReads, ClockUsage};
 
 const SOURCES: &str = "/sys/devices/system/clocksource/clocksource0";
 /// The machine's clock source, and the cost of each clock that it feeds.

@@ -1,7 +1,6 @@
 //! Which clocks a program reads: syscalls by tracepoints, and the vDSO, which has no file to probe, by breakpoints.
 
 use std::collections::BTreeMap;
-use std::time::Duration;
 
 use anyhow::Context;
 use serde::{Deserialize, Serialize};
@@ -10,8 +9,9 @@ use systoll_linux::clocks::Clock;
 use systoll_linux::perf::{Record, Recorder, Source, Subject};
 use systoll_measure::addresses;
 use systoll_trace::ordered_events::Round;
-use systoll_trace::scope::{Scope, refusal};
+use systoll_trace::scope::{Watch, refusal};
 use systoll_trace::session::{Consumer, Session};
+use systoll_trace::split::{Split, Task};
 use systoll_trace::symbols::maps::{Mapping, own_vdso};
 use systoll_trace::{overhead, procfs};
 
@@ -36,6 +36,14 @@ pub struct ClockReads {
     pub modelled_ns_per_second: Option<f64>,
 }
 
+/// One task's calls, for all clocks together. A reading that falls back to the kernel is in both counts.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct ClockCalls {
+    pub vdso_calls: u64,
+    pub syscalls: u64,
+}
+
 /// Which clocks a program read, and what being watched added to each reading.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
@@ -43,6 +51,9 @@ pub struct ClockUsage {
     pub subject: String,
     pub duration_s: f64,
     pub readings: Vec<ClockReads>,
+    /// With `--by`, the busiest first.
+    #[serde(default)]
+    pub tasks: Vec<Task<ClockCalls>>,
     pub watching_ns_per_vdso_call: Option<f64>,
     pub watching_ns_per_syscall: Option<f64>,
     pub notes: Vec<String>,
@@ -60,6 +71,7 @@ struct Counter {
     programs_started: u64,
     /// In the vDSO, and as syscalls.
     counts: BTreeMap<(&'static str, i32), [u64; 2]>,
+    tasks: Split<ClockCalls>,
     lost: u64,
 }
 
@@ -123,6 +135,7 @@ impl Consumer for Counter {
                     return;
                 };
                 self.counts.entry(key(call, field.and_then(|field| field.read(sample.data)))).or_default()[1] += 1;
+                self.tasks.of(sample.pid, sample.thread).syscalls += 1;
             }
             Record::Named { pid, is_exec: true, .. } => {
                 self.programs_started += 1;
@@ -142,6 +155,7 @@ impl Consumer for Counter {
                 Record::Sample(sample) => {
                     let argument = sample.registers.map(|registers| registers.argument);
                     self.counts.entry(key(self.entries[sample.source].0, argument)).or_default()[0] += 1;
+                    self.tasks.of(sample.pid, sample.thread).vdso_calls += 1;
                 }
                 Record::Lost { count, .. } => self.lost += count,
                 _ => {}
@@ -158,8 +172,9 @@ impl Consumer for Counter {
 }
 
 impl ClockUsage {
-    pub fn record(scope: &Scope, duration: Option<Duration>, clocks: &[ClockCost]) -> anyhow::Result<ClockUsage> {
-        let (subject, mut session, mut counter) = (scope.to_string(), Session::holding(scope)?, Counter::default());
+    pub fn record(watch: &Watch, clocks: &[ClockCost]) -> anyhow::Result<ClockUsage> {
+        let (subject, mut session) = (watch.scope.to_string(), Session::holding(watch)?);
+        let mut counter = Counter { tasks: Split::new(watch.by), ..Counter::default() };
         let (vdso, mut sources) = (own_vdso().unwrap_or_default(), vec![Source::Programs]);
         let mut no_syscalls = None;
         for call in CALLS {
@@ -191,7 +206,7 @@ impl ClockUsage {
                 session.notes.push(format!("The vDSO calls of process {} are not counted: {error:#}.", processes[0]));
             }
         }
-        let mut stats = session.record(recorder, duration, &mut counter)?;
+        let mut stats = session.record(recorder, &mut counter)?;
         let seen = [!std::mem::take(&mut counter.breakpoints).is_empty(), no_syscalls.is_none()];
         if let started @ 1.. = counter.programs_started {
             stats.notes.push(format!("{started} more programs were started. Their syscalls are all counted, but their vDSO calls only from about 10 ms on."));
@@ -212,6 +227,7 @@ impl ClockUsage {
             subject,
             duration_s: stats.seconds,
             readings: counter.readings(clocks, stats.seconds, seen),
+            tasks: counter.tasks.ranked(|calls| calls.vdso_calls + calls.syscalls),
             watching_ns_per_vdso_call: own.and_then(|vdso| cost(&counter.sources(&vdso, false), Clock::MONOTONIC)),
             watching_ns_per_syscall: tracepoint.and_then(|sources| cost(sources, Clock::Id(3))),
             notes: stats.notes,

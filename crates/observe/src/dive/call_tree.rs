@@ -2,8 +2,10 @@
 
 use serde::{Deserialize, Serialize};
 use systoll_store::Printed;
+use systoll_trace::split::Task;
 
 use super::{Call, Header, Inflation, Times, Trace};
+use crate::call_times::CallTimes;
 
 /// The kernel's calls under a syscall or a function, merged over all its invocations.
 #[derive(Serialize, Deserialize)]
@@ -23,6 +25,9 @@ pub struct CallTree {
     pub gaps: u64,
     pub lost_events: u64,
     pub notes: Vec<String>,
+    /// With `--by`, the longest in all first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<Task<CallTimes>>,
     /// The longest first. Each row is followed by its callees.
     pub tree: Vec<Row>,
     /// Likewise, for the interrupts that came meanwhile.
@@ -111,6 +116,7 @@ impl CallTree {
             gaps: trace.gaps,
             lost_events: trace.lost_events,
             notes: trace.notes,
+            tasks: trace.tasks,
             interrupt_count: trace.interrupts.iter().map(|call| call.times.calls).sum(),
             tree: filter.rows(trace.calls),
             interrupts: filter.rows(trace.interrupts),

@@ -8,6 +8,7 @@ mod names;
 mod read;
 mod record;
 mod stack;
+mod tasks;
 mod timeline;
 mod trace;
 mod tree;

@@ -14,12 +14,13 @@ use systoll_measure::flood_guard::FloodGuard;
 use systoll_store::Printed;
 use systoll_trace::function_graph::{self, Tracer};
 use systoll_trace::overhead::{median_ns, this_thread};
-use systoll_trace::scope::Scope;
+use systoll_trace::scope::{Scope, Watch};
 use systoll_trace::session::Session;
 use systoll_trace::symbols::names::{KernelFunctions, suggestions};
 use systoll_trace::symbols::wrappers;
 use systoll_trace::{journal, procfs};
 
+use super::tasks::Tasks;
 use super::{Header, Timeline, Trace};
 
 const CALIBRATION_CALLS: usize = 15;
@@ -34,13 +35,13 @@ pub struct Request {
     /// 0 for no limit.
     pub depth: usize,
     pub buffer_kb: usize,
-    pub duration: Option<Duration>,
 }
 
 /// The kernel's text of one recording, in a temporary file.
 pub struct Recording {
     header: Header,
     text: File,
+    tasks: Option<Tasks>,
     notes: Vec<String>,
 }
 
@@ -123,7 +124,7 @@ fn read_briefly(tracer: &Tracer<'_>) -> anyhow::Result<Option<Trace>> {
 }
 
 impl Recording {
-    pub fn make(scope: &Scope, request: &Request) -> anyhow::Result<Recording> {
+    pub fn make(watch @ Watch { scope, .. }: &Watch, request: &Request) -> anyhow::Result<Recording> {
         let kernel = KernelFunctions::read()?;
         let functions = resolve(&kernel, &request.function)?;
         ensure!(
@@ -135,9 +136,9 @@ impl Recording {
         function_graph::check_is_free(&tracefs)?;
         let _turn = journal::take_turn()?;
         let header = Header { subject: scope.to_string(), kernel: systoll_linux::uname().0, ..Header::default() };
-        let mut recording =
-            Recording { header, text: tempfile::tempfile().context("cannot make a temporary file")?, notes };
-        let mut session = Session::holding(scope)?;
+        let text = tempfile::tempfile().context("cannot make a temporary file")?;
+        let mut recording = Recording { header, text, tasks: watch.by.map(Tasks::new), notes };
+        let mut session = Session::holding(watch)?;
         let mut tracer = Tracer::borrow(&tracefs, request.depth)?;
         calibrate(&mut tracer, &kernel, &functions, &mut recording.header)?;
         let functions = tracer.choose(&functions)?;
@@ -148,7 +149,8 @@ impl Recording {
         tracer.switch(true)?;
 
         let (start, mut tracer) = (Instant::now(), Some(tracer));
-        session.follow(request.duration, |is_last| {
+        session.follow(|is_last| {
+            recording.tasks.iter_mut().for_each(|tasks| tasks.meet(scope));
             if let Some(mut tracer) = tracer.take_if(|tracer| is_last || tracer.is_full()) {
                 tracer.switch(false)?;
                 recording.header.duration_s = start.elapsed().as_secs_f64();
@@ -156,7 +158,7 @@ impl Recording {
                 recording.notes.extend(tracer.give_back().err().map(|error| format!("WARNING: {error:#}.")));
             }
             // A command is left to finish.
-            Ok((tracer.is_some() || matches!(scope, Scope::Command(_))).then_some(Backlog::Empty))
+            Ok((tracer.is_some() || scope.is_command()).then_some(Backlog::Empty))
         })?;
         recording.notes.append(&mut session.notes);
         Ok(recording)
@@ -192,8 +194,15 @@ impl Recording {
     }
 
     /// `function` is the user's word for what was traced.
-    pub fn into_trace(self, function: &str, timeline: Option<Timeline>) -> anyhow::Result<(Trace, Option<Timeline>)> {
+    pub fn into_trace(
+        mut self,
+        function: &str,
+        timeline: Option<Timeline>,
+    ) -> anyhow::Result<(Trace, Option<Timeline>)> {
         let (mut trace, timeline) = Trace::read(self.text()?, timeline)?;
+        if let Some(tasks) = self.tasks.take() {
+            trace.tasks = tasks.sum_up(self.text()?, &self.header.functions)?;
+        }
         trace.notes.extend(self.notes);
         trace.notes.extend(wrappers::hint(function).filter(|_| trace.calls.is_empty()));
         Ok((trace, timeline))

@@ -6,11 +6,13 @@ use anyhow::Context;
 use serde::{Deserialize, Serialize};
 use systoll_formats::folded::Stacks;
 use systoll_formats::kallsyms::plain_name;
+use systoll_trace::split::Task;
 use systoll_trace::symbols::names::suggestions;
 
 use super::header::Header;
 use super::names;
 use super::tree::{Call, Times};
+use crate::call_times::CallTimes;
 
 const FEWEST_LEAVES: usize = 20;
 
@@ -21,6 +23,8 @@ pub struct Trace {
     pub calls: Vec<Call>,
     pub interrupts: Vec<Call>,
     pub header: Option<Header>,
+    /// Only a recording can have them.
+    pub tasks: Vec<Task<CallTimes>>,
     pub shortest_call_ns: Option<u64>,
     pub lines: u64,
     pub unread_lines: u64,

@@ -68,7 +68,7 @@ pub fn calibrate(like: &ProbedFunction, installer: &mut Installer<'_>) -> anyhow
     let probed_ns = call_ns();
     recorder.disable()?;
     let unknown = [Overhead::default()];
-    let mut calls = Calls::new(&functions, &unknown);
+    let mut calls = Calls::new(&functions, &unknown, None);
     recorder.drain_all(|record| calls.consume(record));
     calls.drained(Round::Last);
     let tally = &calls.tallies[0];

@@ -8,6 +8,9 @@ use systoll_stats::Latencies;
 use systoll_trace::ordered_events::{OrderedEvents, Round};
 use systoll_trace::probes::{ProbeRole, ProbedFunction, ReturnMethod, roles};
 use systoll_trace::session::Consumer;
+use systoll_trace::split::{By, Split};
+
+use crate::call_times::CallTimes;
 
 /// A return probe fires after the return address has left the stack.
 const RETURN_ADDRESS_BYTES: u64 = 8;
@@ -33,11 +36,12 @@ pub struct Tally {
     pub recursive_calls: u64,
     pub raw: Latencies,
     pub corrected: Latencies,
+    pub tasks: Split<CallTimes>,
 }
 
 #[derive(Clone, Copy)]
 enum Event {
-    Hit { thread: u32, probe: usize, stack: Option<u64> },
+    Hit { task: [u32; 2], probe: usize, stack: Option<u64> },
     Ended { thread: u32 },
     Lost,
 }
@@ -78,13 +82,14 @@ pub struct Calls<'a> {
 
 impl<'a> Calls<'a> {
     /// There is an overhead for each function.
-    pub fn new(functions: &'a [ProbedFunction], overheads: &'a [Overhead]) -> Calls<'a> {
+    pub fn new(functions: &'a [ProbedFunction], overheads: &'a [Overhead], by: Option<By>) -> Calls<'a> {
+        let tally = Tally { tasks: Split::new(by), ..Tally::default() };
         let roles = roles(functions).into_iter().map(|probe| probe.1).collect();
-        Calls { roles, functions, overheads, tallies: vec![Tally::default(); functions.len()], ..Calls::default() }
+        Calls { roles, functions, overheads, tallies: vec![tally; functions.len()], ..Calls::default() }
     }
 
-    fn hit(&mut self, now_ns: u64, thread: u32, probe: usize, stack: Option<u64>) {
-        let (thread, role) = (self.threads.entry(thread).or_default(), &self.roles[probe]);
+    fn hit(&mut self, now_ns: u64, [pid, id]: [u32; 2], probe: usize, stack: Option<u64>) {
+        let (thread, role) = (self.threads.entry(id).or_default(), &self.roles[probe]);
         let (owners, popped_bytes) = match role {
             ProbeRole::Entry(function) => (std::slice::from_ref(function), 0),
             ProbeRole::ReturnProbe(function) => (std::slice::from_ref(function), RETURN_ADDRESS_BYTES),
@@ -109,6 +114,7 @@ impl<'a> Calls<'a> {
             if same.is_none() || !probed.loops_to_start {
                 thread.open.truncate(same.unwrap_or(usize::MAX));
                 self.tallies[function].calls += 1;
+                self.tallies[function].tasks.of(pid, id).calls += 1;
                 self.tallies[function].recursive_calls +=
                     u64::from(thread.open.iter().rev().any(|call| call.function == function));
                 if is_timed && thread.open.len() < MOST_OPEN_CALLS {
@@ -123,6 +129,7 @@ impl<'a> Calls<'a> {
                 let overhead_ns = self.overheads[*function].floor_ns + (thread.probes_ns - call.probes_ns);
                 self.tallies[*function].raw.add(raw_ns);
                 self.tallies[*function].corrected.add(raw_ns.saturating_sub(overhead_ns));
+                self.tallies[*function].tasks.of(pid, id).add_time(raw_ns.saturating_sub(overhead_ns));
             }
         }
         thread.probes_ns += cost_ns;
@@ -135,7 +142,10 @@ impl Consumer for Calls<'_> {
         match record {
             Record::Sample(sample) => {
                 let stack = sample.registers.map(|registers| registers.stack);
-                self.ordered.push(sample.time_ns, Event::Hit { thread: sample.thread, probe: sample.source, stack });
+                self.ordered.push(
+                    sample.time_ns,
+                    Event::Hit { task: [sample.pid, sample.thread], probe: sample.source, stack },
+                );
                 self.hits += 1;
             }
             Record::Exited { thread, time_ns, .. } => self.ordered.push(time_ns, Event::Ended { thread }),
@@ -151,7 +161,7 @@ impl Consumer for Calls<'_> {
     fn drained(&mut self, round: Round) {
         for (time_ns, event) in self.ordered.take(round) {
             match event {
-                Event::Hit { thread, probe, stack } => self.hit(time_ns, thread, probe, stack),
+                Event::Hit { task, probe, stack } => self.hit(time_ns, task, probe, stack),
                 Event::Ended { thread } => drop(self.threads.remove(&thread)),
                 // An open call's return may be gone, and a later call's would pass for it.
                 Event::Lost => self.threads.clear(),
@@ -176,8 +186,8 @@ mod tests {
             ..ProbedFunction::in_kernel("f", false)
         };
         let (functions, overheads) = ([function], [Overhead { floor_ns: 10, call_ns: 40, spread_ns: 0 }]);
-        let mut calls = Calls::new(&functions, &overheads);
-        hits.iter().for_each(|(ns, thread, probe, stack)| calls.hit(*ns, *thread, *probe, Some(*stack)));
+        let mut calls = Calls::new(&functions, &overheads, None);
+        hits.iter().for_each(|(ns, thread, probe, stack)| calls.hit(*ns, [1, *thread], *probe, Some(*stack)));
         calls.tallies.remove(0)
     }
 

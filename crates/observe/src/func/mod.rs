@@ -3,8 +3,6 @@
 mod calibrate;
 mod calls;
 
-use std::time::Duration;
-
 use anyhow::{Context, ensure};
 use calls::Calls;
 use serde::{Deserialize, Serialize};
@@ -14,23 +12,25 @@ use systoll_stats::Summary;
 use systoll_store::Printed;
 use systoll_trace::journal::{self, Journal};
 use systoll_trace::probes::{Installer, Plan, ProbeSpec, ProbedFunction, ReturnMethod, open_tracefs, roles};
-use systoll_trace::scope::{Scope, refusal};
+use systoll_trace::scope::{Watch, refusal};
 use systoll_trace::session::Session;
+use systoll_trace::split::Task;
 use systoll_trace::symbols::wrappers;
+
+use crate::call_times::CallTimes;
 
 pub use calls::Overhead;
 
 /// Without tracefs each thread has its own probes, and each of those is asked at every hit.
 const MOST_PRIVATE_PROBES: usize = 256;
 
-/// What to probe, by which means, and for how long.
+/// What to probe, and by which means.
 pub struct Request {
     pub probes: ProbeSpec,
     pub avoids_tracefs: bool,
     pub is_dry_run: bool,
     /// Whether to calibrate by calls that audit may log.
     pub allow_logged: bool,
-    pub duration: Option<Duration>,
 }
 
 /// The calls of one probed function, and how long they took.
@@ -52,6 +52,9 @@ pub struct Function {
     pub overhead: Overhead,
     /// It takes less than the overhead that was taken off.
     pub too_short: bool,
+    /// With `--by`, the longest in all first. Their times are corrected.
+    #[serde(default)]
+    pub tasks: Vec<Task<CallTimes>>,
 }
 
 /// How often functions were called and how long each call took, by probes.
@@ -111,15 +114,16 @@ fn results(calls: &Calls<'_>) -> Vec<Function> {
         raw: tally.raw.summary(),
         overhead: *overhead,
         too_short: 2 * tally.corrected.median_ns() < tally.raw.median_ns(),
+        tasks: tally.tasks.clone().ranked(CallTimes::weight),
     };
     calls.functions.iter().zip(calls.overheads).zip(&calls.tallies).map(result).collect()
 }
 
 impl FunctionLatencies {
-    pub fn record(scope: &Scope, request: &Request) -> anyhow::Result<FunctionLatencies> {
-        let (subject, mut session) = (scope.to_string(), Session::holding(scope)?);
+    pub fn record(watch: &Watch, request: &Request) -> anyhow::Result<FunctionLatencies> {
+        let (subject, mut session) = (watch.scope.to_string(), Session::holding(watch)?);
         let Plan { functions, mut notes, .. } =
-            Plan::of(&request.probes, session.processes(), matches!(scope, Scope::Process(_)))?;
+            Plan::of(&request.probes, session.processes(), !watch.scope.is_command())?;
         let tracefs = match (!request.avoids_tracefs).then(|| open_tracefs(&functions)) {
             Some(Err(error)) if functions.iter().any(|function| function.first_instruction.is_none()) => {
                 return Err(error);
@@ -132,7 +136,7 @@ impl FunctionLatencies {
         let (dry_run, uses_tracefs) = (request.is_dry_run, tracefs.is_some());
         let mut timed = FunctionLatencies { subject, dry_run, uses_tracefs, notes, ..FunctionLatencies::default() };
         if dry_run {
-            timed.functions = results(&Calls::new(&functions, &vec![Overhead::default(); functions.len()]));
+            timed.functions = results(&Calls::new(&functions, &vec![Overhead::default(); functions.len()], None));
             return Ok(timed);
         }
         let private_probes = session.threads().len() * roles(&functions).len();
@@ -144,17 +148,17 @@ impl FunctionLatencies {
         let mut installer = Installer { journal: tracefs.as_ref().map(Journal::open).transpose()?, installed: 0 };
         let overheads =
             overheads(&functions, &mut installer, &mut FloodGuard::new(request.allow_logged), &mut timed.notes)?;
-        let mut calls = Calls::new(&functions, &overheads);
+        let mut calls = Calls::new(&functions, &overheads, watch.by);
         calls.first_processes = session.processes();
         let contexts = UnclonedContexts::open(&session.threads()).map_err(refusal)?;
         let recorder = session.attach(&installer.sources(&functions)?).context("cannot put the probes in place")?;
-        let stats = session.record(recorder, request.duration, &mut calls)?;
+        let stats = session.record(recorder, &mut calls)?;
         timed.notes.extend(stats.notes);
         if let Some(Err(error)) = installer.journal.as_mut().map(Journal::undo) {
             timed.notes.push(format!("WARNING: {error:#}."));
         }
 
-        timed.lost_hits = stats.totals.count.saturating_sub(calls.hits);
+        timed.lost_hits = stats.totals[0].counts.iter().sum::<u64>().saturating_sub(calls.hits);
         let notes = [
             (timed.lost_hits > 0, format!("{} hits came faster than they could be taken, so the counts are too low.", timed.lost_hits)),
             (!uses_tracefs && calls.forks > 0, format!("{} threads or processes were started, and without tracefs their calls are not seen.", calls.forks)),

@@ -10,14 +10,19 @@ pub mod skew;
 
 use serde::{Deserialize, Serialize};
 use skew::Skew;
+use systoll_formats::folded::Stacks;
 use systoll_store::Printed;
 use systoll_trace::sampling::Tally;
+use systoll_trace::split::Task;
 
 pub use functions::Function;
 pub use pile_up::PileUp;
 pub use record::{Event, Request};
-pub use sample_set::{NOTED_SHARE, Recording, SampleSet};
+pub use sample_set::{NOTED_SHARE, Recording, SampleSet, TaskSamples};
 pub use samples::Samples;
+
+/// Drawing recurses, so no stack may be deeper. A trace or a profile has at most half as many frames.
+pub const DEEPEST: usize = 2048;
 
 /// One call stack, and its share of all the samples.
 #[derive(Serialize, Deserialize)]
@@ -43,6 +48,9 @@ pub struct Profile {
     pub functions: Vec<Function>,
     pub stacks: Vec<Stack>,
     pub pile_ups: Vec<PileUp>,
+    /// With `--by`, the busiest first.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub tasks: Vec<Task<TaskSamples>>,
     /// Null for files.
     pub recording: Option<Recording>,
     /// Null unless two events were compared.
@@ -55,6 +63,24 @@ impl Printed for Profile {
 }
 
 impl Profile {
+    /// What its stacks weigh together. Weights are whole numbers.
+    pub const WEIGHT: f64 = 1e6;
+
+    /// What `--top` has left out stands as one more stack. Without callers, each function is a stack.
+    pub fn weighted_stacks(&self) -> Stacks<'_> {
+        let (mut stacks, mut rest) = (Stacks::new("in a million"), 1.0);
+        let mut add = |frames: &mut dyn Iterator<Item = _>, share: f64| {
+            stacks.add(frames.take(DEEPEST), (share * Profile::WEIGHT).round() as u64);
+            rest -= share;
+        };
+        self.stacks.iter().for_each(|stack| add(&mut stack.frames.iter().map(String::as_str), stack.share));
+        let lone = self.functions.iter().filter(|_| self.stacks.is_empty());
+        lone.for_each(|function| add(&mut [function.name.as_str()].into_iter(), function.self_share));
+        let is_partial = (0.001..1.0).contains(&rest);
+        stacks.add(["[other stacks]"].into_iter(), if is_partial { (rest * Profile::WEIGHT) as u64 } else { 0 });
+        stacks
+    }
+
     /// With so many functions, and so many stacks.
     pub fn of(samples: &Samples, most: usize) -> Profile {
         let (all, (mut functions, kernel_share)) = (samples.all(), functions::ranked(samples));
@@ -73,6 +99,7 @@ impl Profile {
             functions,
             stacks: stacks.into_iter().take(most).map(stack).collect(),
             pile_ups: pile_up::find(samples),
+            tasks: Vec::new(),
             recording: None,
             skew: None,
             notes: Vec::new(),
@@ -82,7 +109,7 @@ impl Profile {
     /// Of the set's first event. If `wants_skew`, that is compared with the second, whose pile-ups are shown.
     pub fn of_set(set: &SampleSet, wants_skew: bool, most: usize) -> Profile {
         let (recording, notes) = (set.recording.clone(), set.notes.clone());
-        let mut profile = Profile { recording, notes, ..Profile::of(&set.events[0], most) };
+        let mut profile = Profile { recording, notes, tasks: set.tasks.clone(), ..Profile::of(&set.events[0], most) };
         match &set.events[..] {
             [first, second] if !first.is_empty() && !second.is_empty() => {
                 (profile.skew, profile.pile_ups) = (Some(Skew::between([first, second], most)), pile_up::find(second));

@@ -1,7 +1,5 @@
 //! Sampling a program.
 
-use std::time::Duration;
-
 use anyhow::Context;
 use rustc_hash::FxHashMap;
 use systoll_formats::kallsyms::Symbols;
@@ -13,13 +11,14 @@ use systoll_trace::address_spaces::{AddressSpaces, FileOffset};
 use systoll_trace::ordered_events::{OrderedEvents, Round};
 use systoll_trace::overhead;
 use systoll_trace::sampling::{self, SampleLoss, Tally};
-use systoll_trace::scope::{Scope, refusal};
+use systoll_trace::scope::{Watch, refusal};
 use systoll_trace::session::{Consumer, Session};
+use systoll_trace::split::Split;
 use systoll_trace::symbols::maps::Mapping;
 use systoll_trace::unwind::{self, StackWalker};
 
 use super::samples::Samples;
-use super::{Recording, SampleSet, cost, pile_up};
+use super::{Recording, SampleSet, TaskSamples, cost, pile_up};
 
 /// What should take the samples.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -32,19 +31,20 @@ pub enum Event {
     Both,
 }
 
-/// How to sample, and for how long.
+/// How to sample.
 #[derive(Clone, Copy, Debug)]
 pub struct Request {
     pub event: Event,
     pub hertz: u64,
     /// With none, callers are found by frame pointers.
     pub copied_bytes: u32,
-    pub duration: Option<Duration>,
 }
 
 struct RawSample {
     source: usize,
     pid: u32,
+    /// Of its task.
+    key: u32,
     weight: u64,
     kernel: Vec<u64>,
     /// By frame pointers.
@@ -72,6 +72,7 @@ struct Sampler {
     spaces: AddressSpaces,
     walker: StackWalker,
     loss: SampleLoss,
+    tasks: Split<TaskSamples>,
     /// By source and command. Names are looked up at the end.
     stacks: FxHashMap<(usize, String, Vec<Frame>), Tally>,
 }
@@ -107,7 +108,15 @@ impl Sampler {
             location.into_iter().for_each(|location| _ = self.spaces.read_file_of(location));
             frames.push(Frame::User(location));
         }
-        let key = (raw.source, self.spaces.command(raw.pid).to_owned(), frames);
+        let task = self.tasks.at(raw.key);
+        if raw.source == 0 {
+            task.figures.samples += 1;
+            task.figures.kernel_samples += u64::from(!raw.kernel.is_empty());
+        }
+        // Each task gets a tower of its own in the flame graph.
+        let command = self.spaces.command(raw.pid);
+        let command = if raw.key == 0 { command.to_owned() } else { format!("{command} {}", raw.key) };
+        let key = (raw.source, command, frames);
         self.stacks.entry(key).or_default().add(Tally { samples: 1.0, weight: raw.weight as f64 });
     }
 
@@ -154,8 +163,16 @@ impl Consumer for Sampler {
                     .filter(|_| !sample.is_32_bit)
                     .map(|registers| (registers, sample.stack_copy.to_vec()));
                 let (kernel, user) = (sample.kernel_stack().collect(), sample.user_stack().collect());
-                let raw =
-                    RawSample { source: sample.source, pid: sample.pid, weight: sample.weight, kernel, user, copy };
+                let key = self.tasks.key(sample.pid, sample.thread);
+                let raw = RawSample {
+                    source: sample.source,
+                    pid: sample.pid,
+                    key,
+                    weight: sample.weight,
+                    kernel,
+                    user,
+                    copy,
+                };
                 (sample.time_ns, TaskEvent::Sample(Box::new(raw)))
             }
             Record::Mapped { pid, start, bytes, offset, inode, path, time_ns } => {
@@ -167,7 +184,7 @@ impl Consumer for Sampler {
             Record::Named { pid, name, is_exec: true, time_ns } => {
                 (time_ns, TaskEvent::Executed(pid, String::from_utf8_lossy(name).into_owned()))
             }
-            Record::Forked { parent, child, time_ns } => (time_ns, TaskEvent::Forked([parent, child])),
+            Record::Forked { parent, child, time_ns, .. } => (time_ns, TaskEvent::Forked([parent, child])),
             Record::Exited { pid, thread, time_ns } if pid == thread => (time_ns, TaskEvent::Ended(pid)),
             _ => return,
         };
@@ -219,20 +236,21 @@ fn choose(request: &Request) -> anyhow::Result<(Vec<Source>, Vec<String>)> {
 }
 
 impl SampleSet {
-    pub fn record(scope: &Scope, request: &Request) -> anyhow::Result<SampleSet> {
+    pub fn record(watch: &Watch, request: &Request) -> anyhow::Result<SampleSet> {
         let (sources, notes) = choose(request)?;
-        SampleSet::with(scope, request, &sources, notes)
+        SampleSet::with(watch, request, &sources, notes)
     }
 
-    fn with(scope: &Scope, request: &Request, sources: &[Source], mut notes: Vec<String>) -> anyhow::Result<SampleSet> {
-        let (subject, mut session, mut sampler) = (scope.to_string(), Session::of(scope), Sampler::default());
+    fn with(watch: &Watch, request: &Request, sources: &[Source], mut notes: Vec<String>) -> anyhow::Result<SampleSet> {
+        let (subject, mut session) = (watch.scope.to_string(), Session::of(watch));
+        let mut sampler = Sampler { tasks: Split::new(watch.by), ..Sampler::default() };
         let mut recorder = session.attach(sources)?;
         // What is mapped from here on is told of.
-        if matches!(scope, Scope::Process(_)) {
+        if !watch.scope.is_command() {
             recorder.enable()?;
         }
         session.processes().into_iter().for_each(|pid| sampler.spaces.add_running(pid));
-        let stats = session.record(recorder, request.duration, &mut sampler)?;
+        let stats = session.record(recorder, &mut sampler)?;
         let is_in_kernel = sampler.stacks.keys().any(|key| matches!(key.2.first(), Some(Frame::Kernel(_))));
         let unnamed = |error: &_| notes.push(format!("The kernel's functions have no names: {error:#}."));
         let symbols = is_in_kernel.then(kernel_symbols).and_then(|symbols| symbols.inspect_err(unnamed).ok());
@@ -241,7 +259,7 @@ impl SampleSet {
         let count = events[0].all().samples;
         if count < 100.0 {
             let taken = if count == 1.0 { "1 sample was" } else { &format!("{count} samples were") };
-            notes.push(format!("Only {taken} taken. Threads that sleep give none; see `systoll sleep -p`."));
+            notes.push(format!("Only {taken} taken. Threads that sleep give none; `systoll why` shows their waits."));
         }
         notes.extend(stats.notes.into_iter().chain(sampler.loss.notes()));
         let recording = Recording {
@@ -251,13 +269,14 @@ impl SampleSet {
             sampling_ns_per_sample: sources.iter().map(|source| cost::ns_per_sample(*source)).sum(),
             lost_samples: sampler.loss.lost,
         };
-        Ok(SampleSet { events, recording: Some(recording), notes })
+        Ok(SampleSet { events, recording: Some(recording), tasks: sampler.tasks.ranked(|task| task.samples), notes })
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use systoll_trace::scope::Scope;
 
     /// A second timer stands in for cycles, which few test machines have.
     #[test]
@@ -265,8 +284,9 @@ mod tests {
         let stacks = Stacks::Whole { copied_bytes: 0, sees_kernel: false };
         let sources = [2003, 251].map(|hertz| Source::Timer { hertz, stacks });
         let work = ["sh", "-c", "i=0; while [ $i -lt 300000 ]; do i=$((i + 1)); done"];
-        let request = Request { event: Event::Both, hertz: 2003, copied_bytes: 0, duration: None };
-        let recorded = SampleSet::with(&Scope::Command(work.map(Into::into).into()), &request, &sources, Vec::new());
+        let request = Request { event: Event::Both, hertz: 2003, copied_bytes: 0 };
+        let watch = Watch { scope: Scope::Command(work.map(Into::into).into()), duration: None, by: None };
+        let recorded = SampleSet::with(&watch, &request, &sources, Vec::new());
         let [often, seldom] = [0, 1].map(|index| recorded.as_ref().unwrap().events[index].all());
         assert!(seldom.samples > 0.0 && often.samples > 2.0 * seldom.samples, "{often:?}, {seldom:?}");
         let periods = [often, seldom].map(|all| (all.weight / all.samples).round() as u64);

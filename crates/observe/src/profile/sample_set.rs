@@ -5,6 +5,7 @@ use std::path::PathBuf;
 use anyhow::ensure;
 use serde::{Deserialize, Serialize};
 use systoll_text::units::percent;
+use systoll_trace::split::Task;
 
 use super::Samples;
 
@@ -23,11 +24,20 @@ pub struct Recording {
     pub lost_samples: u64,
 }
 
+/// One task's samples.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct TaskSamples {
+    pub samples: u64,
+    pub kernel_samples: u64,
+}
+
 /// All that a profile is made from, whether recorded here or read from perf's text.
 pub struct SampleSet {
     /// At least one. A timer's come last.
     pub events: Vec<Samples>,
     pub recording: Option<Recording>,
+    pub tasks: Vec<Task<TaskSamples>>,
     pub notes: Vec<String>,
 }
 
@@ -57,6 +67,6 @@ impl SampleSet {
             events.append(&mut found);
         }
         events.sort_by_key(Samples::is_by_timer);
-        Ok(SampleSet { events, recording: None, notes })
+        Ok(SampleSet { events, recording: None, tasks: Vec::new(), notes })
     }
 }

@@ -1,7 +1,6 @@
 //! `sleep`: why a sleep takes longer than was asked.
 
 mod program;
-mod sched_wakeup;
 pub(crate) mod sleeper;
 mod wakeups;
 
@@ -20,7 +19,7 @@ use wakeups::WakeupTracker;
 
 pub use program::WakeupLatencies;
 pub use sleeper::{Condition, Sleeper};
-pub use wakeups::{Thread, Wakeup};
+pub use wakeups::{Thread, Wakeup, WakeupSums};
 
 /// The conditions take turns, so that all meet the same noise.
 const ROUNDS: usize = 5;
@@ -130,7 +129,7 @@ fn trace(
     listed: usize,
 ) -> anyhow::Result<TracedSleeps> {
     sleeper.within(condition, || {
-        let mut wakeups = WakeupTracker::open(&[this_thread()], listed)?;
+        let mut wakeups = WakeupTracker::open(&[this_thread()], listed, None)?;
         let mut recorder =
             Recorder::open(&[Source::Switches], &Subject::Threads(vec![this_thread()])).map_err(refusal)?;
         recorder.enable()?;

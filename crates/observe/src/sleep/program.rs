@@ -1,17 +1,16 @@
 //! The wake-ups of another program.
 
-use std::time::Duration;
-
 use serde::{Deserialize, Serialize};
 use systoll_linux::perf::Source;
 use systoll_measure::flood_guard::FloodGuard;
 use systoll_stats::Summary;
 use systoll_store::Printed;
 use systoll_trace::procfs;
-use systoll_trace::scope::Scope;
+use systoll_trace::scope::Watch;
 use systoll_trace::session::Session;
+use systoll_trace::split::Task;
 
-use super::wakeups::{Thread, Wakeup, WakeupTracker};
+use super::wakeups::{Thread, Wakeup, WakeupSums, WakeupTracker};
 
 /// How long a program's threads slept, waited for a CPU, and ran, over all their wake-ups.
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -29,6 +28,9 @@ pub struct WakeupLatencies {
     pub run: Summary,
     /// Those that were kept from a CPU the longest come first.
     pub threads: Vec<Thread>,
+    /// Likewise, with `--by`.
+    #[serde(default)]
+    pub tasks: Vec<Task<WakeupSums>>,
     /// Those with the longest delays, in the order of time.
     pub wakeups: Vec<Wakeup>,
     pub tracing_ns_per_wakeup: Option<u64>,
@@ -43,20 +45,15 @@ impl Printed for WakeupLatencies {
 }
 
 impl WakeupLatencies {
-    pub fn record(
-        scope: &Scope,
-        duration: Option<Duration>,
-        listed: usize,
-        flood_guard: &mut FloodGuard,
-    ) -> anyhow::Result<WakeupLatencies> {
-        let (subject, mut session) = (scope.to_string(), Session::holding(scope)?);
+    pub fn record(watch: &Watch, listed: usize, flood_guard: &mut FloodGuard) -> anyhow::Result<WakeupLatencies> {
+        let (subject, mut session) = (watch.scope.to_string(), Session::holding(watch)?);
         let threads = session.threads();
         let timer_slack_ns = threads.first().and_then(|first| procfs::text(*first, "timerslack_ns")?.parse().ok());
-        let mut wakeups = WakeupTracker::open(&threads, listed)?;
+        let mut wakeups = WakeupTracker::open(&threads, listed, watch.by)?;
         let mut recorder = session.attach(&[Source::Switches])?;
         recorder.enable()?;
         wakeups.begin();
-        let mut stats = session.record(recorder, duration, &mut wakeups)?;
+        let mut stats = session.record(recorder, &mut wakeups)?;
         if let lost @ 1.. = wakeups.lost {
             stats.notes.push(format!("{lost} events were lost, and their wake-ups with them."));
         }
@@ -73,6 +70,7 @@ impl WakeupLatencies {
             delay: wakeups.delays.summary(),
             run: wakeups.runs.summary(),
             threads: wakeups.threads(),
+            tasks: wakeups.tasks(),
             wakeups: wakeups.slowest(),
             tracing_ns_per_wakeup: super::tracing_ns(flood_guard).ok(),
             lost_events: wakeups.lost,

@@ -11,8 +11,9 @@ use systoll_stats::Latencies;
 use systoll_trace::ordered_events::{OrderedEvents, Round};
 use systoll_trace::procfs;
 use systoll_trace::session::Consumer;
+use systoll_trace::split::{By, Split, Task};
 
-use super::sched_wakeup::WakeupTracer;
+use crate::sched_wakeup::WakeupTracer;
 
 /// One turn of a thread: asleep, waiting for a CPU, and running.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
@@ -32,12 +33,20 @@ pub struct Wakeup {
     pub preempted_ns: u64,
 }
 
-/// The sums over one thread's wake-ups.
+/// One thread, and the sums over its wake-ups.
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Thread {
     pub thread: u32,
     pub name: String,
+    #[serde(flatten)]
+    pub sums: WakeupSums,
+}
+
+/// The sums over some wake-ups.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct WakeupSums {
     pub wakeups: u64,
     pub wait_ns: u64,
     pub delay_ns: u64,
@@ -54,7 +63,10 @@ enum Event {
 
 #[derive(Default)]
 struct ThreadState {
-    sums: Thread,
+    name: String,
+    /// Of its task.
+    key: u32,
+    sums: WakeupSums,
     /// The last event that mattered, and its time.
     last: Option<(Event, u64)>,
     current: Option<Wakeup>,
@@ -69,6 +81,7 @@ pub struct WakeupTracker {
     /// From here on, both the wake-ups and the switches are recorded.
     recorded_from_ns: u64,
     start_ns: Option<u64>,
+    tasks: Split<WakeupSums>,
     kept: usize,
     slowest: BinaryHeap<Reverse<Wakeup>>,
     pub waits: Latencies,
@@ -81,9 +94,9 @@ pub struct WakeupTracker {
 
 impl WakeupTracker {
     /// It keeps so many single wake-ups, those with the longest delays. It must be given the threads' switches.
-    pub fn open(threads: &[i32], kept: usize) -> anyhow::Result<WakeupTracker> {
-        let mut wakeups =
-            WakeupTracker { tracer: Some(WakeupTracer::open(threads)?), kept, ..WakeupTracker::default() };
+    pub fn open(threads: &[i32], kept: usize, by: Option<By>) -> anyhow::Result<WakeupTracker> {
+        let (tracer, tasks) = (Some(WakeupTracer::open(threads)?), Split::new(by));
+        let mut wakeups = WakeupTracker { tracer, tasks, kept, ..WakeupTracker::default() };
         threads.iter().for_each(|thread| _ = wakeups.state(*thread as u32));
         Ok(wakeups)
     }
@@ -97,7 +110,7 @@ impl WakeupTracker {
     fn state(&mut self, thread: u32) -> &mut ThreadState {
         self.states.entry(thread).or_insert_with(|| {
             let name = procfs::text(thread as i32, "comm").unwrap_or_default();
-            ThreadState { sums: Thread { thread, name, ..Thread::default() }, ..ThreadState::default() }
+            ThreadState { name, ..ThreadState::default() }
         })
     }
 
@@ -165,10 +178,33 @@ impl WakeupTracker {
 
     /// Those that were kept from a CPU the longest come first.
     pub fn threads(&self) -> Vec<Thread> {
-        let sums = self.states.values().map(|state| state.sums.clone());
-        let mut threads: Vec<Thread> = sums.filter(|sums| sums.wakeups > 0 || sums.run_ns > 0).collect();
-        threads.sort_by_key(|one| (Reverse(one.delay_ns + one.preempted_ns), one.thread));
+        let thread =
+            |(id, it): (&u32, &ThreadState)| Thread { thread: *id, name: it.name.clone(), sums: it.sums.clone() };
+        let mut threads = Vec::from_iter(self.states.iter().map(thread).filter(|one| one.sums.weight() > 0));
+        threads.sort_by_key(|one| (Reverse(one.sums.weight()), one.thread));
         threads
+    }
+
+    /// Likewise.
+    pub fn tasks(&mut self) -> Vec<Task<WakeupSums>> {
+        self.states.values().for_each(|state| self.tasks.at(state.key).figures.add(&state.sums));
+        self.tasks.ranked(WakeupSums::weight)
+    }
+}
+
+impl WakeupSums {
+    /// 0 if it never ran.
+    fn weight(&self) -> u64 {
+        self.delay_ns + self.preempted_ns + u64::from(self.wakeups > 0 || self.run_ns > 0)
+    }
+
+    fn add(&mut self, more: &WakeupSums) {
+        self.wakeups += more.wakeups;
+        self.wait_ns += more.wait_ns;
+        self.delay_ns += more.delay_ns;
+        self.max_delay_ns = self.max_delay_ns.max(more.max_delay_ns);
+        self.run_ns += more.run_ns;
+        self.preempted_ns += more.preempted_ns;
     }
 }
 
@@ -176,7 +212,8 @@ impl Consumer for WakeupTracker {
     fn consume(&mut self, record: Record<'_>) {
         self.tracer.iter_mut().for_each(|tracer| tracer.consume(&record));
         match record {
-            Record::Switched { thread, switch, time_ns } => {
+            Record::Switched { pid, thread, switch, time_ns } => {
+                self.state(thread).key = self.tasks.key(pid, thread);
                 self.ordered.push(time_ns, Some((thread, Event::Switched(switch))))
             }
             // Its last run ends here.

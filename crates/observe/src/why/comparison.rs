@@ -55,7 +55,7 @@ fn gains(sides: [&Why; 2], times: impl Fn(&Why) -> Vec<(String, f64, u64)>) -> V
         }
     }
     let gain = |(name, sums): (String, [(f64, u64); 2])| {
-        let ns_per_sample = sides.map(|why| why.total_ns / why.samples.max(1) as f64);
+        let ns_per_sample = sides.map(|why| why.running_ns() / why.samples.max(1) as f64);
         let variance: f64 = sums.iter().zip(ns_per_sample).map(|(sum, ns)| ns * ns * sum.1.max(1) as f64).sum();
         let [before_ns, after_ns] = sums.map(|sum| rounded(sum.0));
         let gained_ns = rounded(after_ns - before_ns);
@@ -82,13 +82,20 @@ impl Comparison {
             notes
                 .push("One was sampled by cycles and the other by a timer, which moves time between functions.".into());
         }
+        let is_compared = |part: &&PartTime| before.has_waits == after.has_waits || !part.name.is_wait();
+        let [before_ns, after_ns] = if before.has_waits == after.has_waits {
+            sides.map(|why| why.total_ns)
+        } else {
+            notes.push("Only one has the waits, so only the time on a CPU is compared.".to_owned());
+            sides.map(|why| rounded(why.running_ns()))
+        };
         let of_part = |part: &PartTime| (part.name.title().to_owned(), part.ns, part.samples);
         let of_function = |function: &Function| (function.name.clone(), function.ns, function.samples);
         Ok(Comparison {
             per: before.per,
-            before_ns: before.total_ns,
-            after_ns: after.total_ns,
-            parts: gains(sides, |why| why.parts.iter().map(of_part).collect()),
+            before_ns,
+            after_ns,
+            parts: gains(sides, |why| why.parts.iter().filter(is_compared).map(of_part).collect()),
             functions: gains(sides, |why| why.functions.iter().map(of_function).collect()),
             fingerprint_differences: fingerprint::differences(&sides.map(|why| vec![&why.fingerprint])),
             notes,

@@ -4,7 +4,8 @@ mod advice;
 mod comparison;
 mod parts;
 mod probe;
-mod sampler;
+pub(crate) mod sampler;
+mod waits;
 mod workload;
 
 use std::collections::BTreeMap;
@@ -19,6 +20,7 @@ use systoll_measure::results::rounded;
 use systoll_measure::{addresses, bench};
 use systoll_store::Stored;
 use systoll_text::worded;
+use systoll_trace::split::Task;
 
 pub use comparison::{Comparison, Gain};
 pub use parts::{Part, Subsystem};
@@ -50,14 +52,27 @@ pub enum Per {
 pub struct Why {
     pub subject: String,
     pub per: Per,
-    /// 0 if a workload could not be sampled.
+    /// Of a workload, the wall time of all its threads, or without waits their CPU time. 0 if it could not be sampled.
     pub total_ns: f64,
+    /// Of that, the time on a CPU. Null for a probe.
+    pub cpu_ns: Option<f64>,
+    /// For how long a workload was watched.
+    pub duration_s: Option<f64>,
+    /// Whether the parts include all the time off the CPU.
+    #[serde(default)]
+    pub has_waits: bool,
     /// Null if nothing could be sampled.
     pub sampled_by: Option<SampledBy>,
     pub samples: u64,
     pub parts: Vec<PartTime>,
     /// The top 200 by their own time, dearest first. One that served several parts comes once for each.
     pub functions: Vec<Function>,
+    /// The top 100 stacks at which threads were off the CPU, the longest first.
+    #[serde(default)]
+    pub waits: Vec<Wait>,
+    /// With `--by`, the busiest first.
+    #[serde(default)]
+    pub tasks: Vec<Task<TaskTimes>>,
     /// Those that take a tenth of the kernel's time or more, dearest first.
     pub blamed: Vec<Subsystem>,
     /// Audit's share by timing the probe against an unaudited twin. Null except after a trial.
@@ -66,7 +81,7 @@ pub struct Why {
     pub fingerprint: Fingerprint,
 }
 
-/// The samples that fell to one part, and the time that they stand for.
+/// The samples that fell to one part, and the time that they stand for. A wait is timed, and has none.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct PartTime {
@@ -84,6 +99,40 @@ pub struct Function {
     pub part: Part,
     pub samples: u64,
     pub ns: f64,
+}
+
+/// The waits of one part at one kernel stack.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Wait {
+    pub part: Part,
+    /// In the whole recording.
+    pub count: u64,
+    pub ns: f64,
+    /// Innermost first. For the run queue, it is where the thread was woken or preempted.
+    pub stack: Vec<String>,
+}
+
+/// One task's time in each second.
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct TaskTimes {
+    pub cpu_ns: u64,
+    /// With its waits for the backlog.
+    pub audit_ns: u64,
+    pub run_queue_ns: u64,
+    pub blocked_ns: u64,
+}
+
+impl TaskTimes {
+    fn add(&mut self, part: Part, ns: f64) {
+        self.audit_ns += if Part::AUDIT.contains(&part) { ns as u64 } else { 0 };
+        *match part {
+            Part::RunQueue => &mut self.run_queue_ns,
+            _ if part.is_wait() => &mut self.blocked_ns,
+            _ => &mut self.cpu_ns,
+        } += ns as u64;
+    }
 }
 
 impl Stored for Why {
@@ -107,6 +156,14 @@ impl Why {
         self.parts.iter().filter(|part| parts.contains(&part.name)).fold(0.0, |ns, part| ns + part.ns)
     }
 
+    pub fn waiting_ns(&self) -> f64 {
+        self.parts.iter().filter(|part| part.name.is_wait()).fold(0.0, |ns, part| ns + part.ns)
+    }
+
+    pub fn running_ns(&self) -> f64 {
+        (self.total_ns - self.waiting_ns()).max(0.0)
+    }
+
     /// It speaks of mitigations only where some are at work.
     pub fn title_of(&self, part: Part) -> &'static str {
         let has_none = || crate::mitigations::at_every_call(&self.fingerprint).is_some_and(|names| names.is_empty());
@@ -115,7 +172,7 @@ impl Why {
 
     /// Whether it can say where the kernel's time went.
     pub fn has_split(&self) -> bool {
-        self.samples > 0
+        (self.samples > 0 || self.waits.iter().any(|wait| !wait.stack.is_empty()))
             && (!self.functions.is_empty() || self.parts.iter().all(|part| part.name != Part::UnknownKernel))
     }
 
@@ -126,7 +183,7 @@ impl Why {
             let sum = tolls.entry(toll).or_default();
             *sum = (sum.0 + part.ns, sum.1 + part.samples);
         }
-        let kernel_ns = self.total_ns - self.ns_of(&[Part::User]);
+        let kernel_ns = self.running_ns() - self.ns_of(&[Part::User]) + self.ns_of(&[Part::AuditBacklog]);
         let is_waiting = |toll: &Subsystem| *toll == Subsystem::Audit && self.ns_of(&[Part::AuditBacklog]) > 0.0;
         let matters = |(toll, sum): &(Subsystem, (f64, u64))| {
             sum.0 >= BLAMED_SHARE * kernel_ns && (sum.1 >= BLAMED_SAMPLES || is_waiting(toll))
@@ -146,7 +203,7 @@ impl Why {
         self.total_ns = rounded(self.total_ns);
         self.functions.iter_mut().for_each(|function| function.ns = rounded(function.ns));
         for part in &mut self.parts {
-            (part.ns, part.share) = (rounded(part.ns), (1e4 * part.share).round() / 1e4);
+            (part.ns, part.share) = (rounded(part.ns), (1e4 * part.ns / self.total_ns.max(1e-9)).round() / 1e4);
         }
     }
 

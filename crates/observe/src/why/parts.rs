@@ -3,7 +3,7 @@
 use serde::{Deserialize, Serialize};
 use systoll_text::worded;
 
-/// What a sample's time was spent on, by the functions on its stack.
+/// What a thread's time was spent on, or what it waited for, by the functions on its stack.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 #[serde(rename_all = "kebab-case")]
@@ -22,6 +22,12 @@ pub enum Part {
     /// Its symbols are hidden.
     UnknownKernel,
     User,
+    RunQueue,
+    Io,
+    Lock,
+    Sleep,
+    Poll,
+    OtherWait,
 }
 
 worded! {
@@ -47,7 +53,18 @@ impl Part {
             Part::OtherKernel => "interrupts, faults and scheduling",
             Part::UnknownKernel => "the kernel, unnamed",
             Part::User => "user space",
+            Part::RunQueue => "waiting for a CPU",
+            Part::Io => "waiting for storage",
+            Part::Lock => "waiting for a lock or a condition",
+            Part::Sleep => "sleeping",
+            Part::Poll => "waiting for a socket or a pipe",
+            Part::OtherWait => "waiting for something else",
         }
+    }
+
+    /// Whether it is spent off the CPU.
+    pub fn is_wait(self) -> bool {
+        self == Part::AuditBacklog || self >= Part::RunQueue
     }
 
     pub fn toll(self) -> Option<Subsystem> {
@@ -109,6 +126,29 @@ const DETOURS: &str = "syscall_exit syscall_trace_ exit_to_user arm64_exit_to_us
 /// Mitigations that any function may pass through.
 const THUNKS: &str = "srso_ __x86_return_thunk __x86_indirect_ retbleed_ its_return_thunk __indirect_thunk";
 
+/// The first with a function anywhere on a blocked thread's stack has it. `/proc` leaves the scheduler's own functions
+/// out of a stack, so their callers are here too.
+const WAITS: [(Part, &str); 5] = [
+    (Part::AuditBacklog, "audit_log_start"),
+    (
+        Part::Lock,
+        "futex_ __futex_ do_futex do_semtimedop __do_semtimedop __mutex_lock mutex_lock rwsem_down percpu_rwsem_wait \
+         rt_mutex_ __down down_ fcntl_setlk locks_lock_ flock_lock_",
+    ),
+    (
+        Part::Io,
+        "io_schedule folio_wait wait_on_page __lock_page __folio_lock __wait_on_buffer __lock_buffer submit_bio blk_ \
+         rq_qos_wait jbd2_ xlog_ xfs_buf_ btrfs_ balance_dirty_pages vfs_fsync do_fsync ksys_sync iomap_dio_ __iomap_dio_ \
+         read_events io_cqring_wait rpc_wait nfs_ request_wait_answer swap_read",
+    ),
+    (Part::Sleep, "hrtimer_nanosleep do_nanosleep sigsuspend do_sigtimedwait __do_sys_pause __ia32_sys_pause"),
+    (
+        Part::Poll,
+        "ep_poll do_epoll_wait do_sys_poll do_poll do_select core_sys_select sk_wait_data sk_stream_wait_ sock_ unix_ tcp_ \
+         inet_ __skb_wait_ pipe_ anon_pipe_ n_tty_ eventfd_read timerfd_read signalfd_ inotify_read do_msgrcv wq_sleep",
+    ),
+];
+
 fn is_one_of(function: &str, starts: &str) -> bool {
     starts.split_whitespace().any(|start| function.starts_with(start))
 }
@@ -135,6 +175,12 @@ pub fn classify(stack: &[&str]) -> Part {
         None if has(DETOURS) => Part::OtherKernel,
         None => Part::Call,
     }
+}
+
+/// Of a thread that has blocked.
+pub fn classify_wait(stack: &[&str]) -> Part {
+    let is_it = |(_, starts): &&(Part, &str)| stack.iter().any(|function| is_one_of(function, starts));
+    WAITS.iter().find(is_it).map_or(Part::OtherWait, |wait| wait.0)
 }
 
 #[cfg(test)]
@@ -165,6 +211,23 @@ mod tests {
             assert_eq!(classify(&stack), part, "{stack:?}");
         }
         assert_eq!([classify(&[]), classify(&["clear_page", "asm_exc_page_fault"])], [Part::User, Part::OtherKernel]);
+    }
+
+    #[test]
+    fn a_wait_goes_by_its_nearest_cause() {
+        for (stack, part) in [
+            ("schedule_timeout audit_log_start audit_log_exit __audit_syscall_exit", Part::AuditBacklog),
+            ("futex_wait_queue futex_wait do_futex", Part::Lock),
+            ("rwsem_down_write_slowpath down_write ext4_buffered_write_iter", Part::Lock),
+            ("io_schedule folio_wait_bit_common filemap_fault", Part::Io),
+            ("jbd2_log_wait_commit ext4_sync_file do_fsync", Part::Io),
+            ("do_nanosleep hrtimer_nanosleep common_nsleep", Part::Sleep),
+            ("schedule_hrtimeout_range ep_poll do_epoll_wait", Part::Poll),
+            ("wait_woken sk_wait_data tcp_recvmsg", Part::Poll),
+            ("do_wait kernel_wait4", Part::OtherWait),
+        ] {
+            assert_eq!(classify_wait(&Vec::from_iter(stack.split(' '))), part, "{stack}");
+        }
     }
 
     #[test]

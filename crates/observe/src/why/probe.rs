@@ -36,7 +36,7 @@ impl SampledWorker {
         let open = |source| Ok((source, Recorder::open(&[source], &Subject::Threads(vec![worker.pid()]))?));
         let [best, other] = sampler::sources();
         let (source, recorder) = open(best).or_else(|_: std::io::Error| open(other)).map_err(refusal)?;
-        Ok(SampledWorker { recorder, sampler: Sampler::new(source, None) })
+        Ok(SampledWorker { recorder, sampler: Sampler::new(source) })
     }
 
     fn take_turn(&mut self, worker: &mut Worker, batch: Batch) -> anyhow::Result<()> {
@@ -72,8 +72,8 @@ impl Why {
         if let Some(sampled) = sampled {
             // The loop takes next to nothing, so a sample in user space was held back on the way out of the kernel.
             let user_part = if probe.calls().eq(["clock_gettime"]) { Part::User } else { Part::EntryExit };
-            let (symbols, times_ns) = (self.symbols(), [self.total_ns, 0.0]);
-            sampled.sampler.fill_in(self, symbols.as_ref(), times_ns, user_part);
+            let (symbols, call_ns) = (self.symbols(), self.total_ns);
+            sampled.sampler.fill_in(self, symbols.as_ref(), call_ns, user_part);
         }
         Ok(())
     }

@@ -1,28 +1,114 @@
-//! Sampling a running workload.
+//! Sampling a running workload, and timing its waits.
 
-use std::time::Duration;
+use std::collections::BTreeMap;
 
-use systoll_trace::scope::Scope;
-use systoll_trace::session::Session;
+use systoll_formats::kallsyms::Symbols;
+use systoll_linux::perf::{Record, Source};
+use systoll_trace::ordered_events::Round;
+use systoll_trace::procfs;
+use systoll_trace::scope::Watch;
+use systoll_trace::session::{Consumer, Session};
+use systoll_trace::split::Split;
 
 use super::sampler::{self, Sampler};
-use super::{Part, Per, Why};
+use super::waits::Waits;
+use super::{Part, PartTime, Per, TaskTimes, Wait, Why};
+use crate::sched_wakeup::WakeupTracer;
+
+const MOST_WAITS: usize = 100;
+
+struct Watcher {
+    sampler: Sampler,
+    /// Their source comes first.
+    waits: Option<Waits>,
+    tasks: Split<TaskTimes>,
+}
+
+impl Consumer for Watcher {
+    fn consume(&mut self, record: Record<'_>) {
+        match (record, &mut self.waits) {
+            (Record::Sample(sample), waits) if sample.source == usize::from(waits.is_some()) => {
+                self.sampler.take(self.tasks.key(sample.pid, sample.thread), &sample)
+            }
+            (Record::Throttled, _) => self.sampler.consume(Record::Throttled),
+            (record, Some(waits)) => waits.consume(&record, |pid, thread| self.tasks.key(pid, thread)),
+            (record, None) => self.sampler.consume(record),
+        }
+    }
+
+    fn drained(&mut self, round: Round) {
+        self.waits.iter_mut().for_each(|waits| waits.drained(round));
+    }
+}
 
 impl Why {
-    pub fn of_workload(scope: &Scope, duration: Option<Duration>) -> anyhow::Result<Why> {
-        let mut why = Why::blank(scope.to_string(), Per::Second)?;
-        let (mut session, [best, other]) = (Session::of(scope).with_remedy("--cgroup misses none"), sampler::sources());
-        let mut attach = |source| session.attach(&[source]).map(|recorder| (source, recorder));
-        let (source, recorder) = match attach(best).or_else(|_| attach(other)) {
+    fn start_waits(&mut self, threads: &[i32], tasks: &mut Split<TaskTimes>) -> Waits {
+        let tracer = WakeupTracer::open(threads).inspect_err(|error| {
+            self.notes.push(format!("A woken thread's wait for a CPU counts as part of its sleep: {error:#}."))
+        });
+        let mut waits = Waits::new(tracer.ok());
+        for (pid, thread) in threads.iter().filter_map(|thread| Some((procfs::process_of(*thread)?, *thread))) {
+            waits.meet(thread, tasks.key(pid as u32, thread as u32));
+        }
+        waits
+    }
+
+    fn add_waits(&mut self, waits: &Waits, symbols: Option<&Symbols>, seconds: f64, tasks: &mut Split<TaskTimes>) {
+        let (mut parts, mut stacks) = (BTreeMap::<_, f64>::new(), BTreeMap::<_, (u64, f64)>::new());
+        for found in waits.found(symbols) {
+            let ns = found.ns as f64 / seconds;
+            tasks.at(found.key).figures.add(found.part, ns);
+            *parts.entry(found.part).or_default() += ns;
+            let sums = stacks.entry((found.part, found.stack)).or_default();
+            *sums = (sums.0 + found.count, sums.1 + ns);
+        }
+        self.parts.extend(parts.into_iter().map(|(name, ns)| PartTime { name, samples: 0, ns, share: 0.0 }));
+        self.waits.extend(stacks.into_iter().map(|((part, stack), (count, ns))| Wait {
+            part,
+            count,
+            ns: ns.round(),
+            stack,
+        }));
+        self.waits.sort_by(|a, b| b.ns.total_cmp(&a.ns));
+        self.waits.truncate(MOST_WAITS);
+        self.has_waits = true;
+        self.notes
+            .extend((waits.lost > 0).then(|| format!("{} events were lost, so the parts are too small.", waits.lost)));
+    }
+
+    pub fn of_workload(watch: &Watch, wants_waits: bool) -> anyhow::Result<Why> {
+        let mut why = Why::blank(watch.scope.to_string(), Per::Second)?;
+        let (mut session, [best, other]) = (Session::of(watch), sampler::sources());
+        let mut attach = |source| {
+            let sources = Vec::from_iter(wants_waits.then_some(Source::SwitchStacks).into_iter().chain([source]));
+            session.attach(&sources).map(|recorder| (source, recorder))
+        };
+        let (source, mut recorder) = match attach(best).or_else(|_| attach(other)) {
             Ok(attached) => attached,
             Err(error) => return Ok(Why { notes: vec![format!("Nothing was sampled: {error:#}.")], ..why }),
         };
-        let mut sampler = Sampler::new(source, Some(scope.clone()));
-        let stats = session.record(recorder, duration, &mut sampler)?;
-        why.notes = stats.notes;
-        let running_ns = stats.totals.cpu_time.as_nanos() as f64 / stats.seconds;
-        let symbols = why.symbols();
-        sampler.fill_in(&mut why, symbols.as_ref(), [running_ns, 1e9 * sampler.waiting_threads()], Part::User);
-        Ok(why)
+        let mut watcher = Watcher { sampler: Sampler::new(source), waits: None, tasks: Split::new(watch.by) };
+        if wants_waits {
+            let threads = session.threads();
+            if !watch.scope.is_command() {
+                recorder.enable()?;
+            }
+            watcher.waits = Some(why.start_waits(&threads, &mut watcher.tasks));
+        }
+        let stats = session.record(recorder, &mut watcher)?;
+        let (Watcher { sampler, waits, mut tasks }, symbols) = (watcher, why.symbols());
+        why.notes.extend(stats.notes);
+
+        let seconds = waits.as_ref().map_or(stats.seconds, |waits| (waits.end_ns - waits.start_ns) as f64 / 1e9);
+        waits.iter().for_each(|waits| why.add_waits(waits, symbols.as_ref(), seconds, &mut tasks));
+        let running_ns = stats.totals[0].cpu_time.as_nanos() as f64 / seconds;
+        sampler.fill_in(&mut why, symbols.as_ref(), running_ns, Part::User);
+        let ns_per_weight = running_ns / sampler.all().weight;
+        for found in sampler.classified(symbols.as_ref()) {
+            tasks.at(found.key).figures.add(found.part, ns_per_weight * found.tally.weight);
+        }
+        // Idle threads would tie, and would come before those that work.
+        why.tasks = tasks.ranked(|times| times.cpu_ns + u64::from(times.blocked_ns + times.run_queue_ns > 0));
+        Ok(Why { duration_s: Some(seconds), cpu_ns: Some(running_ns.round()), ..why })
     }
 }

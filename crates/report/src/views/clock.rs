@@ -6,6 +6,7 @@ use systoll_page::{Bar, Basis, Section, Series};
 use systoll_text::units::time;
 
 use super::ranking;
+use crate::task_tables;
 use crate::words::{ns, whole};
 
 pub fn view(result: &Clocks) -> Section {
@@ -30,6 +31,7 @@ pub fn view(result: &Clocks) -> Section {
         let columns =
             [(Code, "Clock"), (Number, "Readings"), (Number, "A second"), (Number, "Time a second, modelled")];
         body.table(&format!("Read by {}", usage.subject), Some(Basis::Counted), &columns, rows.collect());
+        task_tables::add(body, "Readings, by task", Basis::Counted, &usage.tasks);
     }
     body.list("Notes", Text, result.notes.clone());
     section

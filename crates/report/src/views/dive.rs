@@ -3,12 +3,14 @@
 use systoll_formats::folded::Stacks;
 use systoll_observe::dive::diff::Diff;
 use systoll_observe::dive::{CallTree, DryRun, Filter, InflationBasis, Row, Trace};
+use systoll_observe::profile::DEEPEST;
 use systoll_page::Cell::{Code, Number, Text};
 use systoll_page::{Basis, Section};
 use systoll_text::units::time;
 
 use super::meaning::judged;
-use super::stacks::{DEEPEST, HOW_TO_READ, flame};
+use super::stacks::{HOW_TO_READ, flame};
+use crate::task_tables;
 use crate::words::{many, signed, whole};
 
 const TREE_ROWS: usize = 60;
@@ -57,6 +59,7 @@ pub fn tree(result: &CallTree) -> Section {
         caption += &format!(" Tracing makes up about {added} of an invocation's {traced} ({}).", basis.words());
     }
     section.body.figure("Flame graph", basis, &caption, flame(&stacks, true, &show));
+    task_tables::add(&mut section.body, "Invocations, by task", basis, &result.tasks);
     section.body.folded("The dearest paths", &|inner| {
         let mut sizes: Vec<u64> = result.tree.iter().map(|row| row.total_ns).collect();
         sizes.sort_by(|a, b| b.cmp(a));

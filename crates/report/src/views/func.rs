@@ -6,6 +6,7 @@ use systoll_page::{Basis, Section};
 use systoll_trace::probes::ReturnMethod;
 
 use super::latencies;
+use crate::task_tables;
 use crate::words::{many, whole};
 
 pub fn view(result: &FunctionLatencies) -> Section {
@@ -24,6 +25,9 @@ pub fn view(result: &FunctionLatencies) -> Section {
     });
     let columns = [(Code, "Function"), (Text, "In"), (Number, "Calls"), (Text, "")];
     section.body.table("Calls", Some(Basis::Counted), &columns, rows.collect());
+    for function in &result.functions {
+        task_tables::add(&mut section.body, &format!("{}, by task", function.name), Basis::Timed, &function.tasks);
+    }
     section.body.list("Notes", Text, result.notes.clone());
     section
 }

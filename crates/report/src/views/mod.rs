@@ -5,6 +5,7 @@ pub mod bill;
 pub mod boot;
 pub mod cache;
 pub mod change;
+pub mod changes;
 pub mod clock;
 pub mod costs;
 pub mod deploy;

@@ -6,6 +6,7 @@ use systoll_page::{Axis, Bar, BarGroup, Basis, Chart, Layer, Plot, Scale, Sectio
 use systoll_text::units::time;
 
 use super::latencies::{self, round_time};
+use crate::task_tables;
 use crate::words::{many, whole};
 
 const THREADS_SHOWN: usize = 20;
@@ -47,12 +48,14 @@ pub fn program(result: &WakeupLatencies) -> Section {
     let parts = [("asleep", wait), ("waiting for a CPU", delay), ("running", run)];
     latencies::add(&mut section.body, "Each wake-up", parts.map(|(name, times)| (name.to_owned(), times)).into());
     let rows = threads.iter().take(THREADS_SHOWN).map(|one| {
-        let times = [one.wait_ns, one.delay_ns, one.max_delay_ns, one.run_ns].map(|ns| time(ns as f64));
-        [format!("{} {}", one.thread, one.name), whole(one.wakeups as f64)].into_iter().chain(times).collect()
+        let times =
+            [one.sums.wait_ns, one.sums.delay_ns, one.sums.max_delay_ns, one.sums.run_ns].map(|ns| time(ns as f64));
+        [format!("{} {}", one.thread, one.name), whole(one.sums.wakeups as f64)].into_iter().chain(times).collect()
     });
     let title = if threads.len() > THREADS_SHOWN { &format!("The first {THREADS_SHOWN} threads") } else { "Threads" };
     let figures = ["Wake-ups", "Asleep", "Waiting", "Longest", "Running"].map(|title| (Number, title));
     section.body.table(title, Some(Basis::Timed), &[&[(Code, "Thread")], &figures[..]].concat(), rows.collect());
+    task_tables::add(&mut section.body, "Wake-ups, by task", Basis::Timed, &result.tasks);
     section.body.list("Notes", Text, result.notes.clone());
     section
 }

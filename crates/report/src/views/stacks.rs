@@ -7,10 +7,9 @@ use systoll_page::Cell::{Code, Number, Text};
 use systoll_page::{Basis, Blocks, Chart, Frame, Section};
 use systoll_text::units::percent;
 
+use crate::task_tables;
 use crate::words::{many, number, whole};
 
-/// Drawing recurses, so a deeper stack is refused. A trace or a profile has at most half as many frames.
-pub const DEEPEST: usize = 2048;
 const FUNCTIONS_SHOWN: usize = 15;
 /// Weights are whole numbers, so shares are scaled up by this.
 const PARTS: f64 = 1e6;
@@ -43,17 +42,13 @@ pub fn perf(events: &[Samples], note: Option<String>) -> Section {
 }
 
 pub fn profile(profile: &Profile) -> Section {
-    let (mut stacks, mut rest) = (Stacks::new(""), 1.0);
-    for stack in &profile.stacks {
-        stacks.add(stack.frames.iter().take(DEEPEST).map(String::as_str), (stack.share * PARTS).round() as u64);
-        rest -= stack.share;
-    }
-    let is_partial = (0.001..1.0).contains(&rest);
-    stacks.add(["[other stacks]"].into_iter(), if is_partial { (rest * PARTS) as u64 } else { 0 });
+    let is_partial = (0.001..1.0).contains(&(1.0 - profile.stacks.iter().map(|stack| stack.share).sum::<f64>()));
     let samples = profile.samples.map(|all| all as f64);
-    let show = |weight: f64| samples.map_or("samples".to_owned(), |all| many((all * weight / PARTS).round(), "sample"));
-    let caution = if is_partial { " The file has only the top stacks; `profile --folded` saves all." } else { "" };
-    profile_with(profile, flame(&stacks, false, &show), caution)
+    let show = |weight: f64| {
+        samples.map_or("samples".to_owned(), |all| many((all * weight / Profile::WEIGHT).round(), "sample"))
+    };
+    let caution = if is_partial { " The file has only the top stacks; `profile -o` saves all." } else { "" };
+    profile_with(profile, flame(&profile.weighted_stacks(), false, &show), caution)
 }
 
 fn add_skew(body: &mut Blocks, skew: &Skew) {
@@ -81,6 +76,7 @@ fn profile_with(profile: &Profile, chart: Chart, caution: &str) -> Section {
         top.map(|one| vec![one.name.clone(), one.binary.clone(), percent(one.self_share), percent(one.total_share)]);
     let columns = [(Code, "Function"), (Text, "In"), (Number, "Self"), (Number, "With callees")];
     body.table("The top functions", Some(Basis::Sampled), &columns, rows.collect());
+    task_tables::add(body, "Samples, by task", Basis::Sampled, &profile.tasks);
     profile.skew.iter().for_each(|skew| add_skew(body, skew));
     body.list("Where the samples mislead", Text, profile.pile_ups.iter().map(ToString::to_string).collect());
     body.list("Notes", Text, profile.notes.clone());

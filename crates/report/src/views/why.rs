@@ -6,6 +6,7 @@ use systoll_page::{Bar, BarGroup, Basis, Chart, Scale, Section, Series, Tone};
 use systoll_text::units::{percent, time};
 
 use super::{before_and_after, fingerprint, ranking};
+use crate::task_tables;
 use crate::words::{many, ns, signed};
 
 const ROWS_SHOWN: usize = 12;
@@ -17,19 +18,31 @@ fn unit(per: Per) -> (fn(f64) -> String, &'static str) {
 
 pub fn view(why: &Why) -> Section {
     let ((show, each), basis) = (unit(why.per), if why.per == Per::Call { Basis::Timed } else { Basis::Sampled });
-    let audit: f64 =
-        why.parts.iter().filter(|part| part.name.toll() == Some(Subsystem::Audit)).map(|part| part.share).sum();
-    let audit = if audit > 0.0 { format!(" Audit has {} of the samples.", percent(audit)) } else { String::new() };
-    let headline = format!("{}: {} {each} ({}).{audit}", why.subject, show(why.total_ns), basis.words());
+    let audit = why.parts.iter().filter(|part| !part.name.is_wait() && part.name.toll() == Some(Subsystem::Audit));
+    let (running_ns, audit_ns) = (why.running_ns(), audit.map(|part| part.ns).sum::<f64>());
+    let audit = (audit_ns > 0.0).then(|| format!(" Audit has {} of the samples.", percent(audit_ns / running_ns)));
+    let headline =
+        format!("{}: {} {each} ({}).{}", why.subject, show(running_ns), basis.words(), audit.unwrap_or_default());
     let mut section = Section::new("Where the time goes", None, &headline);
     let body = &mut section.body;
-    let bars = why.parts.iter().map(|part| {
-        let series = if part.name.toll().is_some() { Series::Main } else { Series::Base };
-        Bar::new(why.title_of(part.name), series, part.ns, format!("{} ({})", show(part.ns), percent(part.share)))
-    });
+    let bars = |are_waits: bool, whole_ns: f64| {
+        let bars = why.parts.iter().filter(|part| part.name.is_wait() == are_waits).map(|part| {
+            let series = if part.name.toll().is_some() { Series::Main } else { Series::Base };
+            let label = format!("{} ({})", show(part.ns), percent(part.ns / whole_ns));
+            Bar::new(why.title_of(part.name), series, part.ns, label)
+        });
+        ranking(bars.collect())
+    };
     let caption =
         format!("From {}. Blue parts can be switched off or made cheaper.", many(why.samples as f64, "sample"));
-    body.figure(&format!("Time {each}, by part"), Basis::Sampled, &caption, ranking(bars.collect()));
+    body.figure(&format!("Time {each}, by part"), Basis::Sampled, &caption, bars(false, running_ns));
+    body.figure("Time off the CPU a second", Basis::Timed, "Of all threads together.", bars(true, why.waiting_ns()));
+    body.folded("The longest waits", &|inner| {
+        let rows = why.waits.iter().take(2 * ROWS_SHOWN);
+        let rows = rows.map(|wait| vec![wait.stack.join(" < "), wait.part.title().to_owned(), show(wait.ns)]);
+        inner.table("", Some(Basis::Timed), &[(Code, "Stack"), (Text, "Part"), (Number, each)], rows.collect());
+    });
+    task_tables::add(body, "Time a second, by task", Basis::Sampled, &why.tasks);
     body.folded("The top functions", &|inner| {
         let functions = why.functions.iter().take(2 * ROWS_SHOWN);
         let rows = functions.map(|one| vec![one.name.clone(), why.title_of(one.part).to_owned(), show(one.ns)]);

@@ -59,14 +59,14 @@ impl Ceilings {
         let own = commonest(workload, model);
         let hot = HOT_CALLS.iter().flat_map(|hot| Caller::ALL.map(|caller| (hot, caller))).map(|(hot, caller)| {
             let numbers = hot.calls.iter().filter_map(|name| table.abi.call_number(name));
-            numbers.map(|nr| (model.event_of(false, nr, caller.process()), 1.0)).collect()
+            numbers.map(|nr| (model.event_of(false, nr, caller.process(), 0), 1.0)).collect()
         });
         let busy = hot.chain([own.clone()]).map(|calls| ceiling(calls, false)).collect();
 
         let first: Mask = hot_call_numbers(table.abi).collect();
         let numbers = first.iter().chain((table.abi.assigned_calls() - first).iter());
         let processes = Caller::ALL.map(Caller::process);
-        let usual = numbers.flat_map(|nr| processes.clone().map(|process| model.event_of(false, nr, process)));
+        let usual = numbers.flat_map(|nr| processes.clone().map(|process| model.event_of(false, nr, process, 0)));
         let single = own.into_iter().map(|(event, _)| event).chain(usual);
         Ceilings { busy, single: single.map(|event| ceiling(vec![(event, 1.0)], true)).collect() }
     }

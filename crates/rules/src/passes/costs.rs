@@ -36,7 +36,7 @@ impl<'a> Costs<'a> {
     ) -> Costs<'a> {
         let workload = commonest(workload, model);
         let usual = hot_call_numbers(tables[0].abi)
-            .flat_map(|nr| Caller::ALL.map(|caller| model.event_of(false, nr, caller.process())));
+            .flat_map(|nr| Caller::ALL.map(|caller| model.event_of(false, nr, caller.process(), 0)));
         let busy = usual.chain(workload.iter().map(|usage| usage.0.clone())).collect();
         Costs { model, tables, like, workload, busy, ceilings }
     }

@@ -1,0 +1,171 @@
+//! Measuring what audit takes of a workload: by sampling its kernel stacks, and by the clocks of audit's daemons.
+
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use systoll_formats::kallsyms::Symbols;
+use systoll_linux::clocks::Clock;
+use systoll_linux::perf::{Record, Recorder, Source, Stacks, Subject};
+use systoll_measure::addresses;
+use systoll_trace::ordered_events::Round;
+use systoll_trace::procfs;
+use systoll_trace::sampling::Tally;
+use systoll_trace::scope::Scope;
+use systoll_trace::session::{Consumer, Session};
+
+use super::{Measured, Records};
+use crate::why::Part;
+use crate::why::sampler::{self, Sampler};
+
+/// It only apportions the daemons' time, and it is of every CPU.
+const MACHINE_HERTZ: u64 = 997;
+/// Whether threads wait for the backlog is polled so often, and for so many at a time.
+const POLL_EVERY: Duration = Duration::from_millis(50);
+const THREADS_PER_POLL: usize = 32;
+const POLLS_PER_LISTING: usize = 20;
+/// The key of the samples that are the daemons' own.
+const OF_DAEMON: u32 = 1;
+
+/// A thread that waits for the backlog gives no samples, so this asks where the threads sleep.
+#[derive(Default)]
+struct BacklogWaits {
+    threads: Vec<i32>,
+    last_poll: Option<Instant>,
+    polls: usize,
+    /// Over all polls, how many of all the threads each suggests were waiting.
+    waiting: f64,
+}
+
+impl BacklogWaits {
+    fn poll(&mut self, scope: &Scope) {
+        if self.last_poll.is_some_and(|last| last.elapsed() < POLL_EVERY) {
+            return;
+        }
+        if self.polls.is_multiple_of(POLLS_PER_LISTING) || self.threads.is_empty() {
+            self.threads = scope.threads();
+        }
+        let asked = self.threads.len().min(THREADS_PER_POLL);
+        self.threads.rotate_left(asked);
+        let places = self.threads[..asked].iter().filter_map(|thread| procfs::text(*thread, "wchan"));
+        let waiting = places.filter(|place| place.starts_with("audit_log_start")).count();
+        self.waiting += (waiting * self.threads.len()) as f64 / asked.max(1) as f64;
+        (self.polls, self.last_poll) = (self.polls + 1, Some(Instant::now()));
+    }
+}
+
+/// kauditd, and auditd with its plugins. They serve the whole machine, so their time is shared out among all who write records.
+struct Daemons {
+    pids: [Vec<i32>; 2],
+    /// Their CPU time at the start, and after the end what they have taken since.
+    cpu_ns: [i64; 2],
+    machine: Option<(Recorder, Sampler)>,
+    backlog: BacklogWaits,
+}
+
+impl Daemons {
+    fn find(auditd: i32, scope: &Scope) -> Daemons {
+        let is_kauditd = |pid: &i32| procfs::text(*pid, "comm").is_some_and(|name| name == "kauditd");
+        let kauditd =
+            procfs::processes().into_iter().filter(|pid| is_kauditd(pid) && procfs::parent_of(*pid) == Some(2));
+        let source = Source::Timer { hertz: MACHINE_HERTZ, stacks: Stacks::Kernel };
+        let sample_machine = || {
+            let mut recorder = Recorder::open(&[source], &Subject::Machine).ok()?;
+            recorder.enable().ok().map(|()| (recorder, Sampler::new(source)))
+        };
+        // An auditd that is also the first process would have all others for its plugins.
+        let auditd = if auditd == 1 { vec![auditd] } else { procfs::processes_under(&[auditd]) };
+        let machine = if matches!(scope, Scope::Machine) { None } else { sample_machine() };
+        let mut daemons =
+            Daemons { pids: [kauditd.collect(), auditd], cpu_ns: [0; 2], machine, backlog: BacklogWaits::default() };
+        daemons.read_clocks();
+        daemons
+    }
+
+    fn read_clocks(&mut self) {
+        for (pids, ns) in self.pids.iter().zip(&mut self.cpu_ns) {
+            *ns = pids.iter().filter_map(|pid| Clock::of_process(*pid).read_ns()).sum::<i64>() - *ns;
+        }
+    }
+}
+
+fn take(sampler: &mut Sampler, record: Record<'_>, daemons: &[Vec<i32>]) {
+    let Record::Sample(sample) = record else { return sampler.consume(record) };
+    let is_daemon = daemons.iter().any(|pids| pids.contains(&(sample.pid as i32)));
+    sampler.take(if is_daemon { OF_DAEMON } else { 0 }, &sample);
+}
+
+/// What takes the samples of a workload under loaded rules.
+pub struct Meter<'a> {
+    scope: &'a Scope,
+    symbols: Symbols,
+    sampler: Sampler,
+    /// `None` where no auditd is registered.
+    daemons: Option<Daemons>,
+}
+
+impl<'a> Meter<'a> {
+    pub fn attach(session: &mut Session<'_>, scope: &'a Scope) -> anyhow::Result<(Meter<'a>, Recorder)> {
+        let (symbols, [best, other]) = (addresses::kernel_symbols()?, sampler::sources());
+        let mut attach = |source| session.attach(&[source]).map(|recorder| (source, recorder));
+        let (source, recorder) = attach(best).or_else(|_| attach(other))?;
+        let status = systoll_linux::audit::Client::open().and_then(|audit| audit.status());
+        let auditd = status.context("cannot ask audit for its daemon")?.daemon_pid as i32;
+        let daemons = (auditd != 0).then(|| Daemons::find(auditd, scope));
+        Ok((Meter { scope, symbols, sampler: Sampler::new(source), daemons }, recorder))
+    }
+
+    fn tallies<const N: usize>(&self, sampler: &Sampler, parts: [Part; N]) -> [Tally; N] {
+        let mut tallies = [Tally::default(); N];
+        for found in sampler.classified(Some(&self.symbols)).iter().filter(|found| found.key != OF_DAEMON) {
+            parts.iter().position(|part| *part == found.part).into_iter().for_each(|at| tallies[at].add(found.tally));
+        }
+        tallies
+    }
+
+    /// `sampled_time` is all that its recorder ran for.
+    pub fn measured(&self, sampled_time: Duration, seconds: f64) -> Measured {
+        let all = self.sampler.all();
+        let tallies = self.tallies(&self.sampler, [Part::AuditWalk, Part::AuditFixed, Part::AuditLogging]);
+        let per_second = |ns: f64| (ns / seconds).round();
+        let ns_per_weight = sampled_time.as_nanos() as f64 / all.weight.max(1.0);
+        let sample_ns =
+            if all.samples > 0.0 { ns_per_weight * all.weight / all.samples } else { 1e9 / sampler::HERTZ as f64 };
+        let [walk_ns, fixed_ns, writing_ns] = tallies.map(|tally| tally.weight * ns_per_weight);
+        let mut records = Records { writing_ns_per_second: per_second(writing_ns), ..Records::default() };
+        if let Some(Daemons { cpu_ns, machine, backlog, .. }) = &self.daemons {
+            // A timer's weight is in nanoseconds.
+            let everyones = machine.as_ref().map(|(_, sampler)| self.tallies(sampler, [Part::AuditLogging])[0].weight);
+            let share = everyones.map_or(1.0, |everyones_ns| writing_ns / everyones_ns.max(writing_ns).max(1.0));
+            [records.kauditd_ns_per_second, records.auditd_ns_per_second] =
+                cpu_ns.map(|ns| per_second(share * ns.max(0) as f64));
+            records.backlog_wait_ns_per_second = (1e9 * backlog.waiting / backlog.polls.max(1) as f64).round();
+        }
+        Measured {
+            samples: all.samples as u64,
+            ns_per_second_of_a_sample: per_second(sample_ns),
+            rule_ns_per_second: per_second(walk_ns),
+            fixed_ns_per_second: per_second(fixed_ns),
+            records,
+        }
+    }
+}
+
+impl Consumer for Meter<'_> {
+    fn consume(&mut self, record: Record<'_>) {
+        take(&mut self.sampler, record, self.daemons.as_ref().map_or(&[], |daemons| &daemons.pids));
+    }
+
+    fn tick(&mut self) {
+        self.daemons.iter_mut().for_each(|daemons| daemons.backlog.poll(self.scope));
+    }
+
+    fn drained(&mut self, round: Round) {
+        let Some(daemons) = &mut self.daemons else { return };
+        if round == Round::Last {
+            daemons.read_clocks();
+        }
+        if let Some((recorder, sampler)) = &mut daemons.machine {
+            recorder.drain_all(|record| take(sampler, record, &daemons.pids));
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! What `bill` makes of audit's rules and records.
+
+use std::fs;
+use std::os::unix::fs::PermissionsExt;
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+use std::time::{Duration, Instant};
+
+use serde_json::{Value, json};
+use systoll_guest::Clock;
+use systoll_linux::clocks;
+
+use crate::common::auditd::{log_through, start_auditd, with_sets};
+use crate::common::inside::{auditctl, command, run_beside_other_guests, systoll};
+use crate::common::traced::{named, names, number};
+use crate::common::workload::{WORKLOAD, assert_says, in_guest, load_rules, start, tools, write_rules};
+use crate::{assert_near, result};
+
+#[test]
+fn it_prices_by_credentials_and_reports_what_it_lost() {
+    in_guest("6.1", Clock::Instructions, "", || {
+        auditctl("-a never,exit -S all -F uid=1234");
+        load_rules(40);
+        let bill = systoll(&format!("bill --json -o /tmp/bill -- {WORKLOAD} calls 2000")).exits(0).json();
+        let each = |name| number(&named(&bill["syscalls"], name)["modelled_ns_per_call"]);
+        assert!(each("getppid") > 2.0 * each("getsid"), "{bill}");
+        let price = &bill["price"];
+        let by_rule: f64 =
+            price["by_rule"].as_array().unwrap().iter().map(|rule| number(&rule["modelled_ns_per_second"])).sum();
+        assert!((by_rule / number(&price["rule_ns_per_second"]) - 1.0).abs() < 1e-3, "{price}");
+        assert!(
+            number(&price["if_tuned"][1]["saved_ns_per_second"]) > 0.0 && number(&bill["counting_ns_per_call"]) > 0.0
+        );
+        let tuned = systoll("audit tune /tmp/rules --workload /tmp/bill --json").exits(0).json();
+        assert!(number(&tuned["workload"]["after_ns_per_second"]) < number(&tuned["workload"]["before_ns_per_second"]));
+        auditctl("-D");
+
+        fs::write("/tmp/denied", "-a always,exit -F arch=b64 -S openat -F exit=-EISDIR\n").unwrap();
+        let denied = result(&format!("bill --rules /tmp/denied -- {WORKLOAD} errors 100"));
+        let price = &denied["price"];
+        assert_near(number(&price["logged_calls_per_second"]) * number(&denied["duration_s"]), 300.0, 0.01, price);
+        assert_eq!(json!([price["basis"], price["remedies"][0]["name"]]), json!(["modelled", "cut-records"]));
+
+        // A reader that gets no turn for longer than its ring holds.
+        let mut spinning = start("spin");
+        let reader = command(&format!("bill --no-bpf --duration 1 -o /tmp/late -p {}", spinning.id())).spawn().unwrap();
+        let pid = rustix::process::Pid::from_child(&reader);
+        while !fs::read_to_string(format!("/proc/{}/maps", reader.id())).unwrap().contains("perf_event") {
+            std::thread::sleep(Duration::from_millis(10));
+        }
+        for (signal, ms) in [
+            (rustix::process::Signal::CONT, 200),
+            (rustix::process::Signal::STOP, 1000),
+            (rustix::process::Signal::CONT, 0),
+        ] {
+            rustix::process::kill_process(pid, signal).unwrap();
+            std::thread::sleep(Duration::from_millis(ms));
+        }
+        assert!(reader.wait_with_output().unwrap().status.success());
+        spinning.kill().and_then(|()| spinning.wait()).unwrap();
+        let late: Value = serde_json::from_slice(&fs::read("/tmp/late").unwrap()).unwrap();
+        assert!(
+            number(&late["lost_calls"]) > 0.0 && number(&late["total_calls"]) > number(&late["lost_calls"]),
+            "{late}"
+        );
+        assert_says(&late, "came faster");
+    });
+}
+
+/// The machine has nothing else to do.
+fn wall_ns(work: &str) -> f64 {
+    let start_time = Instant::now();
+    assert!(start(work).wait().unwrap().success());
+    start_time.elapsed().as_nanos() as f64
+}
+
+/// A figure of the price, for each getpid.
+fn each_getpid(bill: &Value, figure: &Value) -> f64 {
+    number(figure) / number(&named(&bill["syscalls"], "getpid")["per_second"])
+}
+
+#[test]
+fn the_loaded_rules_are_measured_and_others_are_scaled_to_them() {
+    run_beside_other_guests("6.12", Clock::Instructions, "clocksource=tsc tsc=reliable", tools, || {
+        let (work, calls) = ("paced 1 100000", 100_000.0);
+        let unaudited_ns = wall_ns(work);
+        load_rules(40);
+        let extra_ns = (wall_ns(work) - unaudited_ns) / calls;
+        let bill = result(&format!("bill -- {WORKLOAD} {work}"));
+        let price = &bill["price"];
+        assert_eq!(price["basis"], "measured");
+        assert_near(each_getpid(&bill, &price["ns_per_second"]), extra_ns, 0.15, price);
+        assert_near(number(&price["cpu_share"]), extra_ns / (extra_ns + unaudited_ns / calls), 0.1, price);
+        assert_eq!(names(&price["remedies"], 9), ["fastpath", "tune"], "{price}");
+        assert!(
+            systoll(&format!("bill -- {WORKLOAD} paced 1 10000"))
+                .exits(0)
+                .stdout
+                .ends_with("Next: `systoll fastpath`\n")
+        );
+
+        write_rules(80);
+        let other = result(&format!("bill --rules /tmp/rules -- {WORKLOAD} paced 1 30000"));
+        assert_eq!(other["price"]["basis"], "scaled");
+        assert!(each_getpid(&other, &other["price"]["ns_per_second"]) > 1.5 * extra_ns, "{other}");
+
+        let spinning = systoll(&format!("bill -- {WORKLOAD} waits 50")).exits(0).stdout;
+        assert!(spinning.contains("none is worth it") && spinning.contains("`systoll why`"), "{spinning}");
+    });
+}
+
+#[test]
+fn a_logged_call_is_priced_with_its_share_of_the_daemons() {
+    let with_auditd = || [tools(), with_sets(Vec::new())].concat();
+    run_beside_other_guests("6.12", Clock::Instructions, "audit=1 clocksource=tsc tsc=reliable", with_auditd, || {
+        let auditd = start_auditd();
+        // auditd closes its log's folder to other users.
+        fs::set_permissions("/tools", fs::Permissions::from_mode(0o755)).unwrap();
+        let everyones_ns = || {
+            log_through(&format!("at-{}", clocks::Clock::MONOTONIC.read_ns().unwrap()));
+            let daemons = systoll_trace::procfs::processes().into_iter().filter(|pid| {
+                *pid == auditd.0.id() as i32 || systoll_trace::procfs::text(*pid, "comm").as_deref() == Some("kauditd")
+            });
+            let daemons_ns: i64 = daemons.map(|pid| clocks::Clock::of_process(pid).read_ns().unwrap()).sum();
+            daemons_ns as f64
+        };
+        let as_user = |id: u32, work: &str| Command::new(WORKLOAD).args(work.split(' ')).uid(id).spawn().unwrap();
+        // By the CPU clocks of the program and of the daemons.
+        let counted_ns = |calls: u32| {
+            let (before_ns, mut child) = (everyones_ns(), as_user(7, &format!("paced {} 2", calls / 2)));
+            let pid = rustix::process::Pid::from_child(&child);
+            let ended = rustix::process::WaitIdOptions::EXITED | rustix::process::WaitIdOptions::NOWAIT;
+            rustix::process::waitid(rustix::process::WaitId::Pid(pid), ended).unwrap();
+            let own_ns = clocks::Clock::of_process(child.id() as i32).read_ns().unwrap() as f64;
+            child.wait().unwrap();
+            (own_ns + everyones_ns() - before_ns) / f64::from(calls)
+        };
+        auditctl("-b 8192");
+        auditctl("-a always,exit -F arch=b64 -S getpid -F uid=6");
+        let unlogged_ns = counted_ns(1000);
+        auditctl("-a always,exit -F arch=b64 -S getpid -F uid>=7 -F uid<=8");
+        let due_ns = counted_ns(1000) - unlogged_ns;
+
+        // Another program writes as many records, whose time in the daemons is not the first one's.
+        let mut both = [7, 8].map(|id| as_user(id, "paced 1000000 2"));
+        let bill = result("bill --user 7 --duration 4");
+        both.iter_mut().for_each(|child| _ = child.kill().and_then(|()| child.wait()).unwrap());
+        let (price, each) = (&bill["price"], |figure| each_getpid(&bill, figure));
+        assert_near(each(&price["record_ns_per_second"]), due_ns, 0.25, price);
+        assert_eq!(price["remedies"][0]["name"], "cut-records");
+        let parts =
+            ["writing", "kauditd", "auditd"].map(|part| each(&price["records"][format!("{part}_ns_per_second")]));
+        format!(
+            "A logged call: {due_ns:.0} instructions counted, {:.0} priced: {parts:.0?}",
+            each(&price["record_ns_per_second"])
+        )
+    });
+}
+
+#[test]
+fn a_wait_for_the_backlog_is_part_of_the_records_price() {
+    in_guest("6.12", Clock::Real, "", || {
+        // A daemon that reads nothing.
+        let stalled = systoll_linux::audit::Client::open().unwrap();
+        for words in ["-b 8", "--backlog_wait_time 2500", "-a always,exit -F arch=b64 -S getpid -F uid=7", "-e 1"] {
+            auditctl(words);
+        }
+        stalled.set(systoll_linux::audit::Setting::DaemonPid, 1).unwrap();
+        let mut logged = Command::new(WORKLOAD).arg("spin").uid(7).spawn().unwrap();
+        // A BPF program's own record would wait for the backlog too.
+        let price = result("bill --user 7 --duration 2 --no-bpf")["price"].take();
+        logged.kill().and_then(|()| logged.wait()).unwrap();
+        let waiting_ns = number(&price["records"]["backlog_wait_ns_per_second"]);
+        assert!(waiting_ns > 3e8 && number(&price["record_ns_per_second"]) >= waiting_ns, "{price}");
+    });
+}
