@@ -43,7 +43,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let run = plan.run(Method::Timed, &|done, total| output.progress("timing", done, total))?;
     run.warn_of_doubts(output);
     file.iter().try_for_each(|file| systoll_store::save(file, &run))?;
-    let output = Output { json: output.json || args.output.is_some() && file.is_none() };
+    let output = Output { json: output.json || args.output.is_some() && file.is_none(), ..*output };
     output.show_stored(&run, text)?;
     Ok(Exit::Fine)
 }
@@ -51,10 +51,10 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
 fn list_text(list: &ProbeList) -> String {
     let probes = list.probes.iter().map(|one| format!("{:23}{}\n", one.probe, one.about));
     let sets = list.sets.iter().map(|ProbeSet { name, probes }| match probes.len() == list.probes.len() {
-        true => format!("{name:10}every probe\n"),
-        false => format!("{name:10}{}\n", probes.iter().map(|probe| probe.name()).collect::<Vec<_>>().join(" ")),
+        true => vec![name.to_string(), "every probe".to_owned()],
+        false => vec![name.to_string(), probes.iter().map(|probe| probe.name()).collect::<Vec<_>>().join(" ")],
     });
-    probes.chain(["\nSets\n".to_owned()]).chain(sets).collect()
+    String::from_iter(probes) + "\nSets\n" + &systoll_text::aligned(&Vec::from_iter(sets), 0..0)
 }
 
 fn bars(histogram: &Histogram) -> String {

@@ -24,6 +24,7 @@ mod probes;
 mod profile;
 mod report;
 mod sleep;
+mod terminal;
 mod times;
 mod watching;
 mod why;
@@ -33,7 +34,6 @@ use std::process::ExitCode;
 
 use clap::{CommandFactory, FromArgMatches, Parser, Subcommand};
 use output::{Exit, Output};
-use systoll_text::is_invisible;
 
 /// Finds what every system call pays on Linux, says why, and removes the toll.
 ///
@@ -47,6 +47,9 @@ struct Cli {
     /// Print one JSON object in place of the text.
     #[arg(long, global = true)]
     json: bool,
+    /// Also print the details.
+    #[arg(short, long, global = true)]
+    verbose: bool,
     #[command(subcommand)]
     command: Option<Command>,
 }
@@ -82,9 +85,9 @@ pub fn definition() -> clap::Command {
 
 fn parse() -> Cli {
     definition().try_get_matches().and_then(|matches| Cli::from_arg_matches(&matches)).unwrap_or_else(|error| {
-        // It repeats the word at fault, which may be the name of someone's file.
-        if error.use_stderr() && std::env::args_os().any(|word| word.to_string_lossy().contains(is_invisible)) {
-            Output { json: false }.note(&error.render().to_string());
+        // It repeats the word at fault, which may be the name of someone's file, and clap does not wrap it.
+        if error.use_stderr() {
+            Output::default().note(&error.render().to_string());
             std::process::exit(Exit::Failure as i32);
         }
         error.exit()
@@ -97,7 +100,8 @@ pub fn main() -> ExitCode {
     systoll_deploy::watchdog::serve_if_watchdog();
     systoll_observe::serve_if_helper();
     let cli = parse();
-    let output = Output { json: cli.json };
+    terminal::width(std::io::stdout()).into_iter().for_each(systoll_text::set_table_width);
+    let output = Output { json: cli.json, verbose: cli.verbose, is_verbatim: false };
     let result = match cli.command {
         None => overview::run(&output),
         Some(Command::Audit(command)) => command.run(&output),

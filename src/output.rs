@@ -12,6 +12,8 @@ use systoll_rules::prove::Verdict;
 use systoll_store::{Printed, Stored, Tagged};
 use systoll_text::{Messages, is_invisible, printable};
 
+use crate::terminal::dressed;
+
 /// A command's exit code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Exit {
@@ -87,8 +89,12 @@ fn one_message(text: &str) -> String {
 }
 
 /// Where results, warnings and progress go.
+#[derive(Clone, Copy, Default)]
 pub struct Output {
     pub json: bool,
+    pub verbose: bool,
+    /// Whether the text is for another program, and so is neither wrapped nor coloured.
+    pub is_verbatim: bool,
 }
 
 impl Output {
@@ -100,7 +106,7 @@ impl Output {
                 serde_json::to_writer_pretty(InertJson(stdout), &Tagged::of(result))?;
                 writeln!(stdout)
             }),
-            false => self.print(&text(result)),
+            false => self.say(&text(result)),
         }
     }
 
@@ -108,7 +114,7 @@ impl Output {
     pub fn show_stored<T: Stored>(&self, result: &T, text: impl FnOnce(&T) -> String) -> anyhow::Result<()> {
         match self.json {
             true => self.print_json(&format!("{:#}\n", systoll_store::to_json(result))),
-            false => self.print(&text(result)),
+            false => self.say(&text(result)),
         }
     }
 
@@ -120,7 +126,7 @@ impl Output {
         text: impl FnOnce(&T) -> String,
     ) -> anyhow::Result<()> {
         let file = to.filter(|path| *path != Path::new("-"));
-        let printed = Output { json: self.json || file != to }.show_stored(result, text);
+        let printed = Output { json: self.json || file != to, ..*self }.show_stored(result, text);
         file.map_or(Ok(()), |path| systoll_store::save(path, result)).and(printed)
     }
 
@@ -132,7 +138,7 @@ impl Output {
         text: impl FnOnce(&T) -> String,
     ) -> anyhow::Result<()> {
         match to {
-            Some(path) if path == Path::new("-") => Output { json: true }.show(whole, text),
+            Some(path) if path == Path::new("-") => Output { json: true, ..*self }.show(whole, text),
             _ => {
                 let printed = self.show(shown, text);
                 to.map_or(Ok(()), |path| systoll_store::save_printed(path, whole)).and(printed)
@@ -140,7 +146,16 @@ impl Output {
         }
     }
 
+    pub fn verbatim(&self, is_verbatim: bool) -> Output {
+        Output { is_verbatim, ..*self }
+    }
+
     /// For people to read. Whoever puts a user's text in a line makes it [`printable`]; this is the net below that.
+    pub fn say(&self, text: &str) -> anyhow::Result<()> {
+        if self.is_verbatim { self.print(text) } else { self.write(&dressed(&inert(text), io::stdout())) }
+    }
+
+    /// Likewise, with its lines as they are.
     pub fn print(&self, text: &str) -> anyhow::Result<()> {
         self.write(&inert(text))
     }
@@ -164,7 +179,7 @@ impl Output {
 
     /// To standard error, where a failure to write has nowhere to be told.
     pub fn note(&self, text: &str) {
-        let _ = io::stderr().write_all(inert(text).as_bytes());
+        let _ = io::stderr().write_all(dressed(&inert(text), io::stderr()).as_bytes());
     }
 
     pub fn warn(&self, warning: &impl fmt::Display) {

@@ -2,7 +2,8 @@
 
 use std::path::{Path, PathBuf};
 
-use anyhow::ensure;
+use anyhow::{Context, ensure};
+use chrono::{DateTime, Utc};
 use systoll_page::Page;
 use systoll_report::Sections;
 use systoll_report::written::ReportWritten;
@@ -52,13 +53,23 @@ impl Args {
     }
 }
 
+/// `SOURCE_DATE_EPOCH` makes a page that can be made again, byte for byte.
+fn today() -> anyhow::Result<String> {
+    let told = std::env::var("SOURCE_DATE_EPOCH")
+        .ok()
+        .map(|text| text.parse().ok().and_then(|it| DateTime::from_timestamp(it, 0)));
+    let now = told.unwrap_or(Some(Utc::now())).context("SOURCE_DATE_EPOCH is no number of seconds")?;
+    Ok(now.format("%Y-%m-%d").to_string())
+}
+
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let file = Some(args.output.as_path()).filter(|path| *path != Path::new("-"));
     args.check(file, output)?;
     let mut found = Sections::read(&args.results, &args.canaries.canaries, args.fail_above, output)?;
+    let approval = found.approval(&today()?);
     let (sections, damaged, exit) = (found.drain(), found.damaged, found.judgement.map_or(Exit::Fine, Exit::from));
     let byline = format!("Made by systoll {} from saved results.", env!("CARGO_PKG_VERSION"));
-    let page = Page { title: args.title.clone(), byline, sections };
+    let page = Page { title: args.title.clone(), byline, approval, sections };
     let html = page.html();
     let Some(file) = file else { return output.print(&html).map(|()| exit) };
     systoll_store::write(file, html.as_bytes())?;

@@ -62,7 +62,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
             why
         }
     };
-    output.deliver(&why, file, text)?;
+    output.deliver(&why, file, |why| text(why, output.verbose))?;
     Ok(if why.has_split() { Exit::Fine } else { Exit::Undecided })
 }
 
@@ -103,9 +103,10 @@ fn parts_text(why: &Why, are_waits: bool, title: &str) -> String {
 }
 
 fn functions_text(why: &Why) -> String {
-    let rows = why.functions.iter().take(FUNCTIONS_SHOWN).map(|one| {
-        [row(why, &abridged(&one.name, 27), one.ns, why.running_ns()), vec![why.title_of(one.part).to_owned()]].concat()
-    });
+    let rows =
+        why.functions.iter().take(FUNCTIONS_SHOWN).map(|one| {
+            [row(why, &one.name, one.ns, why.running_ns()), vec![why.title_of(one.part).to_owned()]].concat()
+        });
     let rows = Vec::from_iter(rows);
     String::from_iter(
         rows.first().map(|_| format!("Top kernel functions, by their own time\n{}\n", aligned(&rows, 1..3))),
@@ -124,9 +125,10 @@ fn waits_text(why: &Why) -> String {
     String::from_iter(rows.first().map(|_| format!("The longest waits\n{}\n", aligned(&rows, 0..1))))
 }
 
-fn text(why: &Why) -> String {
+fn text(why: &Why, is_verbose: bool) -> String {
     let sampled = why.sampled_by.map(|by| format!("On a CPU, by {} samples of the {by}", why.samples));
-    let mut text = verdict(why) + "\n" + &parts_text(why, false, &sampled.unwrap_or_default()) + &functions_text(why);
+    let mut text = verdict(why) + "\n" + &parts_text(why, false, &sampled.unwrap_or_default());
+    text.extend(is_verbose.then(|| functions_text(why)));
     text +=
         &(parts_text(why, true, "Off the CPU, timed, over all threads") + &waits_text(why) + &tasks_text(&why.tasks));
     if let Some(paired) = why.paired_audit_share {
@@ -134,6 +136,8 @@ fn text(why: &Why) -> String {
         let sampled = String::from_iter(sampled.map(|share| format!(", and {share} by the samples")));
         text += &format!("Audit's share is {} by timing an unaudited twin{sampled}.\n", percent(paired));
     }
-    text.extend(why.advice().iter().map(|advice| format!("{advice}\n")));
-    (text + &paragraphs(&why.notes)).trim().to_owned() + "\n"
+    text += &paragraphs(&why.notes);
+    text.extend((!is_verbose && !why.functions.is_empty()).then_some("--verbose adds the top kernel functions.\n"));
+    text.extend(why.advice().iter().map(|advice| format!("Next: {advice}\n")));
+    text.trim().to_owned() + "\n"
 }

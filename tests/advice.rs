@@ -111,7 +111,8 @@ fn speakers<'a>(commands: &'a Commands, file: &str) -> Vec<&'a str> {
 fn faults(commands: &Commands, file: &str, message: &str) -> Vec<String> {
     let mut faults = Vec::new();
     for (place, part) in message.split('`').enumerate() {
-        if place % 2 == 1 && !part.starts_with('-') {
+        let part = part.trim_matches('"');
+        if place % 2 == 1 && !part.starts_with('-') || message.starts_with("\"systoll audit ") && place == 0 {
             faults.extend(fault_in_line(commands, part));
             continue;
         }
@@ -128,7 +129,7 @@ fn every_command_and_flag_in_a_message_exists() {
     let (mut commands, mut found) = (Commands::new(), Vec::new());
     learn(&Scratch::new(), "", &mut commands);
     for (file, message, count) in [
-        ("crates/trace/src/session.rs", "use --cgroup", 5),
+        ("crates/trace/src/session.rs", "use --latency", 6),
         ("crates/observe/src/dive/record.rs", "use --buffer, not --top", 1),
         ("crates/deploy/src/plan.rs", "use --bundle or --bundel", 1),
         ("src/why.rs", "run `systoll audit tuen`, `audit lint --bundle` or `perf report --stdio`", 2),

@@ -17,15 +17,9 @@ fn the_example_is_tuned_on_this_machine_without_any_flag() {
     let scratch = Scratch::new();
     let report =
         run(Command::new(SYSTOLL).current_dir(scratch.path("")).args(["audit", "tune", EXAMPLE]), b"").exits(0).stdout;
-    for wanted in [
-        "exit-list entries",
-        "getpid",
-        "modelled",
-        "merge-masks",
-        "--guard wide would",
-        "Proof: same",
-        "Nothing was written",
-    ] {
+    for wanted in
+        ["exit-list entries", "getpid", "modelled", "--verbose shows the passes", "Proof: same", "Nothing was written"]
+    {
         assert!(report.contains(wanted), "{wanted}\n{report}");
     }
     assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 1);

@@ -9,7 +9,7 @@ use crate::assert_is_plain;
 
 /// Each element is closed, which no text that had got through as markup would keep up, and each length is a number.
 fn html_of(section: Section) -> String {
-    let html = Page { title: String::new(), byline: String::new(), sections: vec![section] }.html();
+    let html = Page { sections: vec![section], ..Page::default() }.html();
     let body = html.split_once("<body>").unwrap().1.rsplit_once("</body>").unwrap().0;
     assert_is_plain(body);
     let mut open = Vec::new();

@@ -36,7 +36,14 @@ fn text(result: &Attestation) -> String {
     let part = |name: &str, faults: &[String], fine: &str, broken: &str| {
         format!("{name}: {}\n{}", if faults.is_empty() { fine } else { broken }, indented(4, faults))
     };
-    let mut text = format!("Bundle {}, by systoll {}: intact.\n", result.bundle_sha256, printable(&result.made_by));
+    let mut text = match result.verdict {
+        Verdict::Same => "Attested: the approved set is in force.\n\n",
+        Verdict::Undecided => "Undecided: the bundle fits this host, but whether it is loaded is not known.\n\n",
+        Verdict::Different => "Not attested: this host is not as it was approved.\n\n",
+    }
+    .to_owned();
+    text +=
+        &format!("Bundle: intact, and made by systoll {}.\n    {}\n", printable(&result.made_by), result.bundle_sha256);
     if let Some(inputs) = &result.inputs {
         text += &part("Source files", &inputs.changes, "unchanged.", "not the approved ones.");
         if inputs.boots_otherwise && inputs.changes.is_empty() {
@@ -55,11 +62,7 @@ fn text(result: &Attestation) -> String {
         }
     }
     text.extend(result.fastpath.map(|state| format!("Fast path: {state}.\n")));
-    text + match result.verdict {
-        Verdict::Same => "\nAttested: the approved set is in force.\n",
-        Verdict::Undecided => "\nThe bundle fits this host. Whether it is loaded is not known.\n",
-        Verdict::Different => "\nNot attested.\n",
-    }
+    text
 }
 
 fn loaded_text(loaded: &LoadedRules) -> String {

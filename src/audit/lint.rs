@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::ensure;
 use systoll_audit::lint::{self, CodeSummary, Findings};
-use systoll_rules::code::Code;
+use systoll_rules::code::{Code, Severity};
 use systoll_rules::emit::places;
 use systoll_rules::lint::Finding;
 use systoll_text::{abridged, aligned, counted, listed, printable};
@@ -50,7 +50,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let result = lint::run(&args.rules, &args.allow, args.reading.keep_going, &args.target.host()?, output)?;
     match args.sarif {
         true => output.print_json(&format!("{:#}\n", sarif::of(&result.findings)))?,
-        false => output.show(&result, text)?,
+        false => output.show(&result, |result| text(result, output.verbose))?,
     }
     Ok(match result.errors + result.warnings {
         0 if result.unjudged.is_empty() => Exit::Fine,
@@ -59,16 +59,20 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     })
 }
 
-fn text(result: &Findings) -> String {
+fn text(result: &Findings, is_verbose: bool) -> String {
     let counts = [(result.errors, "error"), (result.warnings, "warning"), (result.notes, "note")];
     let counts: Vec<String> = counts.iter().filter(|it| it.0 > 0).map(|(count, noun)| counted(*count, noun)).collect();
     let found = if counts.is_empty() { "No findings".to_owned() } else { listed(&counts) };
     let silenced = if result.silenced > 0 { format!("; {} silenced", result.silenced) } else { String::new() };
     let lines = counted(result.lines, "line");
-    format!("{}{found} in {lines}, for {}{silenced}.\n", findings_text(&result.findings), result.target)
+    // Notes would bury what must be mended.
+    let hides_notes = !is_verbose && result.notes > 0 && result.errors + result.warnings > 0;
+    let shown = Vec::from_iter(result.findings.iter().filter(|it| !hides_notes || it.severity != Severity::Note));
+    let text = format!("{found} in {lines}, for {}{silenced}.\n\n{}", result.target, findings_text(&shown));
+    text.trim_end().to_owned() + if hides_notes { "\n\n--verbose shows the notes too.\n" } else { "\n" }
 }
 
-fn findings_text(findings: &[Finding]) -> String {
+fn findings_text(findings: &[&Finding]) -> String {
     let mut text = String::new();
     for alike in findings.chunk_by(|a, b| (a.code, &a.reason, &a.fix) == (b.code, &b.reason, &b.fix)) {
         let (whole, rest) = alike.split_at(alike.len().min(MAX_ALIKE_SHOWN));

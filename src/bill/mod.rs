@@ -56,6 +56,6 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let request = Request { times_calls: args.latency, avoids_bpf: args.no_bpf, measures_audit: loaded.is_ok() };
     let mut bill = Bill::count(&watch, &request)?;
     bill.add_prices(other, loaded, &calibration);
-    output.deliver(&bill, file, text::text)?;
+    output.deliver(&bill, file, |bill| text::text(bill, output.verbose))?;
     Ok(Exit::Fine)
 }

@@ -43,8 +43,8 @@ fn remedies_text(price: &Prices) -> String {
     let row = |remedy: &Remedy| {
         let name = match remedy.name {
             RemedyName::Tune => "tuning",
-            RemedyName::GuardSafe => "--guard safe",
-            RemedyName::GuardWide => "--guard wide",
+            RemedyName::GuardSafe => "tuning, guard safe",
+            RemedyName::GuardWide => "tuning, guard wide",
             RemedyName::Fastpath => "the fast path",
             RemedyName::CutRecords => "logging less",
         };
@@ -130,13 +130,13 @@ fn method_text(bill: &Bill) -> String {
     text
 }
 
-pub fn text(bill: &Bill) -> String {
+pub fn text(bill: &Bill, is_verbose: bool) -> String {
     let (seconds, subject, calls) = (bill.duration_s, printable(&bill.subject), bill.total_calls);
     let mut text = String::from_iter(bill.price.as_ref().map(|price| verdict(price, &subject) + &remedies_text(price)));
     text +=
         &format!("In {seconds:.2} s, {subject} made {calls} calls, {} a second.\n\n", figure(calls as f64 / seconds));
     text.extend(bill.syscalls.first().map(|_| calls_table(bill)));
     text += &(errors_text(bill) + &tasks_text(&bill.tasks));
-    text.extend(bill.price.as_ref().map(rules_text));
+    text.extend(bill.price.as_ref().filter(|_| is_verbose).map(rules_text));
     text + &method_text(bill) + &paragraphs(&bill.notes) + &next_text(bill)
 }

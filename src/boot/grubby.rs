@@ -89,7 +89,7 @@ impl Flags {
             kernel if self.default_kernel => vec![kernel.clone().context("the default entry boots no Linux kernel")?],
             _ => selected.entries.iter().flat_map(info).collect(),
         };
-        output.show(&selected, |_| paragraphs(&lines))
+        output.verbatim(true).show(&selected, |_| paragraphs(&lines))
     }
 
     pub fn run(&self, options: &Options, output: &Output) -> anyhow::Result<()> {

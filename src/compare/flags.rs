@@ -7,6 +7,8 @@ use systoll_text::{Table, markdown};
 
 use crate::output::paragraphs;
 
+pub const NO_FLAME: &str = "--flame needs two results of `profile`";
+
 /// How a comparison is laid out.
 #[derive(Clone, Copy, PartialEq, Eq, clap::ValueEnum)]
 pub enum Format {

@@ -27,7 +27,8 @@ fn page(summary: &Summary, format: Format) -> String {
     ];
     let is_cut = all.iter().any(|table| table.rows.len() > ROWS_SHOWN);
     all.iter_mut().for_each(|table| table.rows.truncate(ROWS_SHOWN));
-    let mut notes = vec![tables::census(summary)];
+    let gate = summary.fail_above.iter().flat_map(tables::gate_notes);
+    let (verdict, mut notes) = (Vec::from_iter(gate.chain([tables::census(summary)])), Vec::new());
     let has = |is_counted: bool| summary.groups.iter().any(|group| group.setup.counted == is_counted);
     notes.extend(has(false).then(|| "Nanoseconds are timed.".to_owned()));
     notes.extend(has(true).then(|| "Instructions are counted under emulation.".to_owned()));
@@ -37,8 +38,7 @@ fn page(summary: &Summary, format: Format) -> String {
     notes.extend(is_cut.then(|| format!("Tables stop after {ROWS_SHOWN} rows; --json has all.")));
     notes.extend(tables::notes(summary));
     notes.extend(summary.damaged.iter().take(ROWS_SHOWN).map(|one| format!("Damaged, and left out: {}", one.file)));
-    notes.extend(summary.fail_above.iter().flat_map(tables::gate_notes));
-    format.page(&all, &notes)
+    format.page(&[], &verdict) + "\n" + &format.page(&all, &notes)
 }
 
 /// A row for each host and probe.

@@ -36,9 +36,10 @@ fn rows(section: &[Change]) -> Vec<Vec<String>> {
 }
 
 fn text(found: &Comparison) -> String {
-    let heading = ["", &found.names[0], &found.names[1], "change"].map(printable).to_vec();
+    let heading = ["", "before", "after", "change"].map(printable).to_vec();
     let sections = found.changes.chunk_by(|a, b| a.section == b.section).flat_map(rows);
-    table(&[heading].into_iter().chain(sections).collect::<Vec<_>>()) + &paragraphs(&found.notes)
+    let names = printable(&format!("From {} to {}", found.names[0], found.names[1]));
+    names + "\n" + &table(&[heading].into_iter().chain(sections).collect::<Vec<_>>()) + &paragraphs(&found.notes)
 }
 
 /// Each with its name and its text. `limit` is the growth in percent at which the comparison fails.

@@ -9,13 +9,11 @@ pub mod why;
 mod workload;
 
 use anyhow::{Context, bail, ensure};
-use flags::{Args, Format, check_one_pipe};
+use flags::{Args, Format, NO_FLAME, check_one_pipe};
 use systoll_host::input::name_of;
 use systoll_measure::compare::{Comparison, read_all};
 
 use crate::output::{Exit, Output};
-
-const NO_FLAME: &str = "--flame needs two results of `profile`";
 
 fn named_texts(args: &Args, first: String) -> anyhow::Result<Vec<(String, String)>> {
     let others = args.results[1..].iter().map(|path| systoll_store::read_text(path).with_context(|| name_of(path)));
@@ -49,6 +47,7 @@ fn compare_logs(args: &Args, first: String, output: &Output) -> anyhow::Result<E
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
+    let output = &output.verbatim(args.format != Format::Text);
     check_one_pipe(&args.results)?;
     args.flame.as_deref().map(systoll_store::check_writable).transpose()?;
     if args.results[0].is_dir() {

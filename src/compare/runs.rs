@@ -1,9 +1,9 @@
 //! A comparison of runs, campaigns or `perf stat` output, as text, Markdown or CSV.
 
 use systoll_host::fingerprint::FactDifference;
-use systoll_measure::compare::{Change, Comparison, Correlated, Level, SideSummary, letter};
+use systoll_measure::compare::{Change, Comparison, Correlated, Level, SideSummary, Verdict, letter};
 use systoll_text::units::figure;
-use systoll_text::{Table, abridged, counted, spreadsheet_text};
+use systoll_text::{Table, abridged, counted, listed, printable, spreadsheet_text};
 
 use super::flags::Format;
 use crate::output::{Output, cells, paragraphs};
@@ -63,7 +63,32 @@ fn correlation_row(one: &Correlated) -> Vec<String> {
     vec![letter(one.side), format!("{} with {}", one.x, one.y), one.pairs.to_string(), r, interval]
 }
 
-fn tables(comparison: &Comparison) -> Vec<Table> {
+/// Of the times.
+fn verdict(comparison: &Comparison) -> String {
+    let times = || comparison.changes.iter().filter(|change| change.measure == comparison.method.unit());
+    let line = |(verdict, word): (Verdict, &str)| {
+        let name = |change: &Change| {
+            let side = String::from_iter((comparison.sides.len() > 2).then(|| format!(" in {}", letter(change.side))));
+            let size = String::from_iter(change.change_percent.map(|percent| format!(" by {:.1}%", percent.abs())));
+            printable(&format!("{}{side}{size}", change.probe))
+        };
+        let names = Vec::from_iter(times().filter(|change| change.verdict == verdict).map(name));
+        names.first().map(|_| format!("{word}: {}.\n", listed(&names)))
+    };
+    let lines =
+        String::from_iter([(Verdict::Slower, "Slower"), (Verdict::Faster, "Faster")].into_iter().filter_map(line));
+    match times().next() {
+        None => lines,
+        _ if !lines.is_empty() => lines + "\n",
+        _ if times().all(|change| change.verdict == Verdict::NoInterval) => {
+            "Undecided: there are too few values for an interval.\n\n".to_owned()
+        }
+        _ => "No difference is shown.\n\n".to_owned(),
+    }
+}
+
+/// Unless it `shows_all`, it has only the counters that differ.
+fn tables(comparison: &Comparison, shows_all: bool) -> Vec<Table> {
     let Comparison { method, sides, changes, .. } = comparison;
     let summaries = comparison.across_boots.iter().map(|row| {
         let figures = [row.min_per_call, row.mean_per_call, row.median_per_call, row.max_per_call].map(figure);
@@ -78,6 +103,7 @@ fn tables(comparison: &Comparison) -> Vec<Table> {
         let (times, mut counters): (Vec<_>, Vec<_>) = own.partition(|change| change.measure == method.unit());
         // JSON and CSV have these too.
         counters.retain(|change| change.base_per_call.max(change.other_per_call) >= NEGLIGIBLE_COUNT);
+        counters.retain(|change| shows_all || change.verdict != Verdict::NoDifferenceShown);
         let heading = ["probe", "per call", "A", &letter(side), "change", "95% interval", "verdict"];
         tables.push(Table::new(&heading, 2..6, times.into_iter().chain(counters).map(change_row)));
     }
@@ -111,7 +137,11 @@ fn csv(comparison: &Comparison) -> anyhow::Result<String> {
 
 pub fn show(comparison: &Comparison, format: Format, output: &Output) -> anyhow::Result<()> {
     if format != Format::Csv {
-        return output.show(comparison, |comparison| format.page(&tables(comparison), &comparison.notes));
+        return output.show(comparison, |comparison| {
+            let tables = tables(comparison, output.verbose || format != Format::Text);
+            String::from_iter((format == Format::Text).then(|| verdict(comparison)))
+                + &format.page(&tables, &comparison.notes)
+        });
     }
     output.print(&csv(comparison)?)?;
     comparison.fail_above.iter().for_each(|limit| output.note(&paragraphs(&limit.notes)));

@@ -5,7 +5,7 @@ use systoll_observe::changes::{Changes, Observed};
 use systoll_report::change_tables::{headline, tables};
 use systoll_text::printable;
 
-use super::flags::{Args, Format};
+use super::flags::{Args, Format, NO_FLAME};
 use crate::output::Output;
 
 fn read(text: &str) -> anyhow::Result<Observed> {
@@ -27,7 +27,7 @@ pub fn compare(results: &[(String, String)], args: &Args, output: &Output) -> an
     let (before, after) = (read(&a.1).context(a.0.clone())?, read(&b.1).context(b.0.clone())?);
     let changes = Changes::of([(&a.0, &before), (&b.0, &after)])?;
     if let Some(path) = &args.flame {
-        let (Observed::Profile(before), Observed::Profile(after)) = (&before, &after) else { bail!(super::NO_FLAME) };
+        let (Observed::Profile(before), Observed::Profile(after)) = (&before, &after) else { bail!(NO_FLAME) };
         let title = format!("{} against {}: red has gained a share of the samples, and blue has lost", b.0, a.0);
         let graph = systoll_page::flame_file(&after.weighted_stacks().against(before.weighted_stacks()), &title);
         systoll_store::write(path, graph.as_bytes())?;

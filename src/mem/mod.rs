@@ -64,7 +64,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     };
     file.map_or(Ok(()), |path| systoll_store::save(path, &memory))?;
     let top = if args.top == 0 { usize::MAX } else { args.top };
-    let output = Output { json: output.json || file != args.output.as_deref() };
-    output.show_stored(&memory, |memory| text::report(memory, top))?;
+    let output = Output { json: output.json || file != args.output.as_deref(), ..*output };
+    output.show_stored(&memory, |memory| text::report(memory, top, output.verbose))?;
     Ok(Exit::Fine)
 }

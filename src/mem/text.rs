@@ -7,7 +7,8 @@ use systoll_text::{abridged, aligned, counted, printable, table};
 use crate::output::{cells, paragraphs};
 
 const COLUMNS: [&str; 7] = ["size", "RSS", "PSS", "private", "swap", "page tables", "huge pages"];
-/// Its place in a row.
+/// Their places in a row.
+const SIZE: usize = 2;
 const PAGE_TABLES: usize = 7;
 const NAME_WIDTH: usize = 48;
 const PIDS_SHOWN: usize = 3;
@@ -28,7 +29,7 @@ fn cut_to(rows: &mut Vec<Vec<String>>, top: usize) {
     }
 }
 
-fn processes(memory: &Memory, top: usize) -> String {
+fn processes(memory: &Memory, top: usize, is_verbose: bool) -> String {
     let total = &memory.total;
     let (heading, mut rows): (_, Vec<_>) = match memory.by {
         _ if !memory.kinds.is_empty() => {
@@ -64,12 +65,16 @@ fn processes(memory: &Memory, top: usize) -> String {
         [only] => only.pid.map_or_else(|| only.name.clone(), |pid| format!("{} (PID {pid})", only.name)),
         _ => memory.subject.clone(),
     };
-    let mut text = format!("Memory of {}\n{}", printable(&subject), table(&rows));
-    text += &format!("In all, {}: PSS, page tables and huge pages.", size(total.usage.footprint()));
+    let mut text = format!(
+        "Memory of {}: {}, in PSS, page tables and huge pages.\n",
+        printable(&subject),
+        size(total.usage.footprint())
+    );
     if total.processes > 1 {
-        text += &format!(" Adding up each process's RSS would give {}.", size(total.summed_rss_bytes));
+        text += &format!("Adding up each process's RSS would give {}.\n", size(total.summed_rss_bytes));
     }
-    text + "\n"
+    rows.iter_mut().filter(|row| !is_verbose && row.len() > SIZE).for_each(|row| drop(row.remove(SIZE)));
+    text + "\n" + &table(&rows)
 }
 
 fn segments(segments: &[Segment], top: usize) -> String {
@@ -132,7 +137,7 @@ fn machine(machine: &Breakdown) -> String {
 
 fn advice(advice: &HugePageAdvice) -> String {
     format!(
-        "Pages of {} for {} ({}) would save {} of page tables now,\n\
+        "Pages of {} for {} ({}) would save {} of page tables now, \
          and {} once every attached process has touched all of it (modelled).\n\
          That takes vm.nr_hugepages = {} (now {}), and a restart of the program with huge pages turned on.\n",
         size(advice.huge_page_bytes),
@@ -145,10 +150,10 @@ fn advice(advice: &HugePageAdvice) -> String {
     )
 }
 
-pub fn report(memory: &Memory, top: usize) -> String {
+pub fn report(memory: &Memory, top: usize, is_verbose: bool) -> String {
     let sysv = memory.shm_limits.as_ref().filter(|limits| limits.allocated_bytes > 0 || limits.shmmax_bytes < NO_LIMIT);
     let sections = [
-        memory.processes.first().map(|_| processes(memory, top)),
+        memory.processes.first().map(|_| processes(memory, top, is_verbose)),
         memory.segments.first().map(|_| segments(&memory.segments, top)),
         memory.pools.first().map(|_| pools(memory)),
         sysv.map(limits),

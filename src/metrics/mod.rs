@@ -54,5 +54,5 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         systoll_linux::files::publish(file, text.as_bytes())
             .with_context(|| format!("cannot write {}", file.display()))?;
     }
-    output.show(&readings, |_| if file.is_some() { String::new() } else { text }).map(|()| Exit::Fine)
+    output.verbatim(true).show(&readings, |_| if file.is_some() { String::new() } else { text }).map(|()| Exit::Fine)
 }

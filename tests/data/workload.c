@@ -12,6 +12,8 @@
  *   workload paced N PER         N naps of a millisecond, with PER calls of getpid after each
  *   workload pair                two threads nap, read their CPU clock and spin a little, for ever
  *   workload brood N             N children, one after another, call getsid once each
+ *   workload idle N              N threads call select for ever, for 300 ms each time
+ *   workload memlock             prints its limit of locked memory
  *   workload deaf                ignores SIGTERM, and ends by itself much later
  *   workload spin                getpid for ever
  *   workload as ID COMMAND...    runs it under that user id
@@ -28,6 +30,7 @@
 #include <stdlib.h>
 #include <string.h>
 #include <sys/mman.h>
+#include <sys/resource.h>
 #include <sys/prctl.h>
 #include <sys/syscall.h>
 #include <sys/wait.h>
@@ -180,6 +183,13 @@ static int run_filtered(char **command)
 	return execv(command[0], command);
 }
 
+static void *idle(void *unused)
+{
+	for (;;)
+		syscall(SYS_select, 0, NULL, NULL, NULL, &(struct timeval){ .tv_usec = 300000 });
+	return unused;
+}
+
 int main(int argc, char **argv)
 {
 	if (argc > 2 && !strcmp(argv[1], "filtered"))
@@ -213,6 +223,16 @@ int main(int argc, char **argv)
 			wait(NULL);
 		}
 		return 0;
+	}
+	if (argc == 3 && !strcmp(argv[1], "idle")) {
+		for (int left = atoi(argv[2]); left > 1; left--)
+			pthread_create(&(pthread_t){ 0 }, NULL, idle, NULL);
+		idle(NULL);
+	}
+	if (argc == 2 && !strcmp(argv[1], "memlock")) {
+		struct rlimit limit;
+
+		return getrlimit(RLIMIT_MEMLOCK, &limit) || printf("locked %lu.\n", limit.rlim_cur) < 0;
 	}
 	if (argc == 2 && !strcmp(argv[1], "deaf"))
 		return signal(SIGTERM, SIG_IGN) == SIG_ERR || close(1) || close(2) || sleep(60);

@@ -54,7 +54,7 @@ fn what_a_command_did_not_know_is_neither_damage_nor_a_no() {
     for (file, place, phrase) in [
         ("clock.json", "/falls_back", "enters the kernel is not known"),
         ("bill-1.json", "/price/by_rule/0/place", "-F dir=/dev/shm"),
-        ("bill-1.json", "/price", "read 5,003 84,149 write"),
+        ("bill-1.json", "/price", "read 5,003 84,149 not counted write"),
         ("tune.json", "/target/kernel", "Linux of unknown version"),
         ("overview.json", "/tolls/0/on_path", "audit unknown"),
         ("dive-diff.json", "/roots/0/mean_ns/0", "__x64_sys_pread64 65.0 µs"),

@@ -16,7 +16,7 @@ pub const HOSTILE_AS_SHOWN: &str =
 /// Fields whose words a reader has to know.
 const WORDS: &str = "format level design verdict method measure basis severity outcome action per priced_by part sampled_by kind by probes \
     section code loader status standing blamed guard change timed_by known_by addresses_from next_boot mode list when paths service \
-    fate mismatch overflow remedy";
+    fate mismatch overflow remedy counted_by";
 
 /// Of `tests/data/results`, and of the formats that are one JSON file. Each with its file's name.
 pub fn all() -> Vec<(String, Value)> {
@@ -51,7 +51,7 @@ pub fn poison(value: &mut Value) {
             // Words also name a part of `why`, a condition of `sleep`, a pass, a dropped rule's reason and a host's platform.
             let keys: Vec<String> = fields.keys().cloned().collect();
             let has = |key: &str| keys.iter().any(|own| own == key);
-            let is_named = has("share") && has("ns") || has("asked_ns") || has("rules_changed");
+            let is_named = has("share") && has("ns") || has("asked_ns") || has("rules_changed") || has("gives_up");
             let own = [(is_named, "name"), (has("if_tuned"), "calibration"), (has("lines") && has("by"), "reason")];
             let is_word = |key: &str| {
                 WORDS.split(' ').any(|word| word == key)

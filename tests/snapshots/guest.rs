@@ -14,13 +14,14 @@ use crate::{FOLDER, shell};
 
 const BUSYBOX: &str = "/tools/busybox/program";
 
-fn run_inside(name: &str) -> String {
+/// `columns` holds for the commands that measure too.
+fn run_inside(name: &str, columns: Option<usize>) -> String {
     ["/bin", "/work"].iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
     for words in ["--install -s /bin", "tar -xf /tools/files/program -C /work"] {
         common::run(Command::new(BUSYBOX).arg0("busybox").args(words.split(' ')), b"").exits(0);
     }
-    let run = |line: &str| {
-        let mut shell = shell("/work".as_ref(), "/tools/systoll/program", line);
+    let run = |(line, own): (&str, Option<usize>)| {
+        let mut shell = shell("/work".as_ref(), "/tools/systoll/program", (line, own.or(columns)));
         let Run { code, stdout, stderr } = common::run(shell.env("LD_LIBRARY_PATH", "/tools/systoll"), b"");
         (code, stdout, stderr)
     };
@@ -28,7 +29,7 @@ fn run_inside(name: &str) -> String {
     serde_json::to_string(&runs).unwrap()
 }
 
-fn check(name: &'static str, clock: Clock, kernel_args: &str) {
+fn runs(name: &'static str, clock: Clock, kernel_args: &str, columns: Option<usize>) -> Vec<Run> {
     let scratch = OnceCell::new();
     let tools = || {
         let scratch: &Scratch = scratch.get_or_init(Scratch::new);
@@ -40,22 +41,33 @@ fn check(name: &'static str, clock: Clock, kernel_args: &str) {
         let tools = [("files", scratch.path("files")), ("subject", subject), ("busybox", busybox)];
         tools.map(|(name, file)| (name.to_owned(), file)).into()
     };
-    let told = told_by_guest("6.12", clock, kernel_args, tools, || run_inside(name));
+    let told = told_by_guest("6.12", clock, kernel_args, tools, || run_inside(name, columns));
     let runs: Vec<(i32, String, String)> = serde_json::from_str(&told).unwrap();
-    Transcript::read(name).check(runs.into_iter().map(|(code, stdout, stderr)| Run { code, stdout, stderr }).collect());
+    runs.into_iter().map(|(code, stdout, stderr)| Run { code, stdout, stderr }).collect()
 }
 
 #[test]
 fn loading() {
-    check("loading", Clock::Real, "audit=1");
+    let runs = runs("loading", Clock::Real, "audit=1", None);
+    Transcript::read("loading").check(runs);
 }
 
 mod slow {
     use super::*;
+    use crate::transcript::{COLUMNS, assert_fits};
+
+    const STEADY: &str = "clocksource=tsc tsc=reliable";
 
     /// The guest's clock counts instructions, so the host's load cannot change a verdict.
     #[test]
     fn measuring() {
-        check("measuring", Clock::Instructions, "clocksource=tsc tsc=reliable");
+        let runs = runs("measuring", Clock::Instructions, STEADY, None);
+        Transcript::read("measuring").check(runs);
+    }
+
+    #[test]
+    fn what_measures_fits_a_terminal() {
+        let runs = runs("measuring", Clock::Instructions, STEADY, Some(COLUMNS));
+        Transcript::read("measuring").commands().zip(&runs).for_each(|((command, _), run)| assert_fits(command, run));
     }
 }

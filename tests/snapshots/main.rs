@@ -4,6 +4,7 @@
 mod common;
 mod guest;
 mod json;
+mod terminal;
 mod transcript;
 
 use std::os::unix::fs::symlink;
@@ -15,9 +16,11 @@ use transcript::Transcript;
 
 const FOLDER: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/snapshots");
 
-fn shell(folder: &Path, systoll: &str, line: &str) -> Command {
+/// Without `columns`, no line is wrapped.
+fn shell(folder: &Path, systoll: &str, (line, columns): (&str, Option<usize>)) -> Command {
     let mut shell = Command::new("/bin/sh");
     shell.current_dir(folder).env_clear().env("PATH", "/usr/bin:/bin").env("SYSTOLL", systoll);
+    shell.envs(columns.map(|columns| ("COLUMNS", columns.to_string()))).env("SOURCE_DATE_EPOCH", "1800000000");
     shell.arg("-c").arg(format!(". ./prelude.sh\n{line}"));
     shell
 }
@@ -28,8 +31,8 @@ fn check(name: &str, variables: &[(&str, PathBuf)]) {
     common::run(Command::new("cp").arg("-R").arg(format!("{FOLDER}/inputs/.")).arg(scratch.path("")), b"").exits(0);
     symlink(format!("{FOLDER}/../data"), scratch.path("data")).unwrap();
     let folder = scratch.path("").canonicalize().unwrap();
-    let run = |line: &str| {
-        let mut shell = shell(&folder, common::SYSTOLL, line);
+    let run = |command| {
+        let mut shell = shell(&folder, common::SYSTOLL, command);
         let Run { code, stdout, stderr } = common::run(shell.envs(variables.iter().cloned()), b"");
         let [stdout, stderr] = [stdout, stderr].map(|text| text.replace(folder.to_str().unwrap(), "[SCRATCH]"));
         Run { code, stdout, stderr }

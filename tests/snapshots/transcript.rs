@@ -15,6 +15,21 @@ const EXACT: &str = "$ ";
 /// Starts a command that measures. Of its text the figures are left out, and of its JSON all the values.
 const MEASURING: &str = "~ ";
 
+pub const COLUMNS: usize = 80;
+/// What a command with one of these prints is for other programs.
+const FOR_PROGRAMS: &str =
+    r"--json|--sarif|--format|-o -|--folded -|--info|metrics|audit show|audit facts|page |cat |grep |head |diff -";
+
+/// A word that is longer than its line, or a command in backticks, is never broken.
+pub fn assert_fits(command: &str, run: &Run) {
+    let (is_for_programs, word) = (Regex::new(FOR_PROGRAMS).unwrap(), Regex::new(r"(-\w )?(`[^`]*`|\S)+").unwrap());
+    let printed = [&run.stdout, &run.stderr].map(|text| if is_for_programs.is_match(command) { "" } else { text });
+    for line in printed.iter().flat_map(|text| text.lines()).filter(|line| line.chars().count() > COLUMNS) {
+        let longest = word.find_iter(line).map(|word| word.len()).max().unwrap_or(0);
+        assert!(2 * longest > COLUMNS, "{command}{line}");
+    }
+}
+
 struct Case {
     /// With its prompt.
     line: String,
@@ -43,13 +58,16 @@ impl Transcript {
         Transcript { path, cases }
     }
 
-    pub fn commands(&self) -> impl Iterator<Item = &str> {
-        self.cases.iter().map(|case| &case.line[EXACT.len()..])
+    /// Each with its terminal's width. Where a measured line breaks hangs on its figures, so that has none.
+    pub fn commands(&self) -> impl Iterator<Item = (&str, Option<usize>)> {
+        self.cases.iter().map(|case| (&case.line[EXACT.len()..], case.line.starts_with(EXACT).then_some(COLUMNS)))
     }
 
     /// `runs` has how each of the commands ended.
     pub fn check(&self, runs: Vec<Run>) {
         assert_eq!(runs.len(), self.cases.len());
+        let at_columns = self.commands().zip(&runs).filter(|((_, columns), _)| columns.is_some());
+        at_columns.for_each(|((command, _), run)| assert_fits(command, run));
         let assert = Assert::new().action_env(DEFAULT_ACTION_ENV).normalize_paths(false);
         let is_recording = assert.selected_action() == Action::Overwrite;
         // Each case is matched by itself, so that a `...` cannot reach into the next one.

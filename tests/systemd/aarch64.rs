@@ -25,7 +25,7 @@ fn the_tutorial_ends_attested() {
 
     let there = there.replace("audit verify approved", "audit verify --arch aarch64 approved");
     let (host, printed) = tutorial::follow(&there, &disk, kernel, host);
-    assert!(printed.ends_with("Attested: the approved set is in force.\n"), "{printed}");
+    assert!(printed.starts_with("Attested: the approved set is in force.\n"), "{printed}");
     assert_ne!(host.run("auditctl -l"), original);
     let bill = host.run("cat bill.json");
     assert!(bill.contains("\"aarch64\"") && bill.contains("\"read\""), "{bill}");

@@ -68,7 +68,7 @@ fn the_tutorial_ends_attested_and_openscap_sees_no_change() {
 
     let [there, back] = tutorial::parts();
     let (host, printed) = tutorial::follow(there, &disk, kernel, host);
-    assert!(printed.ends_with("Attested: the approved set is in force.\n"), "{printed}");
+    assert!(printed.starts_with("Attested: the approved set is in force.\n"), "{printed}");
     assert_eq!(host.run("grep -c '\"scanner_safe\": false' approved/bundle.json"), "1\n");
     let tuned = kernel_state(&host);
     assert!(original.lines().any(|line| !tuned.contains(line)), "tuning has rewritten nothing:\n{tuned}");

@@ -9,8 +9,8 @@ use systoll_guest::Clock;
 
 use crate::common::auditd::tool;
 use crate::common::inside::{command, run_beside_other_guests, systoll};
-use crate::common::traced::{list, named, number};
-use crate::common::workload::{WORKLOAD, assert_says, in_cgroup, in_guest, start, tools};
+use crate::common::traced::{list, named, names, number};
+use crate::common::workload::{WORKLOAD, assert_says, in_cgroup, in_guest, load_rules, start, tools};
 use crate::{assert_near, result};
 
 #[track_caller]
@@ -55,6 +55,25 @@ fn check_every_scope(way: &str) {
 #[test]
 fn threads_and_children_are_counted_exactly_in_every_scope() {
     in_guest("6.12", Clock::Instructions, "", || ["--latency", "--no-bpf"].into_iter().for_each(check_every_scope));
+}
+
+#[test]
+fn counting_leaves_limits_alone_and_invents_no_call() {
+    in_guest("6.12", Clock::Instructions, "", || {
+        let own = rustix::process::getrlimit(rustix::process::Resource::Memlock).current.unwrap();
+        let inherited = systoll(&format!("bill -- {WORKLOAD} memlock")).exits(0);
+        assert!((inherited.stdout + &inherited.stderr).contains(&format!("locked {own}.")));
+
+        load_rules(1);
+        let mut idle = start("idle 600");
+        std::thread::sleep(std::time::Duration::from_secs(1));
+        // Each of the two recorders fits the usual limit of open files, and both do not.
+        assert_eq!(result(&format!("bill -p {} --duration 50ms", idle.id()))["counted_by"], "bpf");
+        // The number of select is that of a 32-bit setuid.
+        let bill = result(&format!("bill --no-bpf -p {} --duration 700ms", idle.id()));
+        assert_eq!(names(&bill["syscalls"], 9), ["select"]);
+        idle.kill().and_then(|()| idle.wait()).unwrap();
+    });
 }
 
 /// Each call's count and errors.

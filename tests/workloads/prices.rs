@@ -84,7 +84,13 @@ fn the_loaded_rules_are_measured_and_others_are_scaled_to_them() {
     run_beside_other_guests("6.12", Clock::Instructions, "clocksource=tsc tsc=reliable", tools, || {
         let (work, calls) = ("paced 1 100000", 100_000.0);
         let unaudited_ns = wall_ns(work);
+        let mut spared = start("spin");
         load_rules(40);
+        let after_restart = result(&format!("bill --rules /tmp/rules --duration 200ms -p {}", spared.id()));
+        spared.kill().and_then(|()| spared.wait()).unwrap();
+        assert_says(&after_restart, "After its next start");
+        assert!(number(&after_restart["price"]["cpu_share"]) > 0.2, "{after_restart}");
+
         let extra_ns = (wall_ns(work) - unaudited_ns) / calls;
         let bill = result(&format!("bill -- {WORKLOAD} {work}"));
         let price = &bill["price"];
@@ -98,6 +104,13 @@ fn the_loaded_rules_are_measured_and_others_are_scaled_to_them() {
                 .stdout
                 .ends_with("Next: `systoll fastpath`\n")
         );
+
+        // Without symbols nothing is measured, and the modelled price is in the workload's CPU time already.
+        fs::write("/proc/sys/kernel/kptr_restrict", "2").unwrap();
+        let blind = result(&format!("bill -- {WORKLOAD} paced 1 30000"));
+        fs::write("/proc/sys/kernel/kptr_restrict", "0").unwrap();
+        let whole_ns = number(&blind["price"]["ns_per_second"]) / number(&blind["price"]["cpu_share"]);
+        assert_near(whole_ns, number(&blind["cpu_ns_per_second"]), 0.01, &blind);
 
         write_rules(80);
         let other = result(&format!("bill --rules /tmp/rules -- {WORKLOAD} paced 1 30000"));

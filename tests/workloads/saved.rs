@@ -59,9 +59,12 @@ fn stored_results_open_and_only_those_of_one_kind_are_compared() {
     let names = ["bill-1", "bill-latency-1", "profile-1", "sleep-program-1"];
     names.iter().for_each(|name| scratch.write(name, stored(&format!("{name}.json")).to_string()));
     let bills = scratch.systoll("compare bill-1 bill-latency-1 --json").exits(0).json();
-    let audit = change(&bills, "CPU time for each call of the workload", "audit");
-    assert!(audit["before"].as_f64() > Some(0.0) && audit["after"].as_f64() > Some(0.0), "{bills}");
-    assert_eq!(change(&bills, "Errors a second", "openat")["before"], Value::Null);
+    // The first counted no errors, and had another model.
+    let text = bills.to_string();
+    assert!(!text.contains("Errors") && !text.contains("audit:") && text.contains("left out"), "{bills}");
+    assert!(change(&bills, "Calls a second", "openat")["after"].as_f64() > Some(0.0));
+    let alike = scratch.systoll("compare bill-1 bill-1 --json").exits(0).json();
+    assert!(change(&alike, "CPU time for each call of the workload", "audit")["before"].as_f64() > Some(0.0));
     for name in names {
         assert!(scratch.systoll(&format!("compare {name} {name}")).exits(0).stdout.contains("before"));
         scratch.systoll(&format!("report {name} {name} -o page.html")).exits(0);

@@ -26,7 +26,7 @@ const COMMANDS: [(&str, &str); 7] = [
 fn check(turns: usize) {
     let start = |user| Command::new(WORKLOAD).args(["pair"]).uid(user).spawn().unwrap();
     let mut members = in_cgroup("system.slice/db@main.service", || [start(7), start(7)]);
-    let mut stranger = start(8);
+    let mut stranger = in_cgroup("machine.slice/container.scope/system.slice/db.service", || start(8));
     std::thread::sleep(std::time::Duration::from_millis(50));
     let [a, b] = members.each_ref().map(|member| member.id());
     let subjects =

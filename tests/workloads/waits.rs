@@ -26,6 +26,18 @@ fn sleeping_spinning_a_lock_and_the_run_queue_add_up_to_the_wall_time() {
         assert_has(&lock["stack"], "futex_wait");
         assert_near(number(&why["tasks"][0]["blocked_ns"]) * number(&why["duration_s"]), 400e6, 0.1, &why);
 
+        // Children that end before the timer fires must not swell the process that lives on.
+        let mut lasting = in_cgroup("short", || ["brood 20000", "spin"].map(start));
+        let clock = systoll_linux::clocks::Clock::of_process(lasting[1].id() as i32);
+        let [brood, spinner] = lasting.each_ref().map(|child| child.id());
+        let before_ns = clock.read_ns().unwrap();
+        let mixed = result(&format!("why -p {brood},{spinner} --by process --no-waits --duration 1"));
+        let task = list(&mixed["tasks"]).iter().find(|task| task["pid"] == spinner).unwrap();
+        assert!(number(&task["cpu_ns"]) <= (clock.read_ns().unwrap() - before_ns) as f64, "{mixed}");
+        assert_near(list(&mixed["parts"]).iter().map(|part| number(&part["share"])).sum(), 1.0, 0.001, &mixed);
+        assert!(part_ms(&mixed, "unsampled") > 0.0);
+        lasting.iter_mut().for_each(|child| _ = child.kill().and_then(|()| child.wait()).unwrap());
+
         // Two share the one CPU, and a third has been asleep from before.
         let mut three = in_cgroup("db", || ["spin", "spin", "deaf"].map(start));
         std::thread::sleep(std::time::Duration::from_millis(50));

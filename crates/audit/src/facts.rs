@@ -66,7 +66,6 @@ pub fn gather(more: &[PathBuf], host: &Host, messages: &dyn Messages) -> anyhow:
     let loaded =
         host.is_this_machine().then(|| Input::read_all(&[LOADED.into()], host, &target).map(|mut one| one.pop()));
     let loaded = loaded.and_then(|loaded| or_warn("the loaded rules", loaded, &mut target));
-    let name = ["/proc/sys/kernel/hostname", "/etc/hostname"].iter().find_map(|path| host.root().read(path).ok());
     let script = |path: &String| {
         let real = host.real_path(path, false);
         if let Runner::Interpreter(line) = host.runner(&real)? { Some((real, line)) } else { None }
@@ -74,7 +73,7 @@ pub fn gather(more: &[PathBuf], host: &Host, messages: &dyn Messages) -> anyhow:
     Ok(HostFacts {
         scripts: target.facts.paths.keys().filter_map(script).collect(),
         audit_arguments: at_boot::audit_arguments(host)?,
-        host: name.map(|name| String::from_utf8_lossy(&name).trim().to_owned()),
+        host: host.name(),
         rules: rules.map(|rules| rules.to_saved(&host.root)),
         loaded_rules: loaded.map(|loaded| String::from_utf8_lossy(&loaded.files[0].bytes).into_owned()),
         ..HostFacts::of(&target, host.loading_service())

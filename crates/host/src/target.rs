@@ -53,6 +53,14 @@ impl Host {
         FastPathState::of(&self.root).filter(|_| self.saved.is_none())
     }
 
+    pub fn name(&self) -> Option<String> {
+        if let Some(saved) = &self.saved {
+            return saved.host.clone();
+        }
+        let name = ["/proc/sys/kernel/hostname", "/etc/hostname"].iter().find_map(|path| self.root().read(path).ok());
+        name.map(|name| String::from_utf8_lossy(&name).trim().to_owned())
+    }
+
     pub fn root(&self) -> Root {
         Root(self.root.clone())
     }

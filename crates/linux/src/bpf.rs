@@ -12,7 +12,7 @@ use std::sync::atomic::AtomicU64;
 use perf_event::Builder;
 use perf_event::events::Tracepoint;
 use rustix::mm::{MapFlags, ProtFlags, mmap, munmap};
-use rustix::process::{Resource, Rlimit, setrlimit};
+use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
 const MAP_CREATE: i32 = 0;
 const MAP_UPDATE_ELEM: i32 = 2;
@@ -58,13 +58,17 @@ unsafe fn bpf(command: i32, attributes: &mut [u64]) -> io::Result<i32> {
 ///
 /// As for [`bpf`], and the command must give a new descriptor.
 unsafe fn open(command: i32, attributes: &mut [u64]) -> io::Result<OwnedFd> {
+    // Before Linux 5.11, maps and programs count against this limit. If it stays low, the kernel's refusal says so.
+    let limit = getrlimit(Resource::Memlock);
+    _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
     // SAFETY: the caller answers for the attributes, and nothing else owns a new descriptor.
-    unsafe { bpf(command, attributes).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) }
+    let opened = unsafe { bpf(command, attributes).map(|descriptor| OwnedFd::from_raw_fd(descriptor)) };
+    // A command that is watched would inherit it.
+    setrlimit(Resource::Memlock, limit)?;
+    opened
 }
 
 fn create(kind: u32, [key_bytes, value_bytes, entries]: [usize; 3], flags: u32) -> io::Result<OwnedFd> {
-    // Before Linux 5.11, maps count against this limit. If it stays low, the kernel's refusal says so.
-    _ = setrlimit(Resource::Memlock, Rlimit { current: None, maximum: None });
     let mut attributes = [pair(kind, key_bytes as u32), pair(value_bytes as u32, entries as u32), pair(flags, 0)];
     // SAFETY: there is no address among them.
     unsafe { open(MAP_CREATE, &mut attributes) }

@@ -33,7 +33,8 @@ use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 /// Raises the limit of open files, if so many more might not fit.
 pub fn allow_descriptors(count: usize) -> std::io::Result<()> {
     let files = getrlimit(Resource::Nofile);
-    if files.current.is_some_and(|limit| limit < (count + 100) as u64) {
+    let open = std::fs::read_dir("/proc/self/fd").map_or(0, Iterator::count);
+    if files.current.is_some_and(|limit| limit < (open + count + 100) as u64) {
         setrlimit(Resource::Nofile, Rlimit { current: files.maximum, ..files })?;
     }
     Ok(())

@@ -132,6 +132,10 @@ fn known<const N: usize>(figures: [(&str, Option<f64>); N]) -> Vec<(String, f64)
     figures.into_iter().filter_map(|(name, value)| Some((name.to_owned(), value?))).collect()
 }
 
+fn are_priced_alike([a, b]: [&Bill; 2]) -> bool {
+    a.counted_by.is_some() == b.counted_by.is_some()
+}
+
 fn of_bills(sides: [&Bill; 2]) -> Vec<Group> {
     let by_call = |title, unit, figure: fn(&Bill, &Syscall) -> Option<f64>| {
         let figures = |bill: &Bill| {
@@ -140,7 +144,8 @@ fn of_bills(sides: [&Bill; 2]) -> Vec<Group> {
         Group::of(title, unit, sides, figures)
     };
     let costs = Group::of("CPU time for each call of the workload", Unit::Ns, sides, |bill| {
-        let (price, each) = (bill.price.as_ref(), |ns: f64| ns * bill.duration_s / bill.total_calls.max(1) as f64);
+        let price = bill.price.as_ref().filter(|_| are_priced_alike(sides));
+        let each = |ns: f64| ns * bill.duration_s / bill.total_calls.max(1) as f64;
         known([
             ("in all", bill.cpu_ns_per_second.map(each)),
             ("audit", price.map(|price| each(price.ns_per_second))),
@@ -149,14 +154,11 @@ fn of_bills(sides: [&Bill; 2]) -> Vec<Group> {
             ("audit: records", price.map(|price| each(price.records.cpu_ns_per_second()))),
         ])
     });
-    let mut groups = vec![
-        costs,
-        by_call("Calls a second", Unit::PerSecond, |_, call| Some(call.per_second)).ranked(),
-        by_call("Errors a second", Unit::PerSecond, |bill, call| {
-            (call.errors > 0).then(|| call.errors as f64 / bill.duration_s)
-        })
-        .ranked(),
-    ];
+    let mut groups = vec![costs, by_call("Calls a second", Unit::PerSecond, |_, call| Some(call.per_second)).ranked()];
+    if sides.iter().all(|bill| bill.counted_by.is_some()) {
+        let errors = |bill: &Bill, call: &Syscall| (call.errors > 0).then(|| call.errors as f64 / bill.duration_s);
+        groups.push(by_call("Errors a second", Unit::PerSecond, errors).ranked());
+    }
     if sides.iter().all(|bill| bill.subtracted_ns_per_call.is_some()) {
         groups.extend([
             by_call("Median of a call", Unit::Ns, |_, call| Some(call.median_ns? as f64)),
@@ -220,7 +222,10 @@ impl Changes {
         let (command, mut groups) = match (before, after) {
             (Observed::Bill(before), Observed::Bill(after)) => {
                 let bases = before.price.as_ref().zip(after.price.as_ref()).map(|(a, b)| [a.basis, b.basis]);
-                notes.extend(bases.map(|[a, b]| format!("Audit's price is {a} in the first, and {b} in the second.")));
+                notes.extend(bases.map(|[a, b]| match are_priced_alike([before, after]) {
+                    true => format!("Audit's price is {a} in the first, and {b} in the second."),
+                    false => "Audit's prices are left out, since two releases modelled them differently.".to_owned(),
+                }));
                 ("bill", of_bills([before, after]))
             }
             (Observed::Sleeps(before), Observed::Sleeps(after)) => ("sleep", of_sleeps([before, after])),

@@ -66,13 +66,29 @@ pub struct Card {
 pub(crate) enum Block {
     Heading(String),
     Text(String),
-    Tile { label: String, value: String, basis: Basis },
+    Tile {
+        label: String,
+        value: String,
+        basis: Basis,
+    },
     Facts(Vec<(String, String)>),
     List(Cell, Vec<String>),
+    /// With its title. Only the first of its like on a page is shown.
+    Once(String, Vec<String>),
     Listing(String),
     Cards(Vec<Card>),
-    Table { title: String, basis: Option<Basis>, columns: Vec<(Cell, String)>, rows: Vec<Vec<String>> },
-    Figure { title: String, basis: Basis, caption: String, chart: Chart },
+    Table {
+        title: String,
+        basis: Option<Basis>,
+        columns: Vec<(Cell, String)>,
+        rows: Vec<Vec<String>>,
+    },
+    Figure {
+        title: String,
+        basis: Basis,
+        caption: String,
+        chart: Chart,
+    },
     Folded(String, Blocks),
 }
 
@@ -106,6 +122,11 @@ impl Blocks {
 
     pub fn list(&mut self, title: &str, cell: Cell, items: Vec<String>) {
         self.titled(title, items.is_empty(), Block::List(cell, items));
+    }
+
+    /// A list that several results may have alike.
+    pub fn list_once(&mut self, title: &str, items: Vec<String>) {
+        self.titled("", items.is_empty(), Block::Once(title.to_owned(), items));
     }
 
     /// A file's text, line by line.
@@ -161,8 +182,11 @@ impl Section {
 }
 
 /// A whole report, ready to be written as HTML.
+#[derive(Default)]
 pub struct Page {
     pub title: String,
     pub byline: String,
+    /// What an approver needs, which comes before all else.
+    pub approval: Vec<(&'static str, String)>,
     pub sections: Vec<Section>,
 }

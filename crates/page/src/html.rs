@@ -26,6 +26,11 @@ impl Cell {
             Cell::Code => "code",
         }
     }
+
+    fn write(self, markup: &mut Markup, name: &'static str, class: &str, text: &str) {
+        let write = if self == Cell::Text { Markup::prose } else { Markup::element };
+        write(markup, name, &[("class", class)], text);
+    }
 }
 
 fn chip(markup: &mut Markup, tone: Tone, words: &str) {
@@ -37,6 +42,8 @@ struct Writer {
     markup: Markup,
     /// For the key at the foot of the page.
     bases: Vec<Basis>,
+    /// The lists that stand only once.
+    shown: Vec<Vec<String>>,
 }
 
 impl Writer {
@@ -65,7 +72,7 @@ impl Writer {
             markup.literal("<tr>");
             for ((cell, _), text) in columns.iter().zip(row) {
                 let is_long = *cell == Cell::Text && text.len() > LONG_CELL;
-                markup.element("td", &[("class", if is_long { "long" } else { cell.class() })], text);
+                cell.write(markup, "td", if is_long { "long" } else { cell.class() }, text);
             }
             markup.literal("</tr>\n");
         }
@@ -78,10 +85,10 @@ impl Writer {
             markup.within("p", &[], |markup| {
                 chip(markup, card.tone, &card.tag);
                 markup.text(" ");
-                markup.element("b", &[], &card.title);
+                markup.prose("b", &[], &card.title);
             });
             for (cell, line) in card.lines.iter().filter(|line| !line.1.is_empty()).take(MOST_ROWS) {
-                markup.element("p", &[("class", cell.class())], line);
+                cell.write(markup, "p", cell.class(), line);
             }
         });
     }
@@ -110,7 +117,7 @@ impl Writer {
     fn block(&mut self, block: &Block) {
         match block {
             Block::Heading(title) => self.title(title, None),
-            Block::Text(text) => self.markup.element("p", &[], text),
+            Block::Text(text) => self.markup.prose("p", &[], text),
             Block::Tile { label, value, basis } => {
                 self.markup.literal("<div>");
                 self.markup.element("p", &[], label);
@@ -122,19 +129,22 @@ impl Writer {
                 self.markup.literal("<dl>");
                 for (name, value) in facts.iter().take(MOST_ROWS) {
                     self.markup.element("dt", &[], name);
-                    self.markup.element("dd", &[], value);
+                    self.markup.prose("dd", &[], value);
                 }
                 self.markup.literal("</dl>");
                 self.markup.say_what_is_left_out(facts.len(), MOST_ROWS);
             }
             Block::List(cell, items) => {
                 self.markup.literal("<ul>");
-                items
-                    .iter()
-                    .take(MOST_ROWS)
-                    .for_each(|item| self.markup.element("li", &[("class", cell.class())], item));
+                items.iter().take(MOST_ROWS).for_each(|item| cell.write(&mut self.markup, "li", cell.class(), item));
                 self.markup.literal("</ul>");
                 self.markup.say_what_is_left_out(items.len(), MOST_ROWS);
+            }
+            Block::Once(_, items) if self.shown.contains(items) => {}
+            Block::Once(title, items) => {
+                self.shown.push(items.clone());
+                self.title(title, None);
+                self.block(&Block::List(Cell::Text, items.clone()));
             }
             Block::Listing(text) => {
                 self.markup.literal("<pre class=\"code\">");
@@ -157,12 +167,12 @@ impl Writer {
                 self.markup.literal("<figure>");
                 self.title(title, Some(*basis));
                 self.chart(title, chart);
-                self.markup.element("figcaption", &[], caption);
+                self.markup.prose("figcaption", &[], caption);
                 self.markup.literal("</figure>");
             }
             Block::Folded(summary, inner) => {
                 self.markup.literal("<details>");
-                self.markup.element("summary", &[], summary);
+                self.markup.prose("summary", &[], summary);
                 self.blocks(inner);
                 self.markup.literal("</details>");
             }
@@ -189,7 +199,7 @@ impl Writer {
             markup.text(" ");
             section.verdict.iter().for_each(|(tone, words)| chip(markup, *tone, words));
             markup.literal("</p>");
-            markup.element("p", &[], &section.headline);
+            markup.prose("p", &[], &section.headline);
             markup.literal("</div>\n");
         }
         markup.literal("</nav>\n");
@@ -203,7 +213,7 @@ impl Writer {
         section.verdict.iter().for_each(|(tone, words)| chip(markup, *tone, words));
         markup.literal("</h2>");
         markup.element("p", &[("class", "aside")], &format!("From {}", section.sources.join(", ")));
-        markup.element("p", &[("class", "lead")], &section.headline);
+        markup.prose("p", &[("class", "lead")], &section.headline);
         markup.literal("</header>\n");
         self.blocks(&section.body);
         self.markup.literal("</section>\n");
@@ -228,6 +238,13 @@ impl Page {
         writer.markup.literal("</head><body><main>\n");
         writer.markup.element("h1", &[], &self.title);
         writer.markup.element("p", &[("class", "aside")], &self.byline);
+        if !self.approval.is_empty() {
+            writer.markup.literal("<aside aria-label=\"For approval\">");
+            writer.block(&Block::Facts(
+                self.approval.iter().map(|(name, value)| ((*name).to_owned(), value.clone())).collect(),
+            ));
+            writer.markup.literal("</aside>\n");
+        }
         if self.sections.len() > 1 {
             writer.summary(&self.sections);
         }

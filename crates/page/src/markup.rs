@@ -59,6 +59,17 @@ impl Markup {
         self.within(name, attributes, |markup| markup.text(text));
     }
 
+    /// An element of sentences, in which what stands in backticks is set as code.
+    pub fn prose(&mut self, name: &'static str, attributes: Attributes<'_>, text: &str) {
+        let text = abridged(text, LONGEST_TEXT);
+        let is_paired = text.matches('`').count().is_multiple_of(2) && !text.contains("``");
+        self.within(name, attributes, |markup| {
+            for (place, piece) in text.split(|c| is_paired && c == '`').enumerate() {
+                if place % 2 == 0 { markup.text(piece) } else { markup.element("code", &[], piece) }
+            }
+        });
+    }
+
     pub fn say_what_is_left_out(&mut self, count: usize, most: usize) {
         if count > most {
             self.element(

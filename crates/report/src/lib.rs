@@ -2,6 +2,7 @@
 //!
 //! This crate is internal to systoll and has no stable interface.
 
+mod approval;
 pub mod catalogue;
 pub mod change_tables;
 pub mod fleet_tables;
@@ -12,6 +13,7 @@ mod views;
 mod words;
 pub mod written;
 
+pub use approval::given_up;
 pub use input::Input;
 pub use sections::Sections;
 pub use views::bench::alone as of_bench;

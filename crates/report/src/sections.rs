@@ -5,6 +5,8 @@ use std::mem::{Discriminant, discriminant, take};
 use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
+use systoll_audit::tune::{Tuning, Undecided};
+use systoll_deploy::attest::{Altered, Attestation};
 use systoll_deploy::bundle::Bundle;
 use systoll_fleet::{Damaged, Summary, files_of_one_host};
 use systoll_host::input::name_of;
@@ -16,10 +18,22 @@ use systoll_memory::report::Memory;
 use systoll_observe::changes::{Changes, Observed};
 use systoll_observe::why::{self, Why};
 use systoll_page::Section;
+use systoll_referee::verify::Verification;
+use systoll_store::Printed;
 use systoll_text::{Messages, printable};
 
+use crate::approval::Approval;
 use crate::input::Input;
 use crate::{catalogue, views};
+
+/// The results whose verdicts an approver needs, each with what it is a verdict on.
+const VERDICTS: [(&str, &str); 5] = [
+    (Tuning::KIND, "the tuned rules"),
+    (Undecided::KIND, "the tuned rules"),
+    (Verification::KIND, "on a real kernel"),
+    (Attestation::KIND, "on the host"),
+    (Altered::KIND, "on the host"),
+];
 
 /// A result's place among all of them, and its name.
 type Origin = (usize, String);
@@ -32,6 +46,7 @@ pub struct Sections {
     /// The worst of all that the limit was put to.
     pub judgement: Option<Judgement>,
     limit: Option<f64>,
+    approval: Approval,
     placed: Vec<(usize, Section)>,
     benches: Vec<(Origin, Run)>,
     whys: Vec<(Origin, Why)>,
@@ -45,6 +60,16 @@ impl Sections {
     fn add(&mut self, origins: &[&Origin], section: Section) {
         let sources = origins.iter().map(|origin| origin.1.clone()).collect();
         self.placed.push((origins[0].0, Section { sources, ..section }));
+    }
+
+    fn noting(&mut self, what: &str, section: Section) -> Section {
+        section.verdict.iter().for_each(|(_, verdict)| self.approval.take_verdict(what, verdict));
+        section
+    }
+
+    /// `date` is the page's.
+    pub fn approval(&self, date: &str) -> Vec<(&'static str, String)> {
+        self.approval.facts(date)
     }
 
     fn compared(&mut self, sides: Vec<Side>) -> anyhow::Result<Section> {
@@ -83,12 +108,21 @@ impl Sections {
                 section
             }
             Input::Campaign(campaign) => self.campaign(campaign)?,
-            Input::Bundle(bundle) => views::deploy::bundle(&bundle),
+            Input::Bundle(bundle) => {
+                bundle.iter().for_each(|bundle| self.approval.take_bundle(bundle));
+                self.noting("the bundle's files", views::deploy::bundle(&bundle))
+            }
             Input::Json(json) => {
+                let kind = systoll_store::kind_of(&json)?;
+                if kind == Some(Tuning::KIND) {
+                    self.approval.take_tuning(&systoll_store::from_json(json.clone())?);
+                }
+                let verdict = VERDICTS.iter().find(|verdict| Some(verdict.0) == kind);
                 if let Some(result) = Observed::of(&json)? {
                     self.observed.entry(discriminant(&result)).or_default().push((origin.clone(), result));
                 }
-                catalogue::section(json)?
+                let section = catalogue::section(json)?;
+                if let Some((_, what)) = verdict { self.noting(what, section) } else { section }
             }
             Input::Folded(lines) => views::stacks::folded(&lines),
             Input::Trace(trace) => views::dive::trace(*trace),

@@ -76,7 +76,7 @@ pub struct Toll {
 
 impl Toll {
     /// A smaller gain is lost in the spread between two boots of one machine.
-    const WORTHWHILE_SHARE: f64 = 0.1;
+    pub const WORTHWHILE_SHARE: f64 = 0.1;
 
     /// Of the whole toll: the walk and the fixed work together.
     pub fn removed_share(&self) -> f64 {

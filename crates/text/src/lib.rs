@@ -4,6 +4,7 @@
 
 mod decode;
 mod escape;
+mod fit;
 mod prose;
 mod table;
 pub mod units;
@@ -11,6 +12,7 @@ mod worded;
 
 pub use decode::{decode, decoding};
 pub use escape::{is_invisible, markdown, printable, spreadsheet_text};
+pub use fit::{fit, set_table_width};
 pub use prose::{abridged, counted, first_few, listed, suggestion};
 pub use table::{Table, aligned, table};
 

@@ -23,10 +23,11 @@ fn is_cgroup(folder: &Path) -> bool {
     folder.join("cgroup.procs").is_file()
 }
 
-/// The folder and all below it, the nearest first.
-fn tree(top: &Path) -> Vec<PathBuf> {
+/// The folder and all below it that lie in folders which `enters` accepts, the nearest first.
+fn tree(top: &Path, enters: fn(&Path) -> bool) -> Vec<PathBuf> {
     let (mut found, mut next) = (vec![top.to_owned()], 0);
-    while let Some(entries) = found.get(next).map(fs::read_dir) {
+    while let Some(folder) = found.get(next) {
+        let entries = (next == 0 || enters(folder)).then(|| fs::read_dir(folder).ok()).flatten();
         let folders = entries.into_iter().flatten().flatten().filter(|it| it.file_type().is_ok_and(|it| it.is_dir()));
         found.extend(folders.map(|entry| entry.path()));
         next += 1;
@@ -65,7 +66,9 @@ impl Cgroup {
     /// systemd names each unit's cgroup after it, so it need not be asked.
     pub fn of_unit(name: &str) -> anyhow::Result<Cgroup> {
         let tops = HIERARCHIES.iter().filter(|top| **top != "perf_event").map(|top| Path::new(ROOT).join(top));
-        let folders = Vec::from_iter(tops.filter(|top| is_cgroup(top)).take(1).flat_map(|top| tree(&top)));
+        // What lies in a service or a scope is a container's, or a user's.
+        let is_slice = |folder: &Path| folder.extension().is_some_and(|end| end == "slice");
+        let folders = Vec::from_iter(tops.filter(|top| is_cgroup(top)).take(1).flat_map(|top| tree(&top, is_slice)));
         let names = Vec::from_iter(folders.iter().map(|it| it.file_name().and_then(|it| it.to_str()).unwrap_or("")));
         let unit = choose(name, &names)?;
         let folder = folders.iter().find(|folder| folder.ends_with(unit)).context("the unit has stopped")?;
@@ -78,7 +81,8 @@ impl Cgroup {
 
     /// As they are now.
     pub fn processes(&self) -> Vec<i32> {
-        let lists = tree(&self.folder).into_iter().flat_map(|folder| fs::read_to_string(folder.join("cgroup.procs")));
+        let lists =
+            tree(&self.folder, |_| true).into_iter().flat_map(|folder| fs::read_to_string(folder.join("cgroup.procs")));
         lists.flat_map(|list| Vec::from_iter(list.lines().flat_map(str::parse::<i32>))).filter(|pid| *pid > 0).collect()
     }
 }

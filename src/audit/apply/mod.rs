@@ -129,7 +129,7 @@ fn load(planned: Planned, is_agreed: bool, output: &Output) -> anyhow::Result<()
     // The difference comes before the change, and stays on the screen if that fails.
     let question = planned.result.loss.as_ref().filter(|_| !is_agreed);
     match output.json {
-        false => output.print(&text::plan(&planned.result))?,
+        false => output.say(&text::plan(&planned.result))?,
         true if question.is_some() => output.note(&text::plan(&planned.result)),
         true => {}
     }

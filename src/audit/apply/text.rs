@@ -43,7 +43,7 @@ pub fn outcome(result: &Applied) -> String {
         (Outcome::Applied, _) => {
             let mut text = format!("{}, and read back.", if is_rollback { "Rolled back" } else { "Applied" });
             text.extend(result.gap_ms.zip(result.overlap_ms).map(|(gap, overlap)| {
-                format!(" Gap: {} ms; both sets were loaded for {} ms (timed).", figure(gap), figure(overlap))
+                format!("\nGap: {} ms; both sets were loaded for {} ms (timed).", figure(gap), figure(overlap))
             }));
             text + match result.locked_afterwards {
                 true => "\nAudit is locked until the next boot.\n",

@@ -9,6 +9,8 @@ use super::summary::{Row, example, ranking};
 use crate::audit::meaning;
 use crate::output::indented;
 
+const LOSSES_SHOWN: usize = 2;
+
 pub fn replay(summary: &Summary, top: usize) -> Vec<String> {
     let Some((replay, (_, verdict))) = summary.replay.as_ref().zip(summary.replay_verdict()) else { return Vec::new() };
     let saved = (replay.lost_bytes > 0).then(|| format!("; {} would not be written", size(replay.lost_bytes)));
@@ -33,7 +35,7 @@ pub fn replay(summary: &Summary, top: usize) -> Vec<String> {
     parts
 }
 
-fn suggestion(summary: &Summary, number: usize, suggestion: &Suggestion) -> String {
+fn suggestion(summary: &Summary, number: usize, suggestion: &Suggestion, is_verbose: bool) -> String {
     let Suggestion { volume, is_exact, rule, no_longer_logged, cautions, .. } = suggestion;
     let (least, loss) =
         (if *is_exact { "" } else { "at least " }, if rule.is_some() { "" } else { ", and loses nothing" });
@@ -42,22 +44,29 @@ fn suggestion(summary: &Summary, number: usize, suggestion: &Suggestion) -> Stri
     let mut text =
         format!("{number}. {}\n   It saves {least}{bytes} ({share}) in {events}{loss}.\n", printable(&suggestion.text));
     if let Some((placing, rule)) = suggestion.placing().zip(rule.as_ref()) {
-        text +=
-            &format!("   {}:\n{}", printable(&placing), indented(7, &Vec::from_iter(rule.lines().map(str::to_owned))));
+        text += &format!(
+            "   {}:\n{}",
+            printable(&placing),
+            indented(7, &Vec::from_iter(rule.lines().map(|line| format!("`{line}`"))))
+        );
     }
     text += &indented(3, cautions);
     if let Some(proof) = no_longer_logged {
         let more = if proof.truncated { meaning::MAYBE_MORE } else { "" };
-        let found = meaning::differences(&proof.differences, &proof.mismatches) + more;
+        let shown = if is_verbose { proof.differences.len() } else { proof.differences.len().min(LOSSES_SHOWN) };
+        let mut found = meaning::differences(&proof.differences[..shown], &proof.mismatches) + more;
+        let hidden = proof.differences.len() - shown;
+        found.extend((hidden > 0).then(|| format!("\n--verbose shows {}.", counted(hidden, "more event"))));
         text += "   The prover compares the set as it is (A) with the changed one (B).\n";
         text.extend(found.lines().filter(|line| !line.is_empty()).map(|line| format!("   {line}\n")));
     }
     text
 }
 
-pub fn suggestions(summary: &Summary) -> Vec<String> {
+pub fn suggestions(summary: &Summary, is_verbose: bool) -> Vec<String> {
     let Some(all) = &summary.suggestions else { return Vec::new() };
-    let mut parts: Vec<String> = (1..).zip(all).map(|(number, one)| suggestion(summary, number, one)).collect();
+    let mut parts: Vec<String> =
+        (1..).zip(all).map(|(number, one)| suggestion(summary, number, one, is_verbose)).collect();
     parts.extend(all.is_empty().then(|| "No safe change would cut as much as 1% of this log.\n".to_owned()));
     let withheld = summary.withheld.iter().map(|cut| (cut.volume, vec![cut.text.clone(), format!("  {}", cut.reason)]));
     parts.extend(ranking(summary, "not suggested", withheld.collect(), usize::MAX));

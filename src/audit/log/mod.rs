@@ -60,20 +60,20 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let (interval, keep_going) = (Interval { since: *since, until: *until }, args.reading.keep_going);
     let request = Request { logs, rules, replay, baseline, suggest: *suggest, keep_going, interval };
     let summary = request.run(&args.target.host()?, output)?;
-    output.deliver(&summary, args.output.as_deref(), |summary| text(summary, args.top as usize))?;
+    output.deliver(&summary, args.output.as_deref(), |summary| text(summary, args.top as usize, output.verbose))?;
     Ok(summary.replay_verdict().map_or(Exit::Fine, |(verdict, _)| verdict.into()))
 }
 
-fn text(result: &Summary, top: usize) -> String {
-    let mut parts = vec![summary::heading(result)];
-    parts.extend(changes::replay(result, top));
+fn text(result: &Summary, top: usize, is_verbose: bool) -> String {
+    let mut parts = changes::replay(result, top);
+    parts.insert(parts.len().min(1), summary::heading(result));
     if result.replay.is_none() || result.suggestions.is_some() {
         parts.extend(summary::by_rule(result, top));
     }
     if result.replay.is_none() && result.suggestions.is_none() {
-        parts.extend(summary::details(result, top));
+        parts.extend(summary::details(result, top, is_verbose));
     }
-    parts.extend(changes::suggestions(result));
+    parts.extend(changes::suggestions(result, is_verbose));
     parts.extend((!result.notes.is_empty()).then(|| paragraphs(&result.notes)));
     parts.extend(summary::next_step(result).map(|step| format!("Next: {step}.\n")));
     parts.join("\n")

@@ -10,6 +10,8 @@ use crate::times::local_time;
 
 /// Of a text from a record or a rule.
 const LONGEST: usize = 200;
+/// The others are shown under `--verbose`.
+const USUAL_LISTS: [&str; 3] = ["key", "program", "path"];
 
 /// A row's volume, and the lines that say what it is.
 pub type Row = (Volume, Vec<String>);
@@ -39,7 +41,11 @@ pub fn heading(summary: &Summary) -> String {
     let newest = summary.logs.last().map_or("", |log| &log.name);
     let others = (summary.logs.len() > 1).then(|| format!(" and {}", counted(summary.logs.len() - 1, "more file")));
     let (events, bytes) = (counted(summary.events as usize, "event"), size(summary.bytes));
-    let mut lines = vec![format!("{events}, {bytes}, in {newest}{}.", others.unwrap_or_default())];
+    let busiest = summary.by_rule.first().filter(|_| summary.replay.is_none());
+    let mut lines = Vec::from_iter(busiest.map(|row| {
+        format!("The busiest rule wrote {} of the log: {}", percent(summary.share(row.volume)), row.line.place())
+    }));
+    lines.push(format!("{events}, {bytes}, in {newest}{}.", others.unwrap_or_default()));
     lines.extend((summary.left_out > 0).then(|| format!("--since and --until leave out {} more.", summary.left_out)));
     if let Some(period) = &summary.period {
         lines.push(format!("From {} to {}.", local_time(period.first_unix_s), local_time(period.last_unix_s)));
@@ -60,12 +66,17 @@ pub fn by_rule(summary: &Summary, top: usize) -> Option<String> {
     ranking(summary, "by rule", rows, shown + attribution.remainders().count())
 }
 
-fn open_questions(summary: &Summary, attribution: &Attribution, top: usize) -> impl Iterator<Item = String> {
+fn open_questions(
+    summary: &Summary,
+    attribution: &Attribution,
+    top: usize,
+    is_verbose: bool,
+) -> impl Iterator<Item = String> {
     let unsettled = attribution.unsettled_rows.iter().map(|row| (row.volume, vec![row.text(), example(&row.example)]));
     let unexplained =
         attribution.unexplained_rows.iter().map(|row| (row.volume, vec![row.text(), example(&row.example)]));
     let idle = &attribution.never_fired;
-    let idle = (!idle.is_empty()).then(|| {
+    let idle = (is_verbose && !idle.is_empty()).then(|| {
         format!("{} never fired: {}\n", counted(idle.len(), "rule"), abridged(&printable(&places(idle)), 3 * LONGEST))
     });
     let unsettled = ranking(summary, "unsettled: the records fit several lines", unsettled.collect(), top);
@@ -73,9 +84,10 @@ fn open_questions(summary: &Summary, attribution: &Attribution, top: usize) -> i
     [unsettled, unexplained, idle].into_iter().flatten()
 }
 
-pub fn details(summary: &Summary, top: usize) -> Vec<String> {
-    let mut parts: Vec<String> = summary.attribution.iter().flat_map(|it| open_questions(summary, it, top)).collect();
-    for list in summary.rankings() {
+pub fn details(summary: &Summary, top: usize, is_verbose: bool) -> Vec<String> {
+    let mut parts: Vec<String> =
+        summary.attribution.iter().flat_map(|it| open_questions(summary, it, top, is_verbose)).collect();
+    for list in summary.rankings().into_iter().filter(|list| is_verbose || USUAL_LISTS.contains(&list.noun)) {
         let title = format!("by {}{}", list.noun, if list.is_approximate { " (approximate)" } else { "" });
         parts.extend(ranking(
             summary,
@@ -88,10 +100,14 @@ pub fn details(summary: &Summary, top: usize) -> Vec<String> {
         let node = burst.node.as_ref().map(|node| format!(" on {node}")).unwrap_or_default();
         (burst.volume, vec![format!("{}{node}, {} records", local_time(burst.unix_s), burst.records)])
     });
-    parts.extend(ranking(summary, "the busiest seconds", bursts.collect(), usize::MAX));
+    parts.extend(ranking(summary, "the busiest seconds", bursts.collect(), usize::MAX).filter(|_| is_verbose));
     parts.extend(summary.backlog.iter().map(|backlog| {
         format!("The backlog (modelled)\n{}", indented(2, &[backlog.sentences(), summary.serials.sentences()].concat()))
     }));
+    parts.extend(
+        (!is_verbose && summary.events > 0)
+            .then(|| "--verbose adds users, calls, the busiest seconds and the idle rules.\n".to_owned()),
+    );
     parts
 }
 

@@ -78,10 +78,10 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     };
     match tuning.rules_text.as_ref().filter(|_| !output.json) {
         Some(rules) => {
-            output.note(&text::tuning(&tuning));
+            output.note(&text::tuning(&tuning, output.verbose));
             output.print_data(rules)?;
         }
-        None => output.show(&tuning, text::tuning)?,
+        None => output.show(&tuning, |tuning| text::tuning(tuning, output.verbose))?,
     }
     Ok(Exit::Fine)
 }

@@ -2,29 +2,69 @@
 
 use systoll_audit::summary::SetCosts;
 use systoll_audit::tune::{PassWork, TollRemoved, Tuning, Undecided};
+use systoll_report::given_up;
 use systoll_rules::abi::Machine;
 use systoll_rules::load::When;
 use systoll_rules::passes::Pass;
 use systoll_rules::target::Form;
+use systoll_rules::workload::Toll;
 use systoll_text::units::time;
-use systoll_text::{counted, listed, printable, table};
+use systoll_text::{aligned, counted, listed, printable, table};
 
 use crate::audit::{cost, live};
 use crate::output::{cells, indented, paragraphs};
 
 pub fn undecided(result: &Undecided) -> String {
-    format!("Proof: undecided, so nothing was written.\n{}", indented(2, &result.doubts))
+    format!("Undecided: no cheaper set could be proved, so nothing was written.\n{}", indented(2, &result.doubts))
 }
 
-pub fn tuning(result: &Tuning) -> String {
+pub fn tuning(result: &Tuning, is_verbose: bool) -> String {
     let mut text: String = result.toll.iter().map(|toll| verdict(result, toll)).collect();
-    text += &format!("\nTarget: {}. Guard level: {}.\n\n{}", result.target, result.guard, costs(result));
-    text += "Costs are modelled: nanoseconds a call above those of one unrelated rule.\n";
-    text += &cost::calibration_note(result.calibration.basis, &result.calibration.cpu);
+    text += "Proof: same. The tuned rules log what the source does.\n";
+    text.extend(given_up(result.guard, &result.lossy_calls).map(|loss| format!("Given up: {loss}.\n")));
+    text += &format!("\n{}", costs(result, is_verbose));
+    text += "The figures are modelled nanoseconds a call, above those of one unrelated rule.\n";
     text.extend(result.live.iter().map(|it| live::text(it, &[("before", &result.before), ("after", &result.after)])));
-    text += "\nPasses\n";
-    text.extend(result.passes.iter().map(|pass| format!("  {:14} {}\n", pass.name, work(result, pass))));
-    text.push('\n');
+    text.extend(is_verbose.then(|| details(result)));
+    text += &format!("\n{}", remarks(result));
+    text.extend(result.output.iter().chain(&result.map).map(|file| format!("Wrote {}.\n", printable(file))));
+    text.extend(result.bundle.iter().map(|bundle| {
+        format!("Wrote the bundle {}. Its hash, to approve, is\n{}\n", printable(&bundle.folder), bundle.sha256)
+    }));
+    if !result.hints.has_output_flag && result.map.is_none() && result.bundle.is_none() {
+        text += "Nothing was written. --verbose shows the passes, and what the proof assumes.\n";
+    }
+    text + &next_step(result)
+}
+
+fn next_step(result: &Tuning) -> String {
+    let bundle_share = result.hints.bundle_removes_share.unwrap_or(0.0);
+    match (&result.bundle, result.toll.as_ref()) {
+        (Some(bundle), _) => format!("Next: `systoll audit apply {} --dry-run`\n", printable(&bundle.folder)),
+        _ if result.hints.has_output_flag => String::new(),
+        _ if bundle_share >= Toll::WORTHWHILE_SHARE => "Next: run it again with `--bundle approved`.\n".to_owned(),
+        (_, Some(toll)) if offers_fastpath(result, toll) => "Next: `systoll fastpath`\n".to_owned(),
+        _ => String::new(),
+    }
+}
+
+fn details(result: &Tuning) -> String {
+    let mut text = cost::calibration_note(result.calibration.basis, &result.calibration.cpu);
+    text.extend(result.toll.iter().map(|toll| {
+        format!("Of what is left, {} is fixed work that no rule set can avoid.\n", percent(toll.fixed_share_of_rest))
+    }));
+    text += &format!("\nTarget: {}. Guard level: {}.\n\nPasses\n", result.target, result.guard);
+    text += &aligned(
+        &Vec::from_iter(result.passes.iter().map(|pass| vec![format!("  {}", pass.name), work(result, pass)])),
+        0..0,
+    );
+    text += "\nThe proof assumes that\n";
+    text.extend(result.assumptions.iter().map(|assumption| format!("  - {}\n", printable(assumption))));
+    text + &String::from_iter(wide_offer(result).map(|offer| format!("\n{offer}")))
+}
+
+fn remarks(result: &Tuning) -> String {
+    let mut text = String::new();
     let refused = |when| result.refused.iter().filter(|refusal| refusal.when == when).count();
     let kept = |on_request| result.kept_as_written.iter().filter(|rule| rule.on_request == on_request).count();
     let tallies = [
@@ -40,42 +80,34 @@ pub fn tuning(result: &Tuning) -> String {
     text.extend(result.hints.has_forgone_guard.then_some(
         "A guard was left out, since other calls would pay for walking past it; --allow-dearer accepts that.\n",
     ));
-    text.extend(wide_offer(result));
-    text += &paragraphs(&result.cautions);
-    text += &format!(
-        "\nProof: same. The tuned rules log what the source does, assuming that {}.\n",
-        printable(&result.assumptions.join("; "))
-    );
-    text.extend(result.output.iter().chain(&result.map).map(|file| format!("Wrote {}.\n", printable(file))));
-    text.extend(result.bundle.iter().map(|bundle| {
-        format!("Wrote the bundle {}. Its hash, to approve: {}\n", printable(&bundle.folder), bundle.sha256)
-    }));
-    if !result.hints.has_output_flag && result.map.is_none() && result.bundle.is_none() {
-        text += "Nothing was written: add --bundle DIR or -o FILE.\n";
-    }
-    text
+    text + &paragraphs(&result.cautions)
+}
+
+fn percent(share: f64) -> String {
+    format!("{:.0}%", 100.0 * share)
+}
+
+fn offers_fastpath(result: &Tuning, toll: &TollRemoved) -> bool {
+    let has_module = [Machine::X86_64, Machine::Aarch64].iter().any(|known| result.target.arch == known.to_string());
+    has_module && !toll.has_fastpath && toll.fastpath_removes_share > toll.removed_share
 }
 
 fn verdict(result: &Tuning, toll: &TollRemoved) -> String {
-    let percent = |share: f64| format!("{:.0}%", 100.0 * share);
     let mut text = format!(
-        "{}: the {} removes {} of audit's toll on {} (modelled).\n\
-         Of what is left, {} is fixed work that no rule set can avoid.\n",
+        "{}: the {} removes {} of audit's toll on {}.\n",
         if toll.worth_deploying { "Worth deploying" } else { "Not worth deploying" },
         if result.form == Some(Form::Bundle) { "bundle" } else { "plain file" },
         percent(toll.removed_share),
         if result.workload.is_some() { "the workload" } else { "common calls" },
-        percent(toll.fixed_share_of_rest)
     );
     if let Some(share) = result.hints.bundle_removes_share.filter(|share| *share >= toll.removed_share + 0.01) {
         let bundle =
             if result.bundle.is_some() { "The bundle removes" } else { "A bundle (--bundle DIR) would remove" };
         text += &format!("{bundle} {}, since it is checked at each load.\n", percent(share));
     }
-    let has_module = [Machine::X86_64, Machine::Aarch64].iter().any(|known| result.target.arch == known.to_string());
     if toll.has_fastpath {
         text += "The fast path is on here, and these shares are of the toll that it leaves.\n";
-    } else if toll.fastpath_removes_share > toll.removed_share && has_module {
+    } else if offers_fastpath(result, toll) {
         text += &format!(
             "`systoll fastpath` would remove {}, with the rules as they are.\n",
             percent(toll.fastpath_removes_share)
@@ -83,7 +115,7 @@ fn verdict(result: &Tuning, toll: &TollRemoved) -> String {
     }
     if let Some(workload) = &result.workload {
         let [before, after] = [workload.before_ns_per_second, workload.after_ns_per_second].map(time);
-        text += &format!("Audit takes {before} of the workload's CPU time a second before, and {after} after.\n");
+        text += &format!("Audit takes {before} of the workload's CPU time a second, and would take {after}.\n");
     }
     text
 }
@@ -101,13 +133,13 @@ fn work(result: &Tuning, pass: &PassWork) -> String {
     }
 }
 
-fn costs(result: &Tuning) -> String {
+fn costs(result: &Tuning, is_verbose: bool) -> String {
     let all = [
         ("before", Some(&result.before)),
         ("after", Some(&result.after)),
         ("as a bundle", result.as_bundle.as_ref().filter(|_| result.form == Some(Form::File))),
-        ("as a plain file", result.as_file.as_ref().filter(|_| result.form == Some(Form::Bundle))),
-        ("if wide", result.if_wide.as_ref()),
+        ("as a plain file", result.as_file.as_ref().filter(|_| is_verbose && result.form == Some(Form::Bundle))),
+        ("if wide", result.if_wide.as_ref().filter(|_| is_verbose)),
         ("if not scanner-safe", result.if_not_scanner_safe.as_ref()),
     ];
     let (titles, sets): (Vec<&str>, Vec<&SetCosts>) =

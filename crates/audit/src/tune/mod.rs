@@ -128,6 +128,7 @@ fn result(request: &Request<'_>, job: &Job<'_>, tuned: Tuned, other_form: Option
     let toll = job.toll(&tuned.loaded, [has_fastpath; 2]);
     Tuning {
         verdict: Proved::Same,
+        host: request.host.name(),
         target: job.target.into(),
         guard: job.policy.level,
         form: Some(job.form),

@@ -25,6 +25,9 @@ worded!(
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Tuning {
     pub verdict: Proved,
+    /// The target's name, if it is known.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub host: Option<String>,
     pub target: Platform,
     pub guard: Level,
     /// Of the rules that `after` is for. Results of the first release lack it, and `toll`.

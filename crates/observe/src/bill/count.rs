@@ -42,6 +42,7 @@ fn wanted(watch: &Watch, request: &Request, machine: Machine) -> anyhow::Result<
         times: request.times_calls,
         threads: watch.by == Some(By::Thread),
         renewing: machine.abis().map(|abi| abi.mask_of(RENEWING_CALLS)),
+        execs: machine.abis().map(|abi| abi.mask_of("execve execveat")),
     })
 }
 
@@ -83,10 +84,10 @@ impl Bill {
         let machine = loaded::running_target().context("this architecture is not supported")?.machine;
         let (wanted, subject) = (wanted(watch, request, machine)?, scope.to_string());
         let (mut session, mut tally) = (Session::of(watch), Tally::new(likely_identity(scope), watch.by));
-        let metering = request.measures_audit.then(|| Meter::attach(&mut session, scope)).transpose();
-        let metering =
-            metering.inspect_err(|error| session.notes.push(format!("Audit's share was not measured: {error:#}.")));
-        let (mut meter, sampling) = metering.unwrap_or_default().unzip();
+        let unmeasured = |error: &anyhow::Error| format!("Audit's share was not measured: {error:#}.");
+        let metering = request.measures_audit.then(|| Meter::attach(&mut session, scope));
+        let metering = metering.and_then(|it| it.inspect_err(|error| session.notes.push(unmeasured(error))).ok());
+        let (mut meter, sampling) = metering.unzip();
         let busy_before = procfs::busy_time();
         let (counted_by, counted, stats) =
             count(session, (scope, wanted, request.avoids_bpf), &mut tally, meter.as_mut().zip(sampling))?;
@@ -95,10 +96,13 @@ impl Bill {
             Scope::Machine => procfs::busy_time().zip(busy_before).map(|(now, before)| now.saturating_sub(before)),
             _ => Some(stats.totals[0].cpu_time),
         };
-        let SessionStats { seconds, totals, mut notes } = stats;
-        let measured = meter.map(|meter| meter.measured(totals[1].cpu_time, seconds));
+        let SessionStats { seconds, mut notes, .. } = stats;
+        let measured = meter.map(|meter| meter.measured(cpu_time, seconds));
+        let measured = measured.and_then(|it| it.inspect_err(|error| notes.push(unmeasured(error))).ok());
 
-        let overhead = Overhead::time(counted_by, wanted)
+        let calls = tally.calls + counted.lost_calls;
+        let cpu_ns = cpu_time.map(|time| time.as_nanos() as f64);
+        let overhead = Overhead::time(counted_by, wanted, cpu_ns.map(|ns| ns / calls.max(1) as f64))
             .inspect_err(|error| {
                 notes.extend(wanted.times.then(|| {
                     format!("The times include the tracing's own, which takes a loop of getpid to find: {error:#}.")
@@ -108,9 +112,13 @@ impl Bill {
         let hook_ns = wanted.times.then(|| overhead.as_ref().map_or(0, |overhead| overhead.hook_ns as u64));
         let reading = Reading { abis: machine.abis(), seconds, hook_ns };
         let syscalls = tally.syscalls(reading, &counted);
-        let named: u64 = syscalls.iter().map(|syscall| syscall.count).sum();
         let (Counted { lost_calls, lost_threads, .. }, unread) = (counted, tally.unread_calls);
+        let counting_ns = overhead.as_ref().map_or(0.0, |overhead| overhead.whole_ns) * calls as f64;
         let cautions = [
+            (
+                cpu_ns.is_some_and(|ns| counting_ns > 0.9 * ns),
+                "Counting took nearly all of the CPU time, so the shares of what is left are rough.".to_owned(),
+            ),
             (
                 lost_calls > 0,
                 format!(
@@ -122,26 +130,23 @@ impl Bill {
                 format!("Up to {lost_threads} new threads could not be followed, and their calls are in no count."),
             ),
             (
-                unread * 100 > named,
+                unread * 100 > calls,
                 format!(
                     "{unread} calls came from processes that ended before they could be read, and go by a parent's credentials or a guess."
                 ),
             ),
         ];
         notes.extend(cautions.into_iter().filter_map(|(applies, note)| applies.then_some(note)));
-        let counting_ns = overhead.as_ref().map_or(0.0, |overhead| overhead.whole_ns) * (named + lost_calls) as f64;
         Ok(Bill {
             subject,
             arch: machine.to_string(),
             duration_s: seconds,
-            total_calls: named + lost_calls,
+            total_calls: calls,
             lost_calls,
-            counted_by,
+            counted_by: Some(counted_by),
             counting_ns_per_call: overhead.map(|overhead| overhead.whole_ns),
             subtracted_ns_per_call: hook_ns,
-            cpu_ns_per_second: cpu_time
-                .map(|time| time.as_nanos() as f64)
-                .map(|ns| ((ns - counting_ns).max(ns / 10.0) / seconds).round()),
+            cpu_ns_per_second: cpu_ns.map(|ns| ((ns - counting_ns).max(ns / 10.0) / seconds).round()),
             callers: tally.callers(),
             syscalls,
             tasks: tally.tasks(reading),

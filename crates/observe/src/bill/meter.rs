@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use anyhow::Context;
+use anyhow::{Context, ensure};
 use systoll_formats::kallsyms::Symbols;
 use systoll_linux::clocks::Clock;
 use systoll_linux::perf::{Record, Recorder, Source, Stacks, Subject};
@@ -122,12 +122,18 @@ impl<'a> Meter<'a> {
         tallies
     }
 
-    /// `sampled_time` is all that its recorder ran for.
-    pub fn measured(&self, sampled_time: Duration, seconds: f64) -> Measured {
+    /// `cpu_time` is all that the workload took.
+    pub fn measured(&self, cpu_time: Option<Duration>, seconds: f64) -> anyhow::Result<Measured> {
         let all = self.sampler.all();
+        let cpu_ns = match self.scope {
+            // A timer samples idle CPUs too, and its weights are times already.
+            Scope::Machine if self.sampler.is_timer() => all.weight,
+            _ => cpu_time.context("the CPUs' busy time is unknown")?.as_nanos() as f64,
+        };
+        ensure!(self.sampler.covered_ns(cpu_ns) >= cpu_ns, "its tasks end before the timer can sample them");
         let tallies = self.tallies(&self.sampler, [Part::AuditWalk, Part::AuditFixed, Part::AuditLogging]);
         let per_second = |ns: f64| (ns / seconds).round();
-        let ns_per_weight = sampled_time.as_nanos() as f64 / all.weight.max(1.0);
+        let ns_per_weight = cpu_ns / all.weight.max(1.0);
         let sample_ns =
             if all.samples > 0.0 { ns_per_weight * all.weight / all.samples } else { 1e9 / sampler::HERTZ as f64 };
         let [walk_ns, fixed_ns, writing_ns] = tallies.map(|tally| tally.weight * ns_per_weight);
@@ -140,13 +146,13 @@ impl<'a> Meter<'a> {
                 cpu_ns.map(|ns| per_second(share * ns.max(0) as f64));
             records.backlog_wait_ns_per_second = (1e9 * backlog.waiting / backlog.polls.max(1) as f64).round();
         }
-        Measured {
+        Ok(Measured {
             samples: all.samples as u64,
             ns_per_second_of_a_sample: per_second(sample_ns),
             rule_ns_per_second: per_second(walk_ns),
             fixed_ns_per_second: per_second(fixed_ns),
             records,
-        }
+        })
     }
 }
 

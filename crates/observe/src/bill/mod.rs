@@ -37,8 +37,7 @@ const RESTARTS: [&str; 5] = ["ERESTARTSYS", "ERESTARTNOINTR", "ERESTARTNOHAND", 
 
 worded! {
     /// What counted the calls.
-    #[derive(Default)]
-    CountedBy { Bpf = "bpf", #[default] Perf = "perf" }
+    CountedBy { Bpf = "bpf", Perf = "perf" }
 }
 
 worded! {
@@ -63,8 +62,8 @@ pub struct Bill {
     /// With the lost ones.
     pub total_calls: u64,
     pub lost_calls: u64,
-    #[serde(default)]
-    pub counted_by: CountedBy,
+    /// Null in a bill of the first kind, which has no errors, and whose price has no records and a warm cache.
+    pub counted_by: Option<CountedBy>,
     /// What counting adds to a call, timed on getpid.
     pub counting_ns_per_call: Option<f64>,
     /// The part of that which has been taken off each call's time. Null without `--latency`.
@@ -231,11 +230,15 @@ pub struct Saving {
 impl Stored for Bill {
     const FORMAT: &str = "systoll-bill";
 
-    /// The first bills priced no records.
+    /// The first bills priced no records, and ranked no remedies.
     fn on_opening(file: &mut Value) {
-        if let Some(Value::Object(price)) = file.get_mut("price") {
-            let modelled = price.get("modelled_ns_per_second").cloned().unwrap_or_default();
-            price.entry("ns_per_second").or_insert(modelled);
+        let Some(price) = file.get_mut("price").filter(|it| it.is_object() && it["ns_per_second"].is_null()) else {
+            return;
+        };
+        price["ns_per_second"] = price["modelled_ns_per_second"].clone();
+        if let Ok(mut prices) = Prices::deserialize(&*price) {
+            prices.rank_remedies(None);
+            price["remedies"] = serde_json::json!(prices.remedies);
         }
     }
 

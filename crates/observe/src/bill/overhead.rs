@@ -25,7 +25,17 @@ pub struct Overhead {
 }
 
 impl Overhead {
-    pub fn time(counted_by: CountedBy, wanted: Wanted) -> anyhow::Result<Overhead> {
+    /// Where it is most of `cpu_ns_per_call`, its noise would swamp the rest, so it is the best of several timings.
+    pub fn time(counted_by: CountedBy, wanted: Wanted, cpu_ns_per_call: Option<f64>) -> anyhow::Result<Overhead> {
+        (1..ROUNDS).try_fold(Overhead::time_once(counted_by, wanted)?, |best, _| {
+            if cpu_ns_per_call.is_none_or(|ns| best.whole_ns < ns / 3.0) {
+                return Ok(best);
+            }
+            Overhead::time_once(counted_by, wanted).map(|next| if next.whole_ns < best.whole_ns { next } else { best })
+        })
+    }
+
+    fn time_once(counted_by: CountedBy, wanted: Wanted) -> anyhow::Result<Overhead> {
         let mut worker = Worker::start(bench::choose_cpu(None)?, "/".as_ref(), None)?;
         FloodGuard::new(false).risk_of(Probe::Getpid, &mut worker, "/".as_ref())?.map_or(Ok(()), Err)?;
         let (batch, pid) = (worker.size(Probe::Getpid, trial::BATCH_NS)?.0, worker.pid());

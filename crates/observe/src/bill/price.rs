@@ -30,6 +30,10 @@ const FEWEST_SAMPLES: f64 = 20.0;
 /// A logged call's three records, in the caller, in kauditd and in auditd. Each is in multiples of a call's fixed work,
 /// as counted under emulation on Debian's 6.12 with auditd 3.0.9.
 const RECORD_WORK: [f64; 3] = [49.0, 20.0, 278.0];
+/// No machine is so much faster than the model: below it, the workload has no audit context.
+const LEAST_OF_MODEL: f64 = 0.1;
+const SPARED: &str = "The workload pays next to nothing now, as one does that started before audit was on, or under a \
+    `never,task` rule. After its next start it pays in full.";
 
 /// A set of rules as it loads on this machine.
 pub struct RulesToPrice {
@@ -107,14 +111,23 @@ impl Scale {
         1.96 / (ns / ns_per_second_of_a_sample).max(1.0).sqrt()
     }
 
-    /// What so many logged calls would take, if the loaded rules log enough to tell.
-    fn records_of(&self, logged: f64) -> Option<Records> {
+    fn is_spared(&self) -> bool {
+        let Measured { rule_ns_per_second, fixed_ns_per_second, ns_per_second_of_a_sample, .. } = self.measured;
+        self.modelled.ns() >= FEWEST_SAMPLES * ns_per_second_of_a_sample
+            && rule_ns_per_second + fixed_ns_per_second < LEAST_OF_MODEL * self.modelled.ns()
+    }
+
+    /// What other rules' records would take, if the loaded rules log enough to tell. `each_ns` is a logged call by the model.
+    fn records_of(&self, logged: f64, each_ns: f64, has_watches: bool) -> Option<Records> {
         let records = self.measured.records;
         let is_told = records.writing_ns_per_second >= FEWEST_SAMPLES * self.measured.ns_per_second_of_a_sample;
-        (is_told && self.modelled.logged > 0.0).then(|| {
-            let times = [records.writing_ns_per_second, records.kauditd_ns_per_second, records.auditd_ns_per_second];
-            records_taking(times.map(|ns| ns * logged / self.modelled.logged))
-        })
+        // The model has no hits on watched files. What its calls cannot explain at twice their price is taken for those.
+        let of_calls = (2.0 * each_ns * self.modelled.logged / records.writing_ns_per_second).min(1.0);
+        let of_watches = if has_watches { 1.0 - of_calls } else { 0.0 };
+        let per_call =
+            if of_calls < 1.0 { each_ns / records.writing_ns_per_second } else { 1.0 / self.modelled.logged };
+        let times = [records.writing_ns_per_second, records.kauditd_ns_per_second, records.auditd_ns_per_second];
+        is_told.then(|| records_taking(times.map(|ns| ns * (of_watches + per_call * logged))))
     }
 }
 
@@ -156,23 +169,30 @@ impl Bill {
         };
         let has_fastpath = FastPathState::is_on("/".as_ref());
         let usages = |rules: &RulesToPrice| self.workload(&rules.load.set, rules.target.machine);
-        let audit_ns = self
-            .measured
-            .as_ref()
-            .map_or(0.0, |it| it.rule_ns_per_second + it.fixed_ns_per_second + it.records.writing_ns_per_second);
+        let of_loaded = |calibration: &Calibration| {
+            let loaded = loaded.as_ref().ok()?;
+            Some(loaded.with_job(&usages(loaded), calibration, |job| job.price(&job.load.set, has_fastpath).total()))
+        };
+        let coldness_at = |ns: f64| calibration::coldness(ns * self.duration_s / self.total_calls.max(1) as f64);
+        let (cpu_ns, call_ns) = (self.cpu_ns_per_second.unwrap_or(0.0), warm.fixed.unwrap_or(Fixed::REFERENCE).call_ns);
+        let audit_ns = match &self.measured {
+            Some(it) => it.rule_ns_per_second + it.fixed_ns_per_second + it.records.writing_ns_per_second,
+            None => of_loaded(&warm.cooled(coldness_at(cpu_ns))).map_or(0.0, |charge| {
+                charge.ns() / calibration::with_evictions(coldness_at(cpu_ns))
+                    + RECORD_WORK[0] * call_ns * charge.logged
+            }),
+        };
         let own_ns = self.cpu_ns_per_second.map(|ns| (ns - audit_ns).max(0.0));
-        let per_call_ns = own_ns.unwrap_or(0.0) * self.duration_s / self.total_calls.max(1) as f64;
-        let coldness = calibration::coldness(per_call_ns);
+        let coldness = coldness_at(own_ns.unwrap_or(0.0));
         let cooled = warm.cooled(coldness);
-        let scale = loaded.as_ref().ok().zip(self.measured.as_ref()).and_then(|(loaded, measured)| {
-            let modelled =
-                loaded.with_job(&usages(loaded), &cooled, |job| job.price(&job.load.set, has_fastpath).total());
-            Scale::of(measured, modelled, &cooled, coldness)
-        });
+        let scale = self.measured.as_ref().and_then(|it| Scale::of(it, of_loaded(&cooled)?, &cooled, coldness));
+        let is_spared = scale.as_ref().is_some_and(Scale::is_spared);
+        let scale = scale.filter(|_| !is_spared || other.is_none());
         let calibration = scale.as_ref().map_or(&cooled, |scale| &scale.calibration);
         let mut price = rules.with_job(&usages(rules), calibration, |job| self.model(rules, &job, has_fastpath));
+        self.notes.extend(is_spared.then(|| SPARED.to_owned()));
 
-        let (logged, call_ns) = (price.logged_calls_per_second, warm.fixed.unwrap_or(Fixed::REFERENCE).call_ns);
+        let logged = price.logged_calls_per_second;
         let by_model = records_taking(RECORD_WORK.map(|work| work * call_ns * logged));
         (price.basis, price.records) = match &scale {
             Some(Scale { measured, .. }) if other.is_none() => {
@@ -185,7 +205,9 @@ impl Bill {
                 (PricedBy::Measurement, measured.records)
             }
             Some(scale) if scale.modelled.ns() > 0.0 => {
-                (PricedBy::ScaledModel, scale.records_of(logged).unwrap_or(by_model))
+                let has_watches = rules.load.set.entries.iter().any(|entry| entry.rule.watched_path().is_some());
+                let records = scale.records_of(logged, RECORD_WORK[0] * call_ns, has_watches);
+                (PricedBy::ScaledModel, records.unwrap_or(by_model))
             }
             _ => (PricedBy::Model, by_model),
         };
@@ -251,5 +273,31 @@ impl Bill {
             by_rule,
             if_tuned: Level::ALL.iter().copied().filter_map(saving).collect(),
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// Under rules that log so many calls by the model, at 10 µs each, and whose records took so long.
+    fn writing_ns(loaded: (f64, f64), logged: f64, has_watches: bool) -> f64 {
+        let measured = Measured {
+            samples: 4000,
+            ns_per_second_of_a_sample: 1e3,
+            rule_ns_per_second: 0.0,
+            fixed_ns_per_second: 0.0,
+            records: records_taking([loaded.1, 0.0, 0.0]),
+        };
+        let modelled = Charge { logged: loaded.0, ..Charge::default() };
+        let scale = Scale { calibration: Calibration::default(), measured, modelled };
+        scale.records_of(logged, 1e4, has_watches).unwrap().writing_ns_per_second
+    }
+
+    #[test]
+    fn hits_on_watched_files_are_not_scaled_with_the_logged_calls() {
+        assert_eq!(writing_ns((100.0, 1.5e6), 200.0, true), 3e6);
+        assert_eq!(writing_ns((1.0, 5e7), 100.0, false), 1e6);
+        assert_eq!(writing_ns((0.0, 5e7), 100.0, true), 5.1e7);
     }
 }

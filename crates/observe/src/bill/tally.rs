@@ -36,6 +36,7 @@ pub struct Tally {
     callers: BTreeMap<Identity, FxHashMap<(Call, u16), Sums>>,
     tasks: Split<(u64, FxHashMap<Call, Sums>)>,
     /// Of processes that ended before they could be read.
+    pub calls: u64,
     pub unread_calls: u64,
 }
 
@@ -72,6 +73,7 @@ impl Listener for Tally {
                 let (errors, of_task) = self.tasks.of(pid, key.thread);
                 *errors += if key.errno == 0 { 0 } else { sums.count };
                 of_task.entry(key.call).or_default().add(*sums);
+                self.calls += sums.count;
                 self.unread_calls += if is_unread { sums.count } else { 0 };
             }
         }
@@ -106,7 +108,7 @@ impl Reading {
 impl Tally {
     pub fn new(fallback: Identity, by: Option<By>) -> Tally {
         let (processes, to_read, callers) = Default::default();
-        Tally { fallback, processes, to_read, callers, tasks: Split::new(by), unread_calls: 0 }
+        Tally { fallback, processes, to_read, callers, tasks: Split::new(by), calls: 0, unread_calls: 0 }
     }
 
     fn read(&mut self, pid: u32) {

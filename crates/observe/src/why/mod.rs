@@ -183,7 +183,8 @@ impl Why {
             let sum = tolls.entry(toll).or_default();
             *sum = (sum.0 + part.ns, sum.1 + part.samples);
         }
-        let kernel_ns = self.running_ns() - self.ns_of(&[Part::User]) + self.ns_of(&[Part::AuditBacklog]);
+        let kernel_ns =
+            self.running_ns() - self.ns_of(&[Part::User, Part::Unsampled]) + self.ns_of(&[Part::AuditBacklog]);
         let is_waiting = |toll: &Subsystem| *toll == Subsystem::Audit && self.ns_of(&[Part::AuditBacklog]) > 0.0;
         let matters = |(toll, sum): &(Subsystem, (f64, u64))| {
             sum.0 >= BLAMED_SHARE * kernel_ns && (sum.1 >= BLAMED_SAMPLES || is_waiting(toll))

@@ -22,6 +22,8 @@ pub enum Part {
     /// Its symbols are hidden.
     UnknownKernel,
     User,
+    /// CPU time that gave no samples, as that of tasks which end before a timer fires.
+    Unsampled,
     RunQueue,
     Io,
     Lock,
@@ -53,6 +55,7 @@ impl Part {
             Part::OtherKernel => "interrupts, faults and scheduling",
             Part::UnknownKernel => "the kernel, unnamed",
             Part::User => "user space",
+            Part::Unsampled => "unsampled, as in short-lived tasks",
             Part::RunQueue => "waiting for a CPU",
             Part::Io => "waiting for storage",
             Part::Lock => "waiting for a lock or a condition",

@@ -12,6 +12,8 @@ use super::{Function, PartTime, SampledBy, Why};
 
 /// A prime, to stay out of step with the tick.
 pub const HERTZ: u64 = 3989;
+/// Interrupts that are off, and a host that takes the CPU away, cost a timer a few samples.
+const LEAST_COVERAGE: f64 = 0.8;
 const MOST_FUNCTIONS: usize = 200;
 
 /// The better source first.
@@ -67,6 +69,17 @@ impl Sampler {
         all
     }
 
+    pub fn is_timer(&self) -> bool {
+        matches!(self.source, Source::Timer { .. })
+    }
+
+    /// The part of `cpu_ns` that the samples stand for. A task that ends within a timer's first period gives none.
+    pub fn covered_ns(&self, cpu_ns: f64) -> f64 {
+        let Tally { samples, weight } = self.all();
+        let one_more_ns = weight + weight / samples;
+        if self.is_timer() && one_more_ns < LEAST_COVERAGE * cpu_ns { weight } else { cpu_ns }
+    }
+
     pub fn classified<'a>(&self, symbols: Option<&'a Symbols>) -> Vec<Found<'a>> {
         let found = |((key, stack), tally): (&(u32, Vec<u64>), &Tally)| {
             let names = names_of(stack, symbols);
@@ -95,20 +108,20 @@ impl Sampler {
         why.functions.sort_by(|a, b| b.ns.total_cmp(&a.ns));
         why.functions.truncate(MOST_FUNCTIONS);
 
-        (why.total_ns, why.samples) = (running_ns + why.waiting_ns(), all.samples as u64);
+        (why.total_ns, why.samples) =
+            (running_ns + why.ns_of(&[Part::Unsampled]) + why.waiting_ns(), all.samples as u64);
         let part =
             |(name, tally): (Part, Tally)| PartTime { name, samples: tally.samples as u64, ns: ns(tally), share: 0.0 };
         why.parts.extend(parts.into_iter().map(part));
         why.parts.sort_by_key(|part| (part.name.is_wait(), part.name));
-        why.sampled_by =
-            Some(if matches!(self.source, Source::Timer { .. }) { SampledBy::Timer } else { SampledBy::Cycles });
+        why.sampled_by = Some(if self.is_timer() { SampledBy::Timer } else { SampledBy::Cycles });
         why.conclude();
         why.notes.extend(self.notes(all.samples as u64));
     }
 
     fn notes(&self, samples: u64) -> impl Iterator<Item = String> {
         let notes = [
-            (matches!(self.source, Source::Timer { .. }), "There is no cycle counter here, so a timer took the samples. It cannot fire while interrupts are off, \
+            (self.is_timer(), "There is no cycle counter here, so a timer took the samples. It cannot fire while interrupts are off, \
                  which blurs the split: time in entry, exit and spinlocks shows up just after them, some of it in user space.".to_owned()),
             (samples < 1000, format!("Only {samples} samples were taken, so the split of the CPU time is rough. Watch for longer, or under more load.")),
         ];

@@ -102,8 +102,11 @@ impl Why {
         let seconds = waits.as_ref().map_or(stats.seconds, |waits| (waits.end_ns - waits.start_ns) as f64 / 1e9);
         waits.iter().for_each(|waits| why.add_waits(waits, symbols.as_ref(), seconds, &mut tasks));
         let running_ns = stats.totals[0].cpu_time.as_nanos() as f64 / seconds;
-        sampler.fill_in(&mut why, symbols.as_ref(), running_ns, Part::User);
-        let ns_per_weight = running_ns / sampler.all().weight;
+        let covered_ns = sampler.covered_ns(running_ns * seconds) / seconds;
+        let unsampled = PartTime { name: Part::Unsampled, samples: 0, ns: running_ns - covered_ns, share: 0.0 };
+        why.parts.extend((unsampled.ns >= 1.0).then_some(unsampled));
+        sampler.fill_in(&mut why, symbols.as_ref(), covered_ns, Part::User);
+        let ns_per_weight = covered_ns / sampler.all().weight;
         for found in sampler.classified(symbols.as_ref()) {
             tasks.at(found.key).figures.add(found.part, ns_per_weight * found.tally.weight);
         }

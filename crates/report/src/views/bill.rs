@@ -55,10 +55,11 @@ fn add_latencies(body: &mut Blocks, bill: &Bill) {
     body.table("Latency", Some(Basis::Timed), &columns, calls.into_iter().take(2 * CALLS_SHOWN).map(row).collect());
 }
 
-fn row(call: &Syscall) -> Vec<String> {
+fn row(bill: &Bill, call: &Syscall) -> Vec<String> {
     let name = call.name.clone() + if call.logged { " (logged)" } else { "" };
     let [each, all] = [call.modelled_ns_per_call.map(ns), call.modelled_ns_per_second.map(time)];
-    let counts = [call.count as f64, call.per_second, call.errors as f64].map(whole);
+    let errors = bill.counted_by.map_or_else(|| "not counted".to_owned(), |_| whole(call.errors as f64));
+    let counts = [whole(call.count as f64), whole(call.per_second), errors];
     [name].into_iter().chain(counts).chain([each, all].map(Option::unwrap_or_default)).collect()
 }
 
@@ -73,9 +74,9 @@ pub fn view(bill: &Bill) -> Section {
     if bill.price.is_some() {
         columns.extend([(Number, "Audit a call, modelled"), (Number, "Audit a second, modelled")]);
     }
-    body.table("The calls", Some(Basis::Counted), &columns, first.iter().map(row).collect());
+    body.table("The calls", Some(Basis::Counted), &columns, first.iter().map(|call| row(bill, call)).collect());
     body.folded("The other calls", &|inner| {
-        inner.table("", Some(Basis::Counted), &columns, rest.iter().map(row).collect())
+        inner.table("", Some(Basis::Counted), &columns, rest.iter().map(|call| row(bill, call)).collect())
     });
     add_latencies(body, bill);
     task_tables::add(body, "Calls, by task", Basis::Counted, &bill.tasks);

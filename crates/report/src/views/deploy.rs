@@ -39,7 +39,7 @@ pub fn bundle(bundle: &anyhow::Result<Bundle>) -> Section {
     ];
     body.facts("", &facts);
     meaning::add_assumptions(body, &manifest.assumptions);
-    body.list("Cautions", Text, manifest.cautions.clone());
+    body.list_once("Cautions", manifest.cautions.clone());
     body.folded("Facts of the target that the proof relies on", &|inner| {
         inner.list("", Text, manifest.facts.statements().into_iter().collect());
     });
@@ -148,6 +148,6 @@ pub fn apply(result: &Applied) -> Section {
     body.table("Rules that the kernel refused", None, &[(Code, "Rule"), (Text, "Why")], refused.collect());
     body.list("Foreign rules", Code, result.foreign.clone());
     body.list("Withheld", Text, result.withheld.clone());
-    body.list("Cautions", Text, result.cautions.clone());
+    body.list_once("Cautions", result.cautions.clone());
     section
 }

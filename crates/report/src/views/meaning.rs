@@ -9,6 +9,7 @@ use systoll_rules::prove::{Change, Verdict};
 use systoll_rules::source::{Diagnostic, Line};
 use systoll_rules::target::Platform;
 
+use crate::approval::given_up;
 use crate::words::sentence;
 
 /// Same, different and undecided each have a word for the heading, and a sentence.
@@ -81,20 +82,9 @@ pub fn add(body: &mut Blocks, meaning: Option<&Meaning>, names: [&str; 2]) {
 
 /// A guard level, with what it may change in the log.
 pub fn guard(level: Level) -> String {
-    let change = match level {
-        Level::Safe => {
-            ": a rule added later cannot fire on a guarded call, and a record from an interrupt or a page fault in one \
-             loses its SYSCALL record"
-        }
-        Level::Wide => {
-            ": a rule added later cannot fire on a guarded call, and side records (AVC, LOGIN…) of those calls may \
-             lose their SYSCALL and PATH companions"
-        }
-        Level::None => "",
-    };
-    format!("{level}{change}")
+    given_up(level, &[]).map_or_else(|| level.to_string(), |loss| format!("{level}: {loss}"))
 }
 
 pub fn add_assumptions(body: &mut Blocks, assumptions: &[String]) {
-    body.list("The proof assumes that", Text, assumptions.to_vec());
+    body.list_once("The proof assumes that", assumptions.to_vec());
 }

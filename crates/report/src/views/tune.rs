@@ -114,7 +114,7 @@ pub fn view(result: &Tuning) -> Section {
     ];
     body.facts("The proof is for", &facts);
     meaning::add_assumptions(&mut body, &result.assumptions);
-    body.list("Cautions", Text, result.cautions.clone());
+    body.list_once("Cautions", result.cautions.clone());
     add_changes(&mut body, result);
     result.live.iter().for_each(|live| fingerprint::add(&mut body, "Timed on", &live.fingerprint));
     Section { body, ..Section::new(TITLE, Some(verdict), &headline) }

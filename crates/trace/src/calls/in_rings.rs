@@ -64,8 +64,8 @@ impl<'a> RingCounter<'a> {
         let thread = self.threads.entry(id).or_default();
         // The events start within a command's execve, and a thread that runs a program may change its number.
         // By then its registers are the new program's, and say nothing of the ABI.
-        let exec =
-            [false, true].map(|is_32_bit| Call { is_32_bit, ..returning }).into_iter().find(|call| renews(*call));
+        let is_exec = |call: &Call| self.wanted.execs[usize::from(call.is_32_bit)].contains(call.number);
+        let exec = [false, true].map(|is_32_bit| Call { is_32_bit, ..returning }).into_iter().find(is_exec);
         let exec = exec.filter(|_| !thread.is_known && result == 0).map(|call| (call, now_ns));
         let Some((call, entered_ns)) = thread.call.take().or(exec) else { return };
         if !std::mem::replace(&mut thread.is_known, true) || renews(call) {

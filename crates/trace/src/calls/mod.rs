@@ -73,6 +73,8 @@ pub struct Wanted {
     pub threads: bool,
     /// For the native ABI and the 32-bit one: the calls after which a thread is announced again.
     pub renewing: [Mask; 2],
+    /// Those of them that run a program.
+    pub execs: [Mask; 2],
 }
 
 /// The tracepoints `sys_enter` and `sys_exit`.
