@@ -1,4 +1,4 @@
-//! The limits of `docs/limits.md`, through the real binary, with too little time and memory for one that fails to hold.
+//! The limits of `docs/reference.md`, through the real binary, with too little time and memory for one that fails to hold.
 
 mod common;
 

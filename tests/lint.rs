@@ -73,7 +73,7 @@ fn tuning_brings_no_new_warning() {
 
 #[test]
 fn the_manual_has_every_code() {
-    let manual = include_str!("../docs/lint.md");
+    let manual = include_str!("../docs/reference.md");
     for code in Scratch::new().audit("lint --codes --json").exits(0).json()["codes"].as_array().unwrap() {
         let row = format!("| `{}` | {}", code["code"].as_str().unwrap(), code["severity"].as_str().unwrap());
         assert!(manual.contains(&row), "{row}");

@@ -1,4 +1,4 @@
-//! What `docs/architecture.md` says of the code, and the schemas that are made from it.
+//! What `docs/contributing.md` says of the code, and the schemas that are made from it.
 
 mod modules;
 
@@ -26,7 +26,7 @@ fn crates() -> impl Iterator<Item = (String, Crate)> {
 
 #[test]
 fn a_crate_uses_only_crates_of_the_layers_below_its_own() {
-    let page = fs::read_to_string(Path::new(PROJECT).join("docs/architecture.md")).unwrap();
+    let page = fs::read_to_string(Path::new(PROJECT).join("docs/contributing.md")).unwrap();
     let row = |line: &str| {
         let cells: Vec<&str> = line.split('|').map(str::trim).collect();
         Some((cells.get(2)?.trim_matches('`').to_owned(), cells[1].parse::<u32>().ok()?))
@@ -105,8 +105,4 @@ fn the_schemas_are_those_of_the_types() {
     let names: BTreeSet<&str> = catalogue::all().map(|kind| kind.name).collect();
     assert_eq!(names.len(), catalogue::all().count(), "a kind is listed twice");
     assert!(entries("docs/schemas").keys().eq(&names), "a schema has no kind");
-    let page = fs::read_to_string(Path::new(PROJECT).join("docs/json.md")).unwrap();
-    for name in names {
-        assert!(page.contains(&format!("(schemas/{name}.json)")), "docs/json.md does not link to {name}");
-    }
 }

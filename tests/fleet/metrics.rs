@@ -175,7 +175,7 @@ fn rule_counts_drift_and_lost_records_follow_a_real_kernel() {
     check_format(text);
 
     // The alerts and the manual speak of these very metrics.
-    let (alerts, manual) = (include_str!("../../fleet/alerts.yml"), include_str!("../../docs/metrics.md"));
+    let (alerts, manual) = (include_str!("../../fleet/alerts.yml"), include_str!("../../docs/reference.md"));
     let named = alerts.split([' ', '(', '[', '{']).filter(|word| word.starts_with("systoll_"));
     named.for_each(|name| assert_has(text, &format!("# TYPE {name} ")));
     let families = text.lines().filter_map(|line| line.strip_prefix("# TYPE systoll_")?.strip_suffix(" gauge"));

@@ -10,7 +10,7 @@ use crate::samples::{self, HOSTILE, HOSTILE_AS_SHOWN};
 
 const QUIET: &str = "--headless --disable-gpu --disable-quic --no-first-run --disable-background-networking \
                      --disable-component-update --disable-sync";
-const ELEMENTS: &str = "aside html head meta style title body main nav section header footer h1 h2 h3 h4 p a b strong span div ul \
+const ELEMENTS: &str = "aside code html head meta style title body main nav section header footer h1 h2 h3 h4 p a b strong span div ul \
                         li dl dt dd pre table thead tbody tr th td figure figcaption details summary svg rect line circle text";
 const ATTRIBUTES: &str = "lang charset http-equiv content name class id href role aria-label aria-hidden x y x1 y1 x2 y2 \
                           dx dy cx cy r width height open";

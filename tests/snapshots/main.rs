@@ -1,4 +1,4 @@
-//! What each command prints, held to the files of `transcripts/`. `docs/testing.md` says how to add a case.
+//! What each command prints, held to the files of `transcripts/`. `docs/contributing.md` says how to add a case.
 
 #[path = "../common/mod.rs"]
 mod common;

@@ -44,7 +44,7 @@ pub enum Mode {
 }
 
 worded!(
-    /// What a finding about headers is; `docs/headers.md` explains each.
+    /// What a finding about headers is.
     HeadersCode {
         NoTree = "no-tree",
         OtherTrees = "other-trees",

@@ -1,4 +1,4 @@
-//! Reading other people's files and folders, up to a limit and without waiting for ever. `docs/limits.md` lists the limits.
+//! Reading other people's files and folders, up to a limit and without waiting for ever. `docs/reference.md` lists the limits.
 
 use std::ffi::OsString;
 use std::fs::{self, File};

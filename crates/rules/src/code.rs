@@ -1,4 +1,4 @@
-//! The stable name of each kind of mistake in a rule set. `docs/lint.md` explains them.
+//! The stable name of each kind of mistake in a rule set. `docs/reference.md` explains them.
 
 use systoll_text::worded;
 
@@ -10,7 +10,7 @@ worded!(
 macro_rules! codes {
     ($($variant:ident = $word:literal, $severity:ident, $summary:literal;)*) => {
         worded!(
-            /// A kind of mistake, by the name that `docs/lint.md` explains it under.
+            /// A kind of mistake, by the name that `docs/reference.md` explains it under.
             Code { $($variant = $word),* }
         );
 

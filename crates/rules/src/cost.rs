@@ -1,4 +1,4 @@
-//! The cost model: what a rule set adds to a call that it does not log. `docs/cost.md` gives the method.
+//! The cost model: what a rule set adds to a call that it does not log. `docs/tune.md` gives the method.
 
 use serde::Serialize;
 
