@@ -139,5 +139,11 @@ fn text(why: &Why, is_verbose: bool) -> String {
     text += &paragraphs(&why.notes);
     text.extend((!is_verbose && !why.functions.is_empty()).then_some("--verbose adds the top kernel functions.\n"));
     text.extend(why.advice().iter().map(|advice| format!("Next: {advice}\n")));
+    if why.per == Per::Second && why.has_split() && why.blamed.is_empty() {
+        let is_waiting = why.ns_of(&[Part::RunQueue]) > why.running_ns() / 10.0;
+        let (command, shows) =
+            if is_waiting { ("sleep", "who waits for a CPU") } else { ("profile", "its busiest functions") };
+        text += &format!("Next: `systoll {command}`, with the same workload, shows {shows}.\n");
+    }
     text.trim().to_owned() + "\n"
 }

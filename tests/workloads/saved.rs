@@ -72,3 +72,16 @@ fn stored_results_open_and_only_those_of_one_kind_are_compared() {
     }
     assert!(scratch.systoll("compare bill-1 profile-1").exits(2).stderr.contains("different kinds"));
 }
+
+#[test]
+fn tuning_is_worth_deploying_only_if_the_workload_would_notice() {
+    let (scratch, mut bill) = (Scratch::new(), stored("bill-1.json"));
+    let tune = format!("audit tune --facts {}/../db1.json --workload bill", crate::common::EXAMPLE);
+    for (cpu_share, verdict) in [(0.3, "Worth deploying"), (0.005, "Not worth deploying")] {
+        bill["price"]["cpu_share"] = json!(cpu_share);
+        scratch.write("bill", bill.to_string());
+        let printed = scratch.systoll(&tune).exits(0).stdout;
+        assert!(printed.starts_with(verdict), "{printed}");
+        assert_eq!(printed.contains("Next: run it again"), cpu_share > 0.01, "{printed}");
+    }
+}

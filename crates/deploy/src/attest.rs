@@ -121,7 +121,9 @@ pub fn attest(
 ) -> anyhow::Result<Result<Attestation, Altered>> {
     let (bundle, against) = match folder {
         Some(folder) => (Bundle::read(folder)?, Against::Either),
-        None => deployed_bundle(host)?.context("no bundle is staged or has been applied since boot; name one")?,
+        None => {
+            deployed_bundle(host)?.context("no bundle is staged or has been applied since boot; name one's folder")?
+        }
     };
     let checked = match bundle.and_then(|bundle| check_hash(&bundle.id(), expect).map(|()| bundle)) {
         Ok(bundle) => BundleCheck::of(bundle, against, host)?,

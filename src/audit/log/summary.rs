@@ -117,7 +117,10 @@ pub fn next_step(summary: &Summary) -> Option<&'static str> {
         None => Some("`--rules RULES` ties each event to the line that logged it"),
         Some(_) if summary.suggestions.is_none() => Some("`--suggest` gives the changes that would cut the most"),
         Some(_) => summary.suggestions.iter().flatten().find_map(|suggestion| {
-            suggestion.rule.as_ref().map(|_| "make the change in a copy of the rules, and try that with `--replay`")
+            suggestion
+                .rule
+                .as_ref()
+                .map(|_| "make the change in a copy of the rules, and try it with `systoll audit log --replay COPY`")
         }),
     }
 }

@@ -37,11 +37,17 @@ pub fn tuning(result: &Tuning, is_verbose: bool) -> String {
     text + &next_step(result)
 }
 
+/// It removes enough of the toll, but the toll is too little of the workload's time.
+fn is_unnoticed(toll: &TollRemoved) -> bool {
+    !toll.worth_deploying && toll.removed_share >= Toll::WORTHWHILE_SHARE
+}
+
 fn next_step(result: &Tuning) -> String {
     let bundle_share = result.hints.bundle_removes_share.unwrap_or(0.0);
     match (&result.bundle, result.toll.as_ref()) {
         (Some(bundle), _) => format!("Next: `systoll audit apply {} --dry-run`\n", printable(&bundle.folder)),
         _ if result.hints.has_output_flag => String::new(),
+        (_, Some(toll)) if is_unnoticed(toll) => String::new(),
         _ if bundle_share >= Toll::WORTHWHILE_SHARE => "Next: run it again with `--bundle approved`.\n".to_owned(),
         (_, Some(toll)) if offers_fastpath(result, toll) => "Next: `systoll fastpath`\n".to_owned(),
         _ => String::new(),
@@ -113,9 +119,12 @@ fn verdict(result: &Tuning, toll: &TollRemoved) -> String {
             percent(toll.fastpath_removes_share)
         );
     }
+    if is_unnoticed(toll) {
+        text += "That is under 1% of the workload's CPU time.\n";
+    }
     if let Some(workload) = &result.workload {
         let [before, after] = [workload.before_ns_per_second, workload.after_ns_per_second].map(time);
-        text += &format!("Audit takes {before} of the workload's CPU time a second, and would take {after}.\n");
+        text += &format!("By the model with a warm cache, audit takes {before} a second, and would take {after}.\n");
     }
     text
 }

@@ -15,7 +15,7 @@ pub use result::*;
 use systoll_host::input::{self, Input};
 use systoll_host::{BadInput, loading};
 use systoll_linux::livepatch::FastPathState;
-use systoll_observe::bill::Bill;
+use systoll_observe::bill::{self, Bill};
 use systoll_rules::abi::spelling::check_is_modelled;
 use systoll_rules::load::paths_consulted;
 use systoll_rules::mask::Mask;
@@ -49,6 +49,7 @@ pub fn run(request: &Request<'_>, messages: &dyn Messages) -> anyhow::Result<Res
 
     let passes: Vec<Pass> = Pass::ALL.iter().copied().filter(|pass| !request.skip.contains(pass)).collect();
     let bill = request.workload.map(systoll_store::open::<Bill>).transpose()?;
+    let audit_share = bill.as_ref().and_then(|bill| bill.price.as_ref()?.cpu_share);
     let workload = bill.map_or(Vec::new(), |bill| bill.workload(&load.set, target.machine));
     ensure!(
         request.workload.is_none() || !workload.is_empty(),
@@ -91,6 +92,9 @@ pub fn run(request: &Request<'_>, messages: &dyn Messages) -> anyhow::Result<Res
 
     let other_form = for_bundle.map(|tuned| tuned.loaded).or_else(|| job.if_in_other_form());
     let mut result = result(request, &job, tuned, other_form);
+    if let Some((toll, share)) = result.toll.as_mut().zip(audit_share) {
+        toll.worth_deploying &= share * toll.removed_share >= bill::WORTHWHILE_SHARE;
+    }
     result.live = timed.map(|timed| timed.into_result([&mut result.before, &mut result.after], job.calibration));
     let name = |path: &Path| path.to_string_lossy().into_owned();
     (result.output, result.map) = (outputs.file.map(name), outputs.map.map(name));

@@ -27,7 +27,7 @@ use crate::identity::Identity;
 
 pub use count::Request;
 pub use price::RulesToPrice;
-pub use remedies::{Remedy, RemedyName};
+pub use remedies::{Remedy, RemedyName, WORTHWHILE_SHARE};
 
 /// Each share is priced with its own copy of its caller.
 const MOST_GROUPS: usize = 50_000_000;

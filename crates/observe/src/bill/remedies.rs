@@ -7,7 +7,7 @@ use systoll_text::worded;
 use super::Prices;
 
 /// Of the workload's CPU time. Less is not worth a change to a hardened server.
-const WORTHWHILE_SHARE: f64 = 0.01;
+pub const WORTHWHILE_SHARE: f64 = 0.01;
 
 worded! {
     /// A way to pay less.
@@ -36,8 +36,8 @@ impl RemedyName {
         match self {
             RemedyName::Tune => "nothing",
             RemedyName::GuardSafe => "rules added later cannot log the guarded calls",
-            RemedyName::GuardWide => "that, and denials (AVC) lose their SYSCALL record",
-            RemedyName::Fastpath => "no record, but it taints the kernel",
+            RemedyName::GuardWide => "later rules likewise, and the SYSCALL record of SELinux's denials",
+            RemedyName::Fastpath => "no record, but a vendor may not support a patched kernel",
             RemedyName::CutRecords => "the records that you cut",
         }
     }

@@ -12,8 +12,8 @@ use super::{Function, PartTime, SampledBy, Why};
 
 /// A prime, to stay out of step with the tick.
 pub const HERTZ: u64 = 3989;
-/// Interrupts that are off, and a host that takes the CPU away, cost a timer a few samples.
-const LEAST_COVERAGE: f64 = 0.8;
+/// Of the CPU time. Less is lost in the noise of the samples.
+const LEAST_UNSAMPLED: f64 = 0.1;
 const MOST_FUNCTIONS: usize = 200;
 
 /// The better source first.
@@ -34,6 +34,7 @@ pub struct Sampler {
     /// With the key of their task.
     stacks: HashMap<(u32, Vec<u64>), Tally>,
     loss: SampleLoss,
+    pub ended_tasks: u64,
 }
 
 /// The samples of one stack in one task.
@@ -48,6 +49,7 @@ impl Consumer for Sampler {
     fn consume(&mut self, record: Record<'_>) {
         match record {
             Record::Sample(sample) => self.take(0, &sample),
+            Record::Exited { .. } => self.ended_tasks += 1,
             other => self.loss.consume(&other),
         }
     }
@@ -55,7 +57,7 @@ impl Consumer for Sampler {
 
 impl Sampler {
     pub fn new(source: Source) -> Sampler {
-        Sampler { source, stacks: HashMap::new(), loss: SampleLoss::default() }
+        Sampler { source, stacks: HashMap::new(), loss: SampleLoss::default(), ended_tasks: 0 }
     }
 
     pub fn take(&mut self, key: u32, sample: &Sample<'_>) {
@@ -73,11 +75,12 @@ impl Sampler {
         matches!(self.source, Source::Timer { .. })
     }
 
-    /// The part of `cpu_ns` that the samples stand for. A task that ends within a timer's first period gives none.
+    /// The part of `cpu_ns` that the samples stand for. A task that ends loses what it ran of a timer's last period.
+    /// A busy host costs samples too, but of all tasks alike.
     pub fn covered_ns(&self, cpu_ns: f64) -> f64 {
-        let Tally { samples, weight } = self.all();
-        let one_more_ns = weight + weight / samples;
-        if self.is_timer() && one_more_ns < LEAST_COVERAGE * cpu_ns { weight } else { cpu_ns }
+        let Source::Timer { hertz, .. } = self.source else { return cpu_ns };
+        let unsampled_ns = (cpu_ns - self.all().weight).min(self.ended_tasks as f64 * 1e9 / hertz as f64);
+        if unsampled_ns > LEAST_UNSAMPLED * cpu_ns { cpu_ns - unsampled_ns } else { cpu_ns }
     }
 
     pub fn classified<'a>(&self, symbols: Option<&'a Symbols>) -> Vec<Found<'a>> {
@@ -132,6 +135,16 @@ impl Sampler {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn only_tasks_that_end_leave_time_unsampled() {
+        let mut sampler = Sampler::new(Source::Timer { hertz: 1000, stacks: Stacks::Kernel });
+        sampler.stacks.insert((0, Vec::new()), Tally { samples: 500.0, weight: 5e8 });
+        for (ended_tasks, covered_ns) in [(1, 1e9), (200, 8e8), (9000, 5e8)] {
+            sampler.ended_tasks = ended_tasks;
+            assert_eq!(sampler.covered_ns(1e9), covered_ns);
+        }
+    }
 
     #[test]
     fn a_little_code_without_a_symbol_does_not_spoil_the_split() {

@@ -31,7 +31,10 @@ impl Consumer for Watcher {
                 self.sampler.take(self.tasks.key(sample.pid, sample.thread), &sample)
             }
             (Record::Throttled, _) => self.sampler.consume(Record::Throttled),
-            (record, Some(waits)) => waits.consume(&record, |pid, thread| self.tasks.key(pid, thread)),
+            (record, Some(waits)) => {
+                self.sampler.ended_tasks += u64::from(matches!(record, Record::Exited { .. }));
+                waits.consume(&record, |pid, thread| self.tasks.key(pid, thread))
+            }
             (record, None) => self.sampler.consume(record),
         }
     }
