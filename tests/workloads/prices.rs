@@ -156,7 +156,7 @@ fn a_logged_call_is_priced_with_its_share_of_the_daemons() {
 
         // Another program writes as many records, whose time in the daemons is not the first one's.
         let mut both = [7, 8].map(|id| as_user(id, "paced 1000000 2"));
-        let bill = result("bill --user 7 --duration 4");
+        let bill = result("bill --user 7 --duration 7");
         both.iter_mut().for_each(|child| _ = child.kill().and_then(|()| child.wait()).unwrap());
         let (price, each) = (&bill["price"], |figure| each_getpid(&bill, figure));
         assert_near(each(&price["record_ns_per_second"]), due_ns, 0.25, price);

@@ -3,28 +3,26 @@
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, ensure};
+use rustc_hash::FxHashSet;
 use systoll_formats::kallsyms::Symbols;
 use systoll_linux::clocks::Clock;
 use systoll_linux::perf::{Record, Recorder, Source, Stacks, Subject};
 use systoll_measure::addresses;
 use systoll_trace::ordered_events::Round;
 use systoll_trace::procfs;
-use systoll_trace::sampling::Tally;
 use systoll_trace::scope::Scope;
 use systoll_trace::session::{Consumer, Session};
 
 use super::{Measured, Records};
 use crate::why::Part;
-use crate::why::sampler::{self, Sampler};
+use crate::why::sampler::{self, Found, Sampler};
 
 /// It only apportions the daemons' time, and it is of every CPU.
-const MACHINE_HERTZ: u64 = 997;
+const MACHINE_HERTZ: u64 = 1999;
 /// Whether threads wait for the backlog is polled so often, and for so many at a time.
 const POLL_EVERY: Duration = Duration::from_millis(50);
 const THREADS_PER_POLL: usize = 32;
 const POLLS_PER_LISTING: usize = 20;
-/// The key of the samples that are the daemons' own.
-const OF_DAEMON: u32 = 1;
 
 /// A thread that waits for the backlog gives no samples, so this asks where the threads sleep.
 #[derive(Default)]
@@ -88,10 +86,11 @@ impl Daemons {
     }
 }
 
-fn take(sampler: &mut Sampler, record: Record<'_>, daemons: &[Vec<i32>]) {
-    let Record::Sample(sample) = record else { return sampler.consume(record) };
-    let is_daemon = daemons.iter().any(|pids| pids.contains(&(sample.pid as i32)));
-    sampler.take(if is_daemon { OF_DAEMON } else { 0 }, &sample);
+fn take_by_process(sampler: &mut Sampler, record: Record<'_>) {
+    match record {
+        Record::Sample(sample) => sampler.take(sample.pid, &sample),
+        other => sampler.consume(other),
+    }
 }
 
 /// What takes the samples of a workload under loaded rules.
@@ -114,12 +113,12 @@ impl<'a> Meter<'a> {
         Ok((Meter { scope, symbols, sampler: Sampler::new(source), daemons }, recorder))
     }
 
-    fn tallies<const N: usize>(&self, sampler: &Sampler, parts: [Part; N]) -> [Tally; N] {
-        let mut tallies = [Tally::default(); N];
-        for found in sampler.classified(Some(&self.symbols)).iter().filter(|found| found.key != OF_DAEMON) {
-            parts.iter().position(|part| *part == found.part).into_iter().for_each(|at| tallies[at].add(found.tally));
-        }
-        tallies
+    /// Without the daemons' own samples.
+    fn found(&self, sampler: &Sampler) -> Vec<Found<'_>> {
+        let pids = Vec::from_iter(self.daemons.iter().flat_map(|daemons| daemons.pids.concat()));
+        Vec::from_iter(
+            sampler.classified(Some(&self.symbols)).into_iter().filter(|it| !pids.contains(&(it.key as i32))),
+        )
     }
 
     /// `cpu_time` is all that the workload took.
@@ -131,17 +130,27 @@ impl<'a> Meter<'a> {
             _ => cpu_time.context("the CPUs' busy time is unknown")?.as_nanos() as f64,
         };
         ensure!(self.sampler.covered_ns(cpu_ns) >= cpu_ns, "its tasks end before the timer can sample them");
-        let tallies = self.tallies(&self.sampler, [Part::AuditWalk, Part::AuditFixed, Part::AuditLogging]);
+        let found = self.found(&self.sampler);
+        let weight_of = |part| found.iter().filter(|it| it.part == part).fold(0.0, |sum, it| sum + it.tally.weight);
         let per_second = |ns: f64| (ns / seconds).round();
         let ns_per_weight = cpu_ns / all.weight.max(1.0);
         let sample_ns =
             if all.samples > 0.0 { ns_per_weight * all.weight / all.samples } else { 1e9 / sampler::HERTZ as f64 };
-        let [walk_ns, fixed_ns, writing_ns] = tallies.map(|tally| tally.weight * ns_per_weight);
+        let [walk_ns, fixed_ns, writing_ns] =
+            [Part::AuditWalk, Part::AuditFixed, Part::AuditLogging].map(|part| weight_of(part) * ns_per_weight);
         let mut records = Records { writing_ns_per_second: per_second(writing_ns), ..Records::default() };
         if let Some(Daemons { cpu_ns, machine, backlog, .. }) = &self.daemons {
-            // A timer's weight is in nanoseconds.
-            let everyones = machine.as_ref().map(|(_, sampler)| self.tallies(sampler, [Part::AuditLogging])[0].weight);
-            let share = everyones.map_or(1.0, |everyones_ns| writing_ns / everyones_ns.max(writing_ns).max(1.0));
+            // Both sides of the share come from one sampler, so that the samples which it misses cancel out.
+            let (own, mut samples) = (FxHashSet::from_iter(found.iter().map(|it| it.key)), [0.0; 2]);
+            let everyones = machine.iter().flat_map(|(_, sampler)| self.found(sampler));
+            for it in everyones.filter(|it| it.part == Part::AuditLogging) {
+                samples[usize::from(own.contains(&it.key))] += it.tally.samples;
+            }
+            let share = match (machine, samples) {
+                (None, _) => 1.0,
+                (_, [others, own]) if others + own > 0.0 => own / (others + own),
+                _ => f64::from(writing_ns > 0.0),
+            };
             [records.kauditd_ns_per_second, records.auditd_ns_per_second] =
                 cpu_ns.map(|ns| per_second(share * ns.max(0) as f64));
             records.backlog_wait_ns_per_second = (1e9 * backlog.waiting / backlog.polls.max(1) as f64).round();
@@ -158,7 +167,7 @@ impl<'a> Meter<'a> {
 
 impl Consumer for Meter<'_> {
     fn consume(&mut self, record: Record<'_>) {
-        take(&mut self.sampler, record, self.daemons.as_ref().map_or(&[], |daemons| &daemons.pids));
+        take_by_process(&mut self.sampler, record);
     }
 
     fn tick(&mut self) {
@@ -171,7 +180,7 @@ impl Consumer for Meter<'_> {
             daemons.read_clocks();
         }
         if let Some((recorder, sampler)) = &mut daemons.machine {
-            recorder.drain_all(|record| take(sampler, record, &daemons.pids));
+            recorder.drain_all(|record| take_by_process(sampler, record));
         }
     }
 }
