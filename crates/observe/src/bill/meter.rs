@@ -18,7 +18,7 @@ use crate::why::Part;
 use crate::why::sampler::{self, Found, Sampler};
 
 /// It only apportions the daemons' time, and it is of every CPU.
-const MACHINE_HERTZ: u64 = 1999;
+const MACHINE_HERTZ: u64 = 997;
 /// Whether threads wait for the backlog is polled so often, and for so many at a time.
 const POLL_EVERY: Duration = Duration::from_millis(50);
 const THREADS_PER_POLL: usize = 32;
