@@ -171,7 +171,13 @@ impl Consumer for Meter<'_> {
     }
 
     fn tick(&mut self) {
-        self.daemons.iter_mut().for_each(|daemons| daemons.backlog.poll(self.scope));
+        let Some(daemons) = &mut self.daemons else { return };
+        // The daemons have worked on while the counter was set up, and that is no part of the recording.
+        if daemons.backlog.polls == 0 {
+            daemons.cpu_ns = [0; 2];
+            daemons.read_clocks();
+        }
+        daemons.backlog.poll(self.scope);
     }
 
     fn drained(&mut self, round: Round) {
