@@ -80,12 +80,7 @@ fn why_blames_what_is_there_and_nothing_else() {
 #[test]
 fn why_sees_records_being_written_and_waited_for() {
     in_guest("6.12", Clock::Real, "", || {
-        // A daemon that reads nothing.
-        let stalled = systoll_linux::audit::Client::open().unwrap();
-        for words in ["-b 8", "--backlog_wait_time 2500", "-a always,exit -F arch=b64 -S getpid -F uid=7", "-e 1"] {
-            auditctl(words);
-        }
-        stalled.set(systoll_linux::audit::Setting::DaemonPid, 1).unwrap();
+        let _stalled = crate::common::workload::stall_the_log_of_user_7();
         let mut logged = Command::new(WORKLOAD).arg("spin").uid(7).spawn().unwrap();
         let found = systoll(&format!("why --duration 2 --json -p {}", logged.id())).json();
         logged.kill().and_then(|()| logged.wait()).unwrap();

@@ -53,3 +53,13 @@ pub fn in_cgroup<T>(name: &str, work: impl FnOnce() -> T) -> T {
     fs::write("/sys/fs/cgroup/cgroup.procs", "1").unwrap();
     result
 }
+
+/// Logs that user's getpid, to a daemon that reads nothing for as long as the result is kept.
+pub fn stall_the_log_of_user_7() -> systoll_linux::audit::Client {
+    let stalled = systoll_linux::audit::Client::open().unwrap();
+    for words in ["-b 8", "--backlog_wait_time 2500", "-a always,exit -F arch=b64 -S getpid -F uid=7", "-e 1"] {
+        auditctl(words);
+    }
+    stalled.set(systoll_linux::audit::Setting::DaemonPid, 1).unwrap();
+    stalled
+}

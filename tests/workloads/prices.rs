@@ -173,12 +173,7 @@ fn a_logged_call_is_priced_with_its_share_of_the_daemons() {
 #[test]
 fn a_wait_for_the_backlog_is_part_of_the_records_price() {
     in_guest("6.12", Clock::Real, "", || {
-        // A daemon that reads nothing.
-        let stalled = systoll_linux::audit::Client::open().unwrap();
-        for words in ["-b 8", "--backlog_wait_time 2500", "-a always,exit -F arch=b64 -S getpid -F uid=7", "-e 1"] {
-            auditctl(words);
-        }
-        stalled.set(systoll_linux::audit::Setting::DaemonPid, 1).unwrap();
+        let _stalled = crate::common::workload::stall_the_log_of_user_7();
         let mut logged = Command::new(WORKLOAD).arg("spin").uid(7).spawn().unwrap();
         // A BPF program's own record would wait for the backlog too.
         let price = result("bill --user 7 --duration 2 --no-bpf")["price"].take();
