@@ -135,7 +135,9 @@ fn next_step(status: &Status) -> Option<&'static str> {
         }
         _ if !status.obstacles.is_empty() => "`systoll audit tune` makes the rules cheaper on any kernel",
         _ if status.module.is_some() => "`systoll fastpath on` turns it on, and asks first",
-        _ if !status.can_build => "`systoll headers` says what is missing to build it",
+        _ if !status.can_build => {
+            "`systoll headers` says what is missing to build it. `systoll audit tune` needs no module"
+        }
         _ if status.needs_signature => {
             "`systoll fastpath build --sign-key FILE --sign-cert FILE`, since this kernel wants a signature"
         }

@@ -217,6 +217,11 @@ pub fn indented(spaces: usize, lines: &[String]) -> String {
     lines.iter().map(|line| format!("{:spaces$}{}\n", "", printable(line))).collect()
 }
 
+/// As one word of a command that the user may paste into a shell.
+pub fn pasted(text: &str) -> String {
+    printable(&shlex::try_quote(text).unwrap_or(text.into()))
+}
+
 pub fn cells<'a>(texts: impl IntoIterator<Item = &'a str>) -> Vec<String> {
     texts.into_iter().map(str::to_owned).collect()
 }

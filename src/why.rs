@@ -6,7 +6,7 @@ use std::time::Duration;
 use clap::builder::Resettable;
 use systoll_measure::Probe;
 use systoll_measure::flood_guard::FloodGuard;
-use systoll_observe::why::{Part, Per, Why};
+use systoll_observe::why::{Part, Per, Subsystem, Why};
 use systoll_text::units::{figure, percent, time};
 use systoll_text::{abridged, aligned, listed, printable, table};
 
@@ -113,13 +113,14 @@ fn functions_text(why: &Why) -> String {
     )
 }
 
-/// Each with its innermost functions, and its syscall.
-fn waits_text(why: &Why) -> String {
+/// Each with its syscall, and under `--verbose` its innermost functions.
+fn waits_text(why: &Why, is_verbose: bool) -> String {
     let rows = why.waits.iter().filter(|wait| !wait.stack.is_empty()).take(WAITS_SHOWN).flat_map(|wait| {
         let call = wait.stack.iter().find_map(|name| name.strip_prefix("__")?.split_once("_sys_"));
         let what = format!("{}{}", wait.part.title(), String::from_iter(call.map(|call| format!(", in {}", call.1))));
         let frames = wait.stack[..wait.stack.len().min(FRAMES_SHOWN)].join(" < ");
-        [vec![format!("  {}", time(wait.ns)), printable(&what)], vec![String::new(), printable(&abridged(&frames, 68))]]
+        let frames = is_verbose.then(|| vec![String::new(), printable(&abridged(&frames, 68))]);
+        [vec![format!("  {}", time(wait.ns)), printable(&what)]].into_iter().chain(frames)
     });
     let rows = Vec::from_iter(rows);
     String::from_iter(rows.first().map(|_| format!("The longest waits\n{}\n", aligned(&rows, 0..1))))
@@ -129,8 +130,9 @@ fn text(why: &Why, is_verbose: bool) -> String {
     let sampled = why.sampled_by.map(|by| format!("On a CPU, by {} samples of the {by}", why.samples));
     let mut text = verdict(why) + "\n" + &parts_text(why, false, &sampled.unwrap_or_default());
     text.extend(is_verbose.then(|| functions_text(why)));
-    text +=
-        &(parts_text(why, true, "Off the CPU, timed, over all threads") + &waits_text(why) + &tasks_text(&why.tasks));
+    text += &(parts_text(why, true, "Off the CPU, timed, over all threads")
+        + &waits_text(why, is_verbose)
+        + &tasks_text(&why.tasks));
     if let Some(paired) = why.paired_audit_share {
         let sampled = why.has_split().then(|| percent(why.ns_of(&Part::AUDIT) / why.total_ns));
         let sampled = String::from_iter(sampled.map(|share| format!(", and {share} by the samples")));
@@ -138,6 +140,10 @@ fn text(why: &Why, is_verbose: bool) -> String {
     }
     text += &paragraphs(&why.notes);
     text.extend((!is_verbose && !why.functions.is_empty()).then_some("--verbose adds the top kernel functions.\n"));
+    if why.per == Per::Second && why.blamed.first() == Some(&Subsystem::Audit) {
+        return text.trim().to_owned()
+            + "\nNext: `systoll bill`, with the same workload, prices audit and ranks the remedies.\n";
+    }
     text.extend(why.advice().iter().map(|advice| format!("Next: {advice}\n")));
     if why.per == Per::Second && why.has_split() && why.blamed.is_empty() {
         let is_waiting = why.ns_of(&[Part::RunQueue]) > why.running_ns() / 10.0;

@@ -17,9 +17,14 @@ fn the_example_is_tuned_on_this_machine_without_any_flag() {
     let scratch = Scratch::new();
     let report =
         run(Command::new(SYSTOLL).current_dir(scratch.path("")).args(["audit", "tune", EXAMPLE]), b"").exits(0).stdout;
-    for wanted in
-        ["exit-list entries", "getpid", "modelled", "--verbose shows the passes", "Proof: same", "Nothing was written"]
-    {
+    for wanted in [
+        "rules that calls walk",
+        "getpid",
+        "modelled",
+        "--verbose shows the passes",
+        "Proof: same",
+        "Nothing was written",
+    ] {
         assert!(report.contains(wanted), "{wanted}\n{report}");
     }
     assert_eq!(fs::read_dir(scratch.path("")).unwrap().count(), 1);
@@ -92,7 +97,9 @@ fn a_wide_output_says_so_and_is_the_same_only_under_the_same_flags() {
 fn the_report_says_first_whether_the_set_is_worth_deploying() {
     let scratch = Scratch::staged_for(EXAMPLE.as_ref());
     scratch.write("short", MOUNT);
-    assert!(scratch.audit("tune short").exits(0).stdout.starts_with("Not worth deploying: the plain file removes 0% "));
+    assert!(
+        scratch.audit("tune short").exits(0).stdout.starts_with("Not worth deploying: a tuned rule file removes 0% ")
+    );
     let text = scratch.audit("tune source.rules --bundle b").exits(0).stdout;
     let report = scratch.audit("tune source.rules --bundle b --json").exits(0).json();
     let walk = |set: &str| -> f64 {

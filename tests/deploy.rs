@@ -240,7 +240,7 @@ fn the_map_keeps_users_text_as_text() {
     let map = scratch.read("map.md");
     let rows: Vec<&str> = map.lines().filter(|line| line.starts_with('|')).collect();
     assert!(rows.iter().all(|row| row.replace("\\|", "").matches('|').count() == 6), "{map}");
-    assert!(!map.replace("\\<", "").replace("<br>", "").contains('<') && map.contains("nameless calls"), "{map}");
+    assert!(!map.replace("\\<", "").replace("<br>", "").contains('<') && map.contains("look up no path"), "{map}");
 
     scratch.audit("tune =odd|<b>.rules -o tuned.rules --map map.CSV").exits(0);
     let rows: Vec<csv::StringRecord> =

@@ -119,7 +119,7 @@ fn find_the_entries_both_ways(kernel: &str) {
         assert!(number(&run["run"]["cacheline_spread"]) > 0.0);
         let overview = systoll("--json").exits(0).json();
         assert!(
-            named(&overview["tolls"], "audit")["state"].to_string().contains("exit list of 70, PAST"),
+            named(&overview["tolls"], "audit")["state"].to_string().contains("calls walk 70 rules, MORE"),
             "{overview}"
         );
         assert_eq!(overview["next"]["command"], "systoll audit tune");

@@ -1,5 +1,6 @@
 //! `audit lint`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use anyhow::ensure;
@@ -15,7 +16,7 @@ use super::target::TargetFlags;
 use crate::output::{Exit, Output, cells};
 use crate::words::one_of;
 
-/// Of findings that differ only in their line, this many are shown whole.
+/// Of findings that differ only in their line, and of a long row of one warning, this many are shown whole.
 const MAX_ALIKE_SHOWN: usize = 3;
 
 /// Find the lines that do not load, never match, or do something else than they seem to.
@@ -65,11 +66,27 @@ fn text(result: &Findings, is_verbose: bool) -> String {
     let found = if counts.is_empty() { "No findings".to_owned() } else { listed(&counts) };
     let silenced = if result.silenced > 0 { format!("; {} silenced", result.silenced) } else { String::new() };
     let lines = counted(result.lines, "line");
-    // Notes would bury what must be mended.
+    // Notes, or a long row of one warning, would bury what must be mended.
     let hides_notes = !is_verbose && result.notes > 0 && result.errors + result.warnings > 0;
-    let shown = Vec::from_iter(result.findings.iter().filter(|it| !hides_notes || it.severity != Severity::Note));
-    let text = format!("{found} in {lines}, for {}{silenced}.\n\n{}", result.target, findings_text(&shown));
-    text.trim_end().to_owned() + if hides_notes { "\n\n--verbose shows the notes too.\n" } else { "\n" }
+    let mut shown = Vec::from_iter(result.findings.iter().filter(|it| !hides_notes || it.severity != Severity::Note));
+    let mut warnings = BTreeMap::<_, Vec<_>>::new();
+    for finding in shown.iter().filter(|it| !is_verbose && it.severity == Severity::Warning) {
+        warnings.entry(finding.code.word()).or_default().push(&finding.line);
+    }
+    warnings.retain(|_, lines| lines.len() > 2 * MAX_ALIKE_SHOWN);
+    let mut left = BTreeMap::from_iter(warnings.keys().map(|code| (*code, 0..MAX_ALIKE_SHOWN)));
+    shown.retain(|it| {
+        it.severity != Severity::Warning || left.get_mut(it.code.word()).is_none_or(|it| it.next().is_some())
+    });
+    let mut text = format!("{found} in {lines}, for {}{silenced}.\n\n{}", result.target, findings_text(&shown));
+    for (code, lines) in &warnings {
+        let rest = &lines[MAX_ALIKE_SHOWN..];
+        text += &format!("{} more [{code}] at {}\n\n", rest.len(), printable(&places(rest.iter().copied())));
+    }
+    let hidden = [(!warnings.is_empty()).then_some("these"), hides_notes.then_some("the notes")];
+    let hidden = Vec::from_iter(hidden.into_iter().flatten().map(str::to_owned));
+    text.extend(hidden.first().map(|_| format!("--verbose shows {} too.", listed(&hidden))));
+    text.trim_end().to_owned() + "\n"
 }
 
 fn findings_text(findings: &[&Finding]) -> String {

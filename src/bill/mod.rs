@@ -6,6 +6,7 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::Context;
+use systoll_host::Host;
 use systoll_observe::bill::{Bill, Request, RulesToPrice};
 use systoll_store::check_inputs_are_spared;
 use systoll_trace::scope::Scope;
@@ -55,7 +56,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     check_inputs_are_spared()?;
     let request = Request { times_calls: args.latency, avoids_bpf: args.no_bpf, measures_audit: loaded.is_ok() };
     let mut bill = Bill::count(&watch, &request)?;
-    bill.add_prices(other, loaded, &calibration);
+    bill.add_prices(other, loaded, &calibration, systoll_fastpath::status::is_possible(&Host::this_machine()));
     output.deliver(&bill, file, |bill| text::text(bill, output.verbose))?;
     Ok(Exit::Fine)
 }

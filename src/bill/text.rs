@@ -43,8 +43,8 @@ fn remedies_text(price: &Prices) -> String {
     let row = |remedy: &Remedy| {
         let name = match remedy.name {
             RemedyName::Tune => "tuning",
-            RemedyName::GuardSafe => "tuning, guard safe",
-            RemedyName::GuardWide => "tuning, guard wide",
+            RemedyName::GuardSafe => "tuning with a safe guard",
+            RemedyName::GuardWide => "tuning with a wide guard",
             RemedyName::Fastpath => "the fast path",
             RemedyName::CutRecords => "logging less",
         };
@@ -61,14 +61,16 @@ fn remedies_text(price: &Prices) -> String {
 }
 
 fn next_text(bill: &Bill) -> String {
-    let best = bill.price.iter().flat_map(|price| &price.remedies).find(|remedy| remedy.is_worthwhile);
-    match (best, &bill.price) {
-        (Some(remedy), _) => format!("Next: `{}`\n", printable(&remedy.command)),
-        (None, None) => String::new(),
-        (None, Some(_)) => "No remedy gives back 1% of the CPU time, so none is worth it here.\n\
-             Next: `systoll why`, with the same workload, shows its waits and its other tolls.\n"
-            .to_owned(),
-    }
+    let Some(price) = &bill.price else { return String::new() };
+    let mut worthwhile = price.remedies.iter().filter(|remedy| remedy.is_worthwhile);
+    let Some(best) = worthwhile.next() else {
+        return "No remedy gives back 1% of the CPU time, so none is worth it here.\n\
+            Next: `systoll profile`, with the same workload, shows what else takes its CPU time.\n"
+            .to_owned();
+    };
+    let without_module = worthwhile.next().filter(|_| best.name == RemedyName::Fastpath);
+    let other = without_module.map(|it| format!(", or if you may not load a module, `{}`", printable(&it.command)));
+    format!("Next: `{}`{}\n", printable(&best.command), other.unwrap_or_default())
 }
 
 fn calls_table(bill: &Bill) -> String {

@@ -56,6 +56,17 @@ fn what_loses_nothing_comes_first() {
 }
 
 #[test]
+fn a_rule_against_a_failing_call_still_logs_its_successes() {
+    let scratch = scratch(RULES, &log(&[(50, Event { exit: -1, ..CHMOD }), (2, CHMOD)]));
+    let cut = suggested(&scratch, "")["suggestions"][1].take();
+    let rule = format!("{CUT} -F exit=-EPERM");
+    assert_eq!(json!([cut["rule"], cut["events"], cut["is_exact"]]), json!([rule, 50, true]));
+    scratch.write("b.rules", scratch.read("a.rules").replacen('\n', &format!("\n{rule}\n"), 1));
+    let replay = scratch.audit("log a.log --rules a.rules --replay b.rules --json").exits(1).json()["replay"].take();
+    assert_eq!(json!([replay["lost"], replay["kept"]]), json!([50, 2]));
+}
+
+#[test]
 fn no_shell_interpreter_or_open_path_is_hidden() {
     let programs = [
         "/usr/bin/bash",

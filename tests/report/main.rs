@@ -94,7 +94,7 @@ fn what_the_commands_print_today_is_known() {
     let hash = scratch.json("0")["bundle"]["sha256"].as_str().unwrap().to_owned();
     for bundle in ["bundle", "bundle/bundle.json"] {
         let shown = words(&scratch, bundle);
-        [&hash, "intact", "nameless calls", "/etc/passwd"].iter().for_each(|phrase| assert_has(&shown, phrase));
+        [&hash, "intact", "look up no path", "/etc/passwd"].iter().for_each(|phrase| assert_has(&shown, phrase));
     }
     scratch.write("bundle/audit.rules", "-D\n");
     assert_eq!(sections(&scratch, "bundle"), ["The bundle to approve: altered"]);

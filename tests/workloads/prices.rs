@@ -98,12 +98,9 @@ fn the_loaded_rules_are_measured_and_others_are_scaled_to_them() {
         assert_near(each_getpid(&bill, &price["ns_per_second"]), extra_ns, 0.15, price);
         assert_near(number(&price["cpu_share"]), extra_ns / (extra_ns + unaudited_ns / calls), 0.1, price);
         assert_eq!(names(&price["remedies"], 9), ["fastpath", "tune"], "{price}");
-        assert!(
-            systoll(&format!("bill -- {WORKLOAD} paced 1 10000"))
-                .exits(0)
-                .stdout
-                .ends_with("Next: `systoll fastpath`\n")
-        );
+        assert!(systoll(&format!("bill -- {WORKLOAD} paced 1 10000")).exits(0).stdout.ends_with(
+            "Next: `systoll fastpath`, or if you may not load a module, `systoll audit tune --bundle approved`\n"
+        ));
 
         // Without symbols nothing is measured, and the modelled price is in the workload's CPU time already.
         fs::write("/proc/sys/kernel/kptr_restrict", "2").unwrap();
@@ -118,7 +115,11 @@ fn the_loaded_rules_are_measured_and_others_are_scaled_to_them() {
         assert!(each_getpid(&other, &other["price"]["ns_per_second"]) > 1.5 * extra_ns, "{other}");
 
         let spinning = systoll(&format!("bill -- {WORKLOAD} waits 50")).exits(0).stdout;
-        assert!(spinning.contains("none is worth it") && spinning.contains("`systoll why`"), "{spinning}");
+        assert!(spinning.contains("none is worth it") && spinning.contains("`systoll profile`"), "{spinning}");
+
+        fs::write("/proc/sys/kernel/modules_disabled", "1").unwrap();
+        let sealed = result(&format!("bill -- {WORKLOAD} paced 1 10000"));
+        assert_eq!(names(&sealed["price"]["remedies"], 9), ["tune"], "{sealed}");
     });
 }
 

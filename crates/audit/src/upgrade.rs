@@ -71,7 +71,7 @@ impl Request<'_> {
         let is_moved = from.machine != to.machine;
         let mut assumptions = vec![
             "the loader reads rules as each auditctl does".to_owned(),
-            "the perm classes are those of each kernel".to_owned(),
+            "perm matches the calls that it does on each kernel".to_owned(),
             "the files and the accounts stay as they are".to_owned(),
         ];
         assumptions.extend(

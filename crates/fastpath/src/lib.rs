@@ -7,3 +7,5 @@ mod module;
 mod source;
 pub mod status;
 pub mod switch;
+
+pub use source::is_checked_against;

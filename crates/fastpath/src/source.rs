@@ -3,7 +3,7 @@
 use std::path::Path;
 use std::{fs, io};
 
-use systoll_rules::abi::Machine;
+use systoll_rules::target::Platform;
 
 macro_rules! files {
     ($($name:literal)*) => { &[$(($name, include_str!(concat!("../../../kernel/fastpath/", $name)))),*] };
@@ -19,10 +19,16 @@ pub fn write_to(folder: &Path) -> io::Result<()> {
 }
 
 /// Of Linux, such as `6.12`.
-pub fn checked_series(machine: Machine) -> Vec<String> {
+pub fn checked_series(arch: &str) -> Vec<String> {
     let lines = FILES.iter().filter(|(name, _)| *name == "checked").flat_map(|(_, text)| text.lines());
-    let series = |line: &str| Some(line.strip_prefix(&format!("{machine} "))?.split_once(' ')?.0.to_owned());
+    let series = |line: &str| Some(line.strip_prefix(&format!("{arch} "))?.split_once(' ')?.0.to_owned());
     let mut all = Vec::from_iter(lines.filter_map(series));
     all.dedup();
     all
+}
+
+/// A kernel of unknown version may be one of those.
+pub fn is_checked_against(platform: &Platform) -> bool {
+    let is_of = |series: &String, kernel: &str| kernel.split('.').take(2).eq(series.split('.'));
+    checked_series(&platform.arch).iter().any(|series| platform.kernel.as_ref().is_none_or(|it| is_of(series, it)))
 }

@@ -71,7 +71,7 @@ pub(crate) fn needs_signature(root: &Root) -> bool {
 }
 
 pub(crate) fn obstacles(root: &Root, target: &Target) -> Vec<String> {
-    let (checked, mut all) = (source::checked_series(target.machine), Vec::new());
+    let (checked, mut all) = (source::checked_series(&target.machine.to_string()), Vec::new());
     let series = target.kernel.map(|Version(major, minor, _)| format!("{major}.{minor}")).unwrap_or_default();
     let mut note = |holds: bool, obstacle: String| all.extend(holds.then_some(obstacle));
     note(checked.is_empty(), format!("It is written for x86_64 and aarch64, and this is {}.", target.machine));
@@ -96,6 +96,11 @@ pub(crate) fn obstacles(root: &Root, target: &Target) -> Vec<String> {
         );
     }
     all
+}
+
+/// Whether nothing on this host keeps the fast path from being turned on, once it is built.
+pub fn is_possible(host: &Host) -> bool {
+    host.target().is_ok_and(|target| obstacles(&host.root(), &target).is_empty())
 }
 
 impl Saving {

@@ -183,12 +183,13 @@ impl Inspector<'_> {
     }
 
     /// Only on a whole system: unpacked packages and sosreports have no programs.
-    fn check_tools(&mut self, tree: &str) {
+    fn check_tools(&mut self) {
         let has = |name: &str| {
             ["/usr/bin", "/bin", "/usr/local/bin"].iter().any(|folder| self.files.exists(&format!("{folder}/{name}")))
         };
         // Debian builds each kernel's modules with one release of gcc.
-        let settings = self.files.text(&format!("{tree}/.kernelvariables")).unwrap_or_default();
+        let settings = self.headers.tree.as_ref().and_then(|tree| self.files.text(&format!("{tree}/.kernelvariables")));
+        let settings = settings.unwrap_or_default();
         let named =
             settings.lines().find(|line| line.starts_with("CC =")).and_then(|line| line.rsplit([')', ' ']).next());
         let tools = ["make", named.filter(|name| name.starts_with("gcc")).unwrap_or("gcc")];
@@ -208,9 +209,9 @@ pub fn inspect(files: &Files, release: &str) -> anyhow::Result<Headers> {
         inspector.check_release(&tree);
         inspector.check_version_h(&tree);
         inspector.check_contents(&tree, modules);
-        inspector.check_tools(&tree);
         inspector.headers.tree = Some(tree);
     }
+    inspector.check_tools();
     let can_build = inspector.headers.findings.iter().all(|finding| !finding.is_fatal);
     Ok(Headers { can_build, ..inspector.headers })
 }

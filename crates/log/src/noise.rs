@@ -26,6 +26,8 @@ const LINK: u32 = 0o120000;
 pub struct Traits {
     pub call: EventType,
     pub auid: Option<u32>,
+    /// The result, if the call failed.
+    pub error: Option<u32>,
     /// The first and the last entry that may have logged it. An event that needs no rule is past them all.
     pub entries: [u32; 2],
     pub has_names: bool,
@@ -108,6 +110,7 @@ impl Noise {
         let traits = Traits {
             call: recorded.event_type,
             auid: recorded.numbers.get(Attr::Auid),
+            error,
             entries,
             has_names: !recorded.names.is_empty(),
             is_placed: found == places.folders.len() && !places.may_be_in_container,

@@ -138,7 +138,7 @@ impl Attribution {
     /// The events that are no one line's, each kind with its name.
     pub fn remainders(&self) -> impl Iterator<Item = (&'static str, Volume)> {
         let all = [
-            ("(need no rule)", self.needing_no_rule),
+            ("(logins and others that need no rule)", self.needing_no_rule),
             ("(unsettled)", self.unsettled),
             ("(not by these rules)", self.unexplained),
         ];

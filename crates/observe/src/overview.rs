@@ -125,10 +125,15 @@ impl Machine {
             }
             _ if loaded.status.enabled == 0 => "off".to_owned(),
             _ if !is_filtering => "on, with no rules".to_owned(),
-            (Some(entries), _) if self.has_fast_path() => format!("on; exit list of {entries}, with the fast path"),
+            (Some(entries), _) if self.has_fast_path() => {
+                format!("on; the fast path spares most calls the walk of {}", counted(entries as usize, "rule"))
+            }
             (Some(entries), Some(cliff)) => {
-                let side = if entries > cliff { "PAST" } else { "within" };
-                format!("on; exit list of {entries}, {side} this CPU's cache cliff of {cliff}")
+                let side = if entries > cliff { "MORE than" } else { "within" };
+                format!(
+                    "on; calls walk {}, {side} the {cliff} that this CPU's cache holds",
+                    counted(entries as usize, "rule")
+                )
             }
             _ => format!("on, with {}", counted(loaded.raw_rules.len(), "rule")),
         };
@@ -233,9 +238,10 @@ fn next(machine: &Machine, clock: &Toll, is_flooded: bool) -> NextStep {
             ("systoll fastpath", "says why its module is loaded and not in use")
         }
         _ if has_rules && machine.has_fast_path() => ("systoll bill --all", "prices what audit still takes"),
-        _ if has_rules => {
-            ("systoll audit tune", "finds a cheaper rule set that logs the same; `systoll bill --all` prices both")
-        }
+        _ if has_rules => (
+            "systoll audit tune",
+            "finds a cheaper rule set that logs the same, and `systoll bill -p PID` says whether a process would notice",
+        ),
         None if machine.loaded.is_none() => ("sudo systoll", "prices each of these"),
         _ if clock.on_path == Some(true) => ("systoll bench clock_gettime", "times the clock closely"),
         Some(Some(first)) if *first != Subsystem::Audit => ("systoll why", "names the kernel functions"),

@@ -26,6 +26,8 @@ const ATTEMPTS_TO_ATTACH: usize = 4;
 /// What is handed the records of a session, as the rings are drained.
 pub trait Consumer {
     fn consume(&mut self, record: Record<'_>);
+    /// Just before the recording's time starts.
+    fn started(&mut self) {}
     /// Every few milliseconds, between two drains.
     fn tick(&mut self) {}
     /// After every drain.
@@ -208,6 +210,7 @@ impl<'a> Session<'a> {
         if self.tracee.is_some() || !self.scope.is_command() {
             feeds.iter_mut().try_for_each(|feed| feed.recorder.enable())?;
         }
+        feeds.iter_mut().for_each(|feed| feed.consumer.started());
         let follows_threads = self.follows_threads;
         let (mut last_tick, mut taken_away) = (Instant::now(), 0);
         let seconds = self.follow(|is_last| {

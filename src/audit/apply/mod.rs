@@ -2,7 +2,7 @@
 
 mod text;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::ensure;
 use systoll_deploy::apply::{self, Planned, Rollback};
@@ -104,10 +104,10 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         Some(bundle) if args.next_boot => {
             output.show(&next_boot::stage(bundle, args.program.as_deref(), args.boot_timeout, options)?, text::staging)
         }
-        Some(rules) => load(apply::plan(rules, options)?, args.yes, output),
+        Some(rules) => load(apply::plan(rules, options)?, Some(rules), args.yes, output),
         None if args.rollback => match apply::plan_rollback(options)? {
             Rollback::Recovered(recovery) => output.show(&recovery, text::recovery),
-            Rollback::Planned(planned) => load(*planned, args.yes, output),
+            Rollback::Planned(planned) => load(*planned, None, args.yes, output),
         },
         None if args.unstage => output.show(&next_boot::unstage(options)?, text::staging),
         None if args.restage => output.show(&next_boot::restage(options)?, text::staging),
@@ -122,9 +122,9 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     Ok(Exit::Fine)
 }
 
-fn load(planned: Planned, is_agreed: bool, output: &Output) -> anyhow::Result<()> {
+fn load(planned: Planned, rules: Option<&Path>, is_agreed: bool, output: &Output) -> anyhow::Result<()> {
     if !planned.is_due() {
-        return output.show(&planned.result, |result| text::plan(result) + &text::outcome(result));
+        return output.show(&planned.result, |result| text::without_change(result, rules));
     }
     // The difference comes before the change, and stays on the screen if that fails.
     let question = planned.result.loss.as_ref().filter(|_| !is_agreed);

@@ -1,5 +1,7 @@
 //! What `audit apply` prints.
 
+use std::path::Path;
+
 use systoll_deploy::apply::{Action, Applied, Outcome, Recovery, RecoveryOutcome};
 use systoll_deploy::change::restored_text;
 use systoll_deploy::next_boot::{self, Staging};
@@ -9,7 +11,9 @@ use systoll_text::{counted, listed, printable};
 
 use crate::audit::consent::DRY_RUN;
 use crate::audit::meaning::{self, rule_lines};
-use crate::output::{indented, paragraphs};
+use crate::output::{indented, paragraphs, pasted};
+
+const AGAIN: &str = "Next: run it again without `--dry-run`.\n";
 
 pub fn plan(result: &Applied) -> String {
     let mut text = format!("Rules: {} loaded, {} afterwards.\n", result.rules_before, result.rules_after);
@@ -29,6 +33,23 @@ pub fn plan(result: &Applied) -> String {
     text
 }
 
+/// For a load that is not made. `rules` are as the user named them.
+pub fn without_change(result: &Applied, rules: Option<&Path>) -> String {
+    let mut text = format!("{}\n{}", outcome(result), plan(result));
+    text.extend(result.bundle_sha256.iter().map(|id| format!("The bundle's hash is\n{id}\n")));
+    if result.outcome == Outcome::DryRun {
+        text += DRY_RUN;
+        text += &match (result.locked, rules.zip(result.bundle_sha256.as_ref())) {
+            (false, _) => AGAIN.to_owned(),
+            (true, Some((bundle, id))) => {
+                format!("Next: `systoll audit apply {} --expect {id} --next-boot`\n", pasted(&bundle.to_string_lossy()))
+            }
+            (true, None) => String::new(),
+        };
+    }
+    text
+}
+
 pub fn outcome(result: &Applied) -> String {
     let is_rollback = result.action == Action::Rollback;
     match (result.outcome, result.locked) {
@@ -36,10 +57,11 @@ pub fn outcome(result: &Applied) -> String {
         (Outcome::Unchanged, false) => {
             "This is loaded already: nothing was changed. --reload would have its watches find new mounts.\n".to_owned()
         }
-        (Outcome::DryRun, true) => format!(
-            "Audit is locked (-e 2), so this cannot be loaded now: stage a bundle with --next-boot, and reboot.\n{DRY_RUN}"
-        ),
-        (Outcome::DryRun, false) => DRY_RUN.to_owned(),
+        (Outcome::DryRun, true) => {
+            "Audit is locked (-e 2), so this cannot be loaded now: stage a bundle with --next-boot, and reboot.\n"
+                .to_owned()
+        }
+        (Outcome::DryRun, false) => "This can be loaded now.\n".to_owned(),
         (Outcome::Applied, _) => {
             let mut text = format!("{}, and read back.", if is_rollback { "Rolled back" } else { "Applied" });
             text.extend(result.gap_ms.zip(result.overlap_ms).map(|(gap, overlap)| {
@@ -70,13 +92,13 @@ pub fn staging(result: &Staging) -> String {
     let (files, rules) = (listed(&result.files), &result.original_rules);
     match (result.action, result.outcome) {
         (Stage, DryRun) => format!(
-            "The bundle matches this host. It would go in {}:\n\n{drop_in}\n{DRY_RUN}",
+            "The bundle matches this host. It would go in {}:\n\n{drop_in}\n{DRY_RUN}{AGAIN}",
             result.files.join(", and this in ")
         ),
         (Stage, Unchanged) => "This bundle is staged already: nothing was changed.\n".to_owned(),
         (Stage, _) => format!(
             "Staged the bundle {id} in {files}.\nWhenever {unit} starts, it loads the bundle and locks as {rules} asks. \
-             If the bundle no longer matches, it loads those rules.\n"
+             If the bundle no longer matches, it loads those rules.\nNext: reboot, and then run `systoll audit attest`.\n"
         ),
         (Restage, DryRun) => format!("This would go in {files}:\n\n{drop_in}\n{DRY_RUN}"),
         (Restage, Unchanged) => "The drop-in is up to date: nothing was changed.\n".to_owned(),

@@ -3,7 +3,6 @@
 use systoll_audit::summary::SetCosts;
 use systoll_audit::tune::{PassWork, TollRemoved, Tuning, Undecided};
 use systoll_report::given_up;
-use systoll_rules::abi::Machine;
 use systoll_rules::load::When;
 use systoll_rules::passes::Pass;
 use systoll_rules::target::Form;
@@ -12,7 +11,7 @@ use systoll_text::units::time;
 use systoll_text::{aligned, counted, listed, printable, table};
 
 use crate::audit::{cost, live};
-use crate::output::{cells, indented, paragraphs};
+use crate::output::{cells, indented, paragraphs, pasted};
 
 pub fn undecided(result: &Undecided) -> String {
     format!("Undecided: no cheaper set could be proved, so nothing was written.\n{}", indented(2, &result.doubts))
@@ -45,7 +44,7 @@ fn is_unnoticed(toll: &TollRemoved) -> bool {
 fn next_step(result: &Tuning) -> String {
     let bundle_share = result.hints.bundle_removes_share.unwrap_or(0.0);
     match (&result.bundle, result.toll.as_ref()) {
-        (Some(bundle), _) => format!("Next: `systoll audit apply {} --dry-run`\n", printable(&bundle.folder)),
+        (Some(bundle), _) => format!("Next: `systoll audit apply {} --dry-run`\n", pasted(&bundle.folder)),
         _ if result.hints.has_output_flag => String::new(),
         (_, Some(toll)) if is_unnoticed(toll) => String::new(),
         _ if bundle_share >= Toll::WORTHWHILE_SHARE => "Next: run it again with `--bundle approved`.\n".to_owned(),
@@ -94,15 +93,15 @@ fn percent(share: f64) -> String {
 }
 
 fn offers_fastpath(result: &Tuning, toll: &TollRemoved) -> bool {
-    let has_module = [Machine::X86_64, Machine::Aarch64].iter().any(|known| result.target.arch == known.to_string());
-    has_module && !toll.has_fastpath && toll.fastpath_removes_share > toll.removed_share
+    let may_run = systoll_fastpath::is_checked_against(&result.target);
+    may_run && !toll.has_fastpath && toll.fastpath_removes_share > toll.removed_share
 }
 
 fn verdict(result: &Tuning, toll: &TollRemoved) -> String {
     let mut text = format!(
-        "{}: the {} removes {} of audit's toll on {}.\n",
+        "{}: {} removes {} of audit's toll on {}.\n",
         if toll.worth_deploying { "Worth deploying" } else { "Not worth deploying" },
-        if result.form == Some(Form::Bundle) { "bundle" } else { "plain file" },
+        if result.form == Some(Form::Bundle) { "the bundle" } else { "a tuned rule file" },
         percent(toll.removed_share),
         if result.workload.is_some() { "the workload" } else { "common calls" },
     );
@@ -148,7 +147,7 @@ fn costs(result: &Tuning, is_verbose: bool) -> String {
         ("after", Some(&result.after)),
         ("as a bundle", result.as_bundle.as_ref().filter(|_| result.form == Some(Form::File))),
         ("as a plain file", result.as_file.as_ref().filter(|_| is_verbose && result.form == Some(Form::Bundle))),
-        ("if wide", result.if_wide.as_ref().filter(|_| is_verbose)),
+        ("with a wide guard", result.if_wide.as_ref().filter(|_| is_verbose)),
         ("if not scanner-safe", result.if_not_scanner_safe.as_ref()),
     ];
     let (titles, sets): (Vec<&str>, Vec<&SetCosts>) =
@@ -159,7 +158,7 @@ fn costs(result: &Tuning, is_verbose: bool) -> String {
     let mut rows = vec![
         cells([""].into_iter().chain(titles)),
         row("rules", &|set| set.rules.to_string()),
-        row("exit-list entries", &|set| set.exit_list_entries.to_string()),
+        row("rules that calls walk", &|set| set.exit_list_entries.to_string()),
     ];
     for (index, call) in result.before.calls.iter().enumerate() {
         rows.push(row(&call.call, &|set| {

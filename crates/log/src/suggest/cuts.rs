@@ -11,7 +11,7 @@ use crate::noise::{Noise, Traits};
 use crate::result::Volume;
 use crate::texts::SEPARATOR;
 
-/// A folder stands for its subfolders only if none of them has this share of its bytes, and likewise a login user for all.
+/// A folder stands for its subfolders only if none of them has this share of its bytes, and likewise a login user or an error for all.
 const DOMINANT: f64 = 0.9;
 /// The subfolders of these belong to different programs.
 const SHARED_FOLDERS: &str =
@@ -32,6 +32,7 @@ pub struct Cut<'a> {
     pub call: EventType,
     pub folder: Option<&'a str>,
     pub auid: Option<u32>,
+    pub error: Option<u32>,
     /// It goes right above this one.
     pub entry: u32,
     pub volume: Volume,
@@ -107,10 +108,13 @@ impl<'a> Cut<'a> {
         meant: &[&Source<'_>],
         all: &[Source<'_>],
     ) -> Option<Cut<'a>> {
-        let mut by_login: BTreeMap<Option<u32>, u64> = BTreeMap::new();
-        meant.iter().for_each(|source| *by_login.entry(source.traits.auid).or_default() += source.volume.bytes);
         let bytes = bytes_of(meant) as f64;
-        let auid = by_login.into_iter().find(|(_, own)| *own as f64 >= DOMINANT * bytes).and_then(|(auid, _)| auid);
+        let dominant = |value_of: fn(&Traits) -> Option<u32>| {
+            let mut by_value: BTreeMap<Option<u32>, u64> = BTreeMap::new();
+            meant.iter().for_each(|it| *by_value.entry(value_of(&it.traits)).or_default() += it.volume.bytes);
+            by_value.into_iter().find(|(_, own)| *own as f64 >= DOMINANT * bytes).and_then(|(value, _)| value)
+        };
+        let (auid, error) = (dominant(|traits| traits.auid), dominant(|traits| traits.error));
         // A rule that logs little here, such as a watch on one file, keeps its say if it is above the others.
         let mut by_entry: BTreeMap<u32, u64> = BTreeMap::new();
         meant.iter().for_each(|source| *by_entry.entry(source.traits.entries[0]).or_default() += source.volume.bytes);
@@ -120,11 +124,12 @@ impl<'a> Cut<'a> {
             spared as f64 > (1.0 - DOMINANT) * bytes
         })?;
         let (volume, is_exact, is_open_to_users) = (Volume::default(), true, false);
-        let mut cut = Cut { program, call, folder, auid, entry, volume, is_exact, is_open_to_users };
+        let mut cut = Cut { program, call, folder, auid, error, entry, volume, is_exact, is_open_to_users };
         for Source { traits, folders, volume, is_exact } in all {
             let is_in_folder = folder.is_none_or(|folder| folders.iter().any(|own| is_within(own, folder)));
             if traits.entries[1] < entry
                 || auid.is_some_and(|_| traits.auid != auid)
+                || error.is_some_and(|_| traits.error != error)
                 || (!is_in_folder && traits.is_placed)
             {
                 continue;

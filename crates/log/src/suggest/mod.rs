@@ -52,6 +52,10 @@ fn lossless(remedy: Remedy, text: String, volume: Volume, is_exact: bool) -> Sug
     Suggestion { remedy, text, volume, is_exact, rule: None, place: None, no_longer_logged: None, cautions: Vec::new() }
 }
 
+fn error_name(exit: u32) -> String {
+    describe::value(Attr::Exit, exit).trim_start_matches('-').to_owned()
+}
+
 fn without_loss(noise: &Noise, least_bytes: u64) -> Vec<Suggestion> {
     let copies = (noise.copies.bytes >= least_bytes).then(|| {
         let text = "Collect each record once: these events are in the log twice. As a rule auditd's syslog plugin and the journal \
@@ -64,7 +68,7 @@ fn without_loss(noise: &Noise, least_bytes: u64) -> Vec<Suggestion> {
         let text = format!(
             "Find out why {program} keeps trying {} on {path}, which fails with {} each time. Mend its settings or the file, and these records stop.",
             call_text(call),
-            describe::value(Attr::Exit, error).trim_start_matches('-')
+            error_name(error)
         );
         lossless(Remedy::Retries, text, Volume { events: row.count, bytes: row.weight }, row.missed == 0)
     });
@@ -129,7 +133,7 @@ impl Adviser<'_> {
     /// The text's lines go right above the entry. `paths` are the program and the folder that they name.
     fn with_rule(&self, text: &str, above: &Entry, paths: &[&str]) -> Result<Suggestion, String> {
         let place = above.lines.first().ok_or("the rule that logs it has no line")?;
-        let new = Source::from_text("the new rule", text).map_err(|_| "auditctl could not read its rule")?;
+        let new = Source::from_text("suggestion", text).map_err(|_| "auditctl could not read its rule")?;
         let at = self.source.lines.iter().position(|line| Arc::ptr_eq(line, place)).unwrap_or(0);
         let (before, after) = self.source.lines.split_at(at + usize::from(above.prepended));
         let changed = Source { lines: [before, &new.lines, after].concat(), warnings: Vec::new() };
@@ -198,7 +202,8 @@ fn rule_text(cut: &Cut<'_>, abi: Abi, call: &str, is_prepended: bool) -> String 
     let (verb, bits) = (if is_prepended { "-A" } else { "-a" }, if abi.is_32_bit() { 32 } else { 64 });
     let folder = cut.folder.map(|folder| format!("dir={folder}"));
     let login = cut.auid.map(|auid| if auid == UNSET { "auid=-1".to_owned() } else { format!("auid={auid}") });
-    let fields = folder.into_iter().chain([format!("exe={}", cut.program)]).chain(login);
+    let result = cut.error.map(|error| format!("exit={}", describe::value(Attr::Exit, error)));
+    let fields = folder.into_iter().chain([format!("exe={}", cut.program)]).chain(login).chain(result);
     fields.fold(format!("{verb} never,exit -F arch=b{bits} -S {call}"), |text, field| {
         format!("{text} -F {}", escape(&field))
     })
@@ -211,5 +216,6 @@ fn cut_text(cut: &Cut<'_>) -> String {
         Some(auid) => format!(", in logins of user {auid}"),
         None => String::new(),
     };
-    format!("{} by {}{folder}{login}", call_text(cut.call), cut.program)
+    let failure = cut.error.map(|error| format!(", where it fails with {}", error_name(error))).unwrap_or_default();
+    format!("{} by {}{folder}{login}{failure}", call_text(cut.call), cut.program)
 }

@@ -54,8 +54,9 @@ impl BacklogWaits {
 /// kauditd, and auditd with its plugins. They serve the whole machine, so their time is shared out among all who write records.
 struct Daemons {
     pids: [Vec<i32>; 2],
-    /// Their CPU time at the start, and after the end what they have taken since.
-    cpu_ns: [i64; 2],
+    /// Their CPU time, when the recording starts and when it ends.
+    start_ns: [i64; 2],
+    end_ns: [i64; 2],
     machine: Option<(Recorder, Sampler)>,
     backlog: BacklogWaits,
 }
@@ -73,16 +74,12 @@ impl Daemons {
         // An auditd that is also the first process would have all others for its plugins.
         let auditd = if auditd == 1 { vec![auditd] } else { procfs::processes_under(&[auditd]) };
         let machine = if matches!(scope, Scope::Machine) { None } else { sample_machine() };
-        let mut daemons =
-            Daemons { pids: [kauditd.collect(), auditd], cpu_ns: [0; 2], machine, backlog: BacklogWaits::default() };
-        daemons.read_clocks();
-        daemons
+        let (start_ns, end_ns, backlog) = Default::default();
+        Daemons { pids: [kauditd.collect(), auditd], start_ns, end_ns, machine, backlog }
     }
 
-    fn read_clocks(&mut self) {
-        for (pids, ns) in self.pids.iter().zip(&mut self.cpu_ns) {
-            *ns = pids.iter().filter_map(|pid| Clock::of_process(*pid).read_ns()).sum::<i64>() - *ns;
-        }
+    fn cpu_ns(&self) -> [i64; 2] {
+        self.pids.each_ref().map(|pids| pids.iter().filter_map(|pid| Clock::of_process(*pid).read_ns()).sum())
     }
 }
 
@@ -104,9 +101,8 @@ pub struct Meter<'a> {
 
 impl<'a> Meter<'a> {
     pub fn attach(session: &mut Session<'_>, scope: &'a Scope) -> anyhow::Result<(Meter<'a>, Recorder)> {
-        let (symbols, [best, other]) = (addresses::kernel_symbols()?, sampler::sources());
-        let mut attach = |source| session.attach(&[source]).map(|recorder| (source, recorder));
-        let (source, recorder) = attach(best).or_else(|_| attach(other))?;
+        let symbols = addresses::kernel_symbols()?;
+        let (source, recorder) = sampler::attach(session, None)?;
         let status = systoll_linux::audit::Client::open().and_then(|audit| audit.status());
         let auditd = status.context("cannot ask audit for its daemon")?.daemon_pid as i32;
         let daemons = (auditd != 0).then(|| Daemons::find(auditd, scope));
@@ -139,7 +135,7 @@ impl<'a> Meter<'a> {
         let [walk_ns, fixed_ns, writing_ns] =
             [Part::AuditWalk, Part::AuditFixed, Part::AuditLogging].map(|part| weight_of(part) * ns_per_weight);
         let mut records = Records { writing_ns_per_second: per_second(writing_ns), ..Records::default() };
-        if let Some(Daemons { cpu_ns, machine, backlog, .. }) = &self.daemons {
+        if let Some(Daemons { start_ns, end_ns, machine, backlog, .. }) = &self.daemons {
             // Both sides of the share come from one sampler, so that the samples which it misses cancel out.
             let (own, mut samples) = (FxHashSet::from_iter(found.iter().map(|it| it.key)), [0.0; 2]);
             let everyones = machine.iter().flat_map(|(_, sampler)| self.found(sampler));
@@ -152,7 +148,7 @@ impl<'a> Meter<'a> {
                 _ => f64::from(writing_ns > 0.0),
             };
             [records.kauditd_ns_per_second, records.auditd_ns_per_second] =
-                cpu_ns.map(|ns| per_second(share * ns.max(0) as f64));
+                [0, 1].map(|daemon| per_second(share * (end_ns[daemon] - start_ns[daemon]).max(0) as f64));
             records.backlog_wait_ns_per_second = (1e9 * backlog.waiting / backlog.polls.max(1) as f64).round();
         }
         Ok(Measured {
@@ -170,20 +166,18 @@ impl Consumer for Meter<'_> {
         take_by_process(&mut self.sampler, record);
     }
 
+    fn started(&mut self) {
+        self.daemons.iter_mut().for_each(|daemons| daemons.start_ns = daemons.cpu_ns());
+    }
+
     fn tick(&mut self) {
-        let Some(daemons) = &mut self.daemons else { return };
-        // The daemons have worked on while the counter was set up, and that is no part of the recording.
-        if daemons.backlog.polls == 0 {
-            daemons.cpu_ns = [0; 2];
-            daemons.read_clocks();
-        }
-        daemons.backlog.poll(self.scope);
+        self.daemons.iter_mut().for_each(|daemons| daemons.backlog.poll(self.scope));
     }
 
     fn drained(&mut self, round: Round) {
         let Some(daemons) = &mut self.daemons else { return };
         if round == Round::Last {
-            daemons.read_clocks();
+            daemons.end_ns = daemons.cpu_ns();
         }
         if let Some((recorder, sampler)) = &mut daemons.machine {
             recorder.drain_all(|record| take_by_process(sampler, record));

@@ -204,7 +204,7 @@ pub struct Prices {
     /// Whether the fast path was on, so that all these prices are with it.
     #[serde(default)]
     pub has_fastpath: bool,
-    /// What it gives back, or would. It is negative where most calls may match a rule.
+    /// What it gives back, or would. It is negative where most calls may match a rule, and null if this kernel cannot take it.
     pub fastpath_saves_ns_per_second: Option<f64>,
 }
 

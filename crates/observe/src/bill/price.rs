@@ -162,6 +162,7 @@ impl Bill {
         other: Option<RulesToPrice>,
         loaded: anyhow::Result<RulesToPrice>,
         warm: &Calibration,
+        can_have_fastpath: bool,
     ) {
         let rules = match other.as_ref().map_or(loaded.as_ref(), Ok) {
             Ok(rules) => rules,
@@ -190,6 +191,7 @@ impl Bill {
         let scale = scale.filter(|_| !is_spared || other.is_none());
         let calibration = scale.as_ref().map_or(&cooled, |scale| &scale.calibration);
         let mut price = rules.with_job(&usages(rules), calibration, |job| self.model(rules, &job, has_fastpath));
+        price.fastpath_saves_ns_per_second.take_if(|_| !has_fastpath && !can_have_fastpath);
         self.notes.extend(is_spared.then(|| SPARED.to_owned()));
 
         let logged = price.logged_calls_per_second;
@@ -253,9 +255,7 @@ impl Bill {
         let [without, with] = [false, true].map(|is_on| job.price(&job.load.set, is_on).total().ns());
         Prices {
             has_fastpath,
-            // The module is written for these.
-            fastpath_saves_ns_per_second: cfg!(any(target_arch = "x86_64", target_arch = "aarch64"))
-                .then(|| (without - with).round()),
+            fastpath_saves_ns_per_second: Some((without - with).round()),
             rules: rules.name.clone(),
             calibration: job.calibration.basis,
             calibration_cpu: job.calibration.cpu.clone(),

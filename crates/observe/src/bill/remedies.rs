@@ -35,18 +35,20 @@ impl RemedyName {
     fn gives_up(self) -> &'static str {
         match self {
             RemedyName::Tune => "nothing",
-            RemedyName::GuardSafe => "rules added later cannot log the guarded calls",
-            RemedyName::GuardWide => "later rules likewise, and the SYSCALL record of SELinux's denials",
-            RemedyName::Fastpath => "no record, but a vendor may not support a patched kernel",
+            RemedyName::GuardSafe => "rules that are added later cannot log calls such as getpid",
+            RemedyName::GuardWide => {
+                "rules that are added later cannot log most calls, and SELinux's denials lose their SYSCALL record"
+            }
+            RemedyName::Fastpath => "nothing in the log, but a vendor may not support a patched kernel",
             RemedyName::CutRecords => "the records that you cut",
         }
     }
 
     fn command(self) -> &'static str {
         match self {
-            RemedyName::Tune => "systoll audit tune --bundle DIR",
-            RemedyName::GuardSafe => "systoll audit tune --guard safe --bundle DIR",
-            RemedyName::GuardWide => "systoll audit tune --guard wide --bundle DIR",
+            RemedyName::Tune => "systoll audit tune --bundle approved",
+            RemedyName::GuardSafe => "systoll audit tune --guard safe --bundle approved",
+            RemedyName::GuardWide => "systoll audit tune --guard wide --bundle approved",
             RemedyName::Fastpath => "systoll fastpath",
             RemedyName::CutRecords => "systoll audit log --suggest",
         }

@@ -3,9 +3,9 @@
 use std::collections::{BTreeMap, HashMap};
 
 use systoll_formats::kallsyms::{Symbols, plain_name};
-use systoll_linux::perf::{Record, Sample, Source, Stacks};
+use systoll_linux::perf::{Record, Recorder, Sample, Source, Stacks};
 use systoll_trace::sampling::{self, SampleLoss, Tally};
-use systoll_trace::session::Consumer;
+use systoll_trace::session::{Consumer, Session};
 
 use super::parts::{Part, classify};
 use super::{Function, PartTime, SampledBy, Why};
@@ -19,6 +19,13 @@ const MOST_FUNCTIONS: usize = 200;
 /// The better source first.
 pub fn sources() -> [Source; 2] {
     sampling::sources(HERTZ, Stacks::Kernel)
+}
+
+/// By the better source that the machine has. `first` goes ahead of it in the recorder.
+pub fn attach(session: &mut Session<'_>, first: Option<Source>) -> anyhow::Result<(Source, Recorder)> {
+    let [best, other] = sources();
+    let mut attach = |source| Ok((source, session.attach(&Vec::from_iter(first.into_iter().chain([source])))?));
+    attach(best).or_else(|_| attach(other))
 }
 
 /// Innermost first, as the addresses are. One without a symbol is left out.

@@ -81,12 +81,8 @@ impl Why {
 
     pub fn of_workload(watch: &Watch, wants_waits: bool) -> anyhow::Result<Why> {
         let mut why = Why::blank(watch.scope.to_string(), Per::Second)?;
-        let (mut session, [best, other]) = (Session::of(watch), sampler::sources());
-        let mut attach = |source| {
-            let sources = Vec::from_iter(wants_waits.then_some(Source::SwitchStacks).into_iter().chain([source]));
-            session.attach(&sources).map(|recorder| (source, recorder))
-        };
-        let (source, mut recorder) = match attach(best).or_else(|_| attach(other)) {
+        let mut session = Session::of(watch);
+        let (source, mut recorder) = match sampler::attach(&mut session, wants_waits.then_some(Source::SwitchStacks)) {
             Ok(attached) => attached,
             Err(error) => return Ok(Why { notes: vec![format!("Nothing was sampled: {error:#}.")], ..why }),
         };

@@ -96,7 +96,7 @@ pub fn view(result: &Tuning) -> Section {
     for (label, counts) in sizes {
         body.tile(label, &counts.map(|count| whole(count as f64)).join(" → "), Basis::Counted);
     }
-    let estimated = [("if wide", &result.if_wide), ("if not scanner-safe", &result.if_not_scanner_safe)];
+    let estimated = [("with a wide guard", &result.if_wide), ("if not scanner-safe", &result.if_not_scanner_safe)];
     let estimated: Vec<_> = estimated.into_iter().filter_map(|(name, set)| Some((name, set.as_ref()?))).collect();
     costs::add(
         &mut body,

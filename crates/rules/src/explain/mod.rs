@@ -32,6 +32,9 @@ pub use recorded::{Recent, Recorded, RecordedName, Values, kind_of};
 /// Stands in for a field that a case takes to hold.
 const TRUE: Field = Field::Number { attr: Attr::Pid, op: Op::Ge, value: 0 };
 
+/// These can succeed with a result whose lower half is that of an error.
+const WIDE_RESULTS: [&str; 4] = ["lseek", "brk", "times", "ioctl"];
+
 /// Whether a rule matches a partly known event, and if not, why.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum MatchStatus {
@@ -253,6 +256,9 @@ impl<'a> Explainer<'a> {
                 value: *value,
             });
             let mut possible = Cases::new(fields.iter(), success.into_iter().collect(), perm_test);
+            if !partial.event_type.call_name().is_some_and(|name| WIDE_RESULTS.contains(&name)) {
+                possible = possible.without_wide_results();
+            }
             let can_win = candidates.iter().take_while(|candidate| Some(candidate.entry) != last.decided_by);
             for candidate in can_win.filter(|candidate| matches!(candidate.status, MatchStatus::Open(_))) {
                 let case = self.case(partial, event, &sure, Some(candidate));

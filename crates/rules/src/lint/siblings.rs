@@ -134,10 +134,14 @@ impl Search<'_> {
             return Some(Finding::new(Code::WayAround, line, reason, format!("write {mended}")));
         }
         let mut calls: Vec<Listed> = wording.calls().map(|call| (call.to_owned(), wording.arguments())).collect();
-        let mut by_socketcall = Vec::new();
+        let (mut by_socketcall, mut unnamed) = (Vec::new(), BTreeSet::new());
         for bypass in bypasses {
             match bypass {
-                Bypass::Call(nr, places) => calls.push((spelling::name_or_number(abi, nr, target.auditctl), places)),
+                Bypass::Call(nr, places) => {
+                    let (word, name) = (spelling::name_or_number(abi, nr, target.auditctl), abi.show_call(nr));
+                    unnamed.extend((word == nr.to_string()).then(|| format!("{name} only as {nr}")));
+                    calls.push((word, places));
+                }
                 Bypass::Socketcall(_, selector) => {
                     by_socketcall.push(wording.with_calls("socketcall").with_field(format!("a0={selector}")));
                 }
@@ -145,6 +149,10 @@ impl Search<'_> {
         }
         let lines: Vec<String> =
             wording.for_calls(calls).iter().chain(&by_socketcall).map(Wording::to_string).collect();
-        Some(Finding::new(Code::WayAround, line, reason, format!("write {}", listed(&lines))))
+        let mut fix = format!("write {}", listed(&lines));
+        fix.extend(
+            unnamed.first().map(|_| format!(" (this auditctl knows {})", listed(&Vec::from_iter(unnamed.clone())))),
+        );
+        Some(Finding::new(Code::WayAround, line, reason, fix))
     }
 }

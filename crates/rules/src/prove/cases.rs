@@ -3,7 +3,7 @@
 use rustc_hash::FxHashMap;
 
 use super::encode::Encoder;
-use super::logic::{Bounded, Cond, Region};
+use super::logic::{Atom, Bounded, Cond, Region};
 use crate::calls::PermTest;
 use crate::rule::Field;
 
@@ -29,6 +29,12 @@ impl Cases {
             perm_test,
             given,
         }
+    }
+
+    /// The kernel compares only the lower half of a result, which for most calls is all of it.
+    pub fn without_wide_results(mut self) -> Cases {
+        self.passed.extend(self.encoder.as_mut().and_then(|encoder| encoder.logic.atom(Atom::WideResult).ok()));
+        self
     }
 
     /// Whether these fields can all hold where no case so far does. If so they become a case.

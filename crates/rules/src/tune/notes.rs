@@ -25,15 +25,15 @@ pub fn assumptions(&Prover { target, policy, scope }: &Prover<'_>, has_foreign: 
             format!("every known kernel, with any new call up to number {}", scope.kernels().last_spare_call(target))
         }
     };
-    let mut all =
-        vec![format!("the loader reads rules as {releases} does"), format!("the perm classes are those of {kernels}")];
-    all.extend(
-        (policy.level != Level::None).then(|| "the listed guardable calls write no record of their own".to_owned()),
-    );
-    all.push("the listed nameless calls collect no name".to_owned());
+    let mut all = vec![
+        format!("systoll reads rules as {releases} does"),
+        format!("perm matches the calls that it does on {kernels}"),
+    ];
+    all.extend((policy.level != Level::None).then(|| "the guarded calls write no record of their own".to_owned()));
+    all.push("calls such as getpid and futex look up no path".to_owned());
     all.extend(
         (!policy.assume_nameless.is_empty())
-            .then(|| format!("by your word, no name is collected by {}", listed(&policy.assume_nameless))),
+            .then(|| format!("by your word, no path is looked up by {}", listed(&policy.assume_nameless))),
     );
     let others = if has_foreign { ", or with any of the foreign rules" } else { "" };
     all.extend(policy.allows_guards().then(|| format!("the set is loaded alone{others}")));
@@ -46,8 +46,8 @@ pub fn unchecked_kernel_caution(target: &Target) -> Option<String> {
         .map_or("a kernel of unknown version".to_owned(), |version| format!("Linux {version} on {}", target.machine));
     (!target.kernel_is_checked()).then(|| {
         format!(
-            "The model has not been checked against {kernel}, so more calls are taken to be possible members of the perm \
-             classes. `systoll audit facts --kernel-image` measures that kernel, and `systoll audit verify` confirms a result \
+            "The model has not been checked against {kernel}, so perm is taken to match more calls than on \
+             others. `systoll audit facts --kernel-image` measures that kernel, and `systoll audit verify` confirms a result \
              on it."
         )
     })
