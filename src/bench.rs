@@ -11,7 +11,7 @@ use systoll_store::check_writable;
 use systoll_text::units::figure;
 use systoll_text::{printable, table};
 
-use crate::output::{Exit, Output};
+use crate::output::{Exit, Output, pasted};
 use crate::probes::ProbeFlags;
 
 const BARS: [char; 8] = ['▁', '▂', '▃', '▄', '▅', '▆', '▇', '█'];
@@ -44,7 +44,13 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     run.warn_of_doubts(output);
     file.iter().try_for_each(|file| systoll_store::save(file, &run))?;
     let output = Output { json: output.json || args.output.is_some() && file.is_none(), ..*output };
-    output.show_stored(&run, text)?;
+    let next = file.map(|file| {
+        format!(
+            "Next: after a change, save another, and run `systoll compare {} OTHER`.\n",
+            pasted(&file.to_string_lossy())
+        )
+    });
+    output.show_stored(&run, |run| text(run, output.verbose) + &next.unwrap_or_default())?;
     Ok(Exit::Fine)
 }
 
@@ -71,15 +77,19 @@ fn rows(run: &Run, heading: &[&str], cells: impl Fn(&ProbeResult) -> Vec<String>
     table(&[heading.iter().map(ToString::to_string).collect()].into_iter().chain(body).collect::<Vec<_>>())
 }
 
-pub fn text(run: &Run) -> String {
-    let heading = ["ns a call", "quiet", "95% interval", "min", "mean", "median", "max", "histogram", "to"];
-    let mut text = rows(run, &heading, |result| {
+pub fn text(run: &Run, is_verbose: bool) -> String {
+    let mut text = rows(run, &["ns a call", "quiet", "95% interval", "min", "mean", "median", "max"], |result| {
         let interval =
             result.interval_ns.map_or(String::new(), |[low, high]| format!("{} to {}", figure(low), figure(high)));
         let spread = [result.min_ns, result.mean_ns, result.median_ns, result.max_ns].map(figure);
-        let shape = [bars(&result.histogram), figure(result.histogram.to_ns)];
-        [figure(result.quiet_ns), interval].into_iter().chain(spread).chain(shape).collect()
+        [figure(result.quiet_ns), interval].into_iter().chain(spread).collect()
     });
+    if is_verbose {
+        text += "\n";
+        text += &rows(run, &["batches, ns", "from", "histogram", "to"], |ProbeResult { histogram, .. }| {
+            vec![figure(histogram.from_ns), bars(histogram), figure(histogram.to_ns)]
+        });
+    }
     let or_dash = |value: Option<f64>| value.map_or("-".to_owned(), figure);
     if run.results.iter().any(|result| result.tails.is_some()) {
         text += "\n";

@@ -95,7 +95,7 @@ fn append(args: &Args, file: &Path, output: &Output) -> anyhow::Result<()> {
     let appended = append::this_boot(&args.probes.plan(Method::Timed)?, file, args.label.clone(), output)?;
     output.show(&appended, |appended| {
         let (file, runs) = (printable(&appended.output), counted(appended.runs, "run"));
-        format!("{}{file} now holds {runs}.\n", bench::text(&appended.run))
+        format!("{}{file} now holds {runs}.\n", bench::text(&appended.run, output.verbose))
     })
 }
 

@@ -41,9 +41,9 @@ fn text(headers: &Headers) -> String {
         lines.push(format!("{}: {}", if finding.is_fatal { "problem" } else { "note" }, finding.message));
     }
     if headers.findings.iter().any(Finding::needs_package) {
-        lines.push(match &headers.package {
-            Some(package) if headers.tree.is_some() => format!("Install, or install again: {}", package.install),
-            Some(package) => format!("Run: {}", package.install),
+        lines.push(match headers.install() {
+            Some(install) if headers.tree.is_some() => format!("Install, or install again: {install}"),
+            Some(install) => format!("Run: {install}"),
             None => {
                 "Its package is not known. For a kernel of your own, link build to the tree that built it.".to_owned()
             }

@@ -9,10 +9,10 @@ use systoll_report::Sections;
 use systoll_report::written::ReportWritten;
 use systoll_store::check_writable;
 use systoll_text::units::size;
-use systoll_text::{aligned, counted, printable};
+use systoll_text::{counted, printable};
 
 use crate::compare::flags::{CanaryFlag, check_one_pipe, percent};
-use crate::output::{Exit, Output};
+use crate::output::{Exit, Output, indented};
 
 const MOST_RESULTS: usize = 100;
 
@@ -74,13 +74,13 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let Some(file) = file else { return output.print(&html).map(|()| exit) };
     systoll_store::write(file, html.as_bytes())?;
 
-    let facts = Vec::from_iter(page.approval.iter().map(|(name, value)| vec![format!("  {name}"), printable(value)]));
+    let facts = Vec::from_iter(page.approval.iter().map(|(name, value)| format!("{name}: {value}")));
     let sections = page.sections.into_iter().map(Into::into).collect();
     let written =
         ReportWritten { output: file.to_string_lossy().into_owned(), size_bytes: html.len(), sections, damaged };
     output.show(&written, |written| {
         let (sections, size) = (counted(written.sections.len(), "section"), size(written.size_bytes as u64));
-        format!("Wrote {}: {sections}, {size}.\n{}", printable(&written.output), aligned(&facts, 0..0))
+        format!("Wrote {}: {sections}, {size}.\n{}", printable(&written.output), indented(2, &facts))
     })?;
     Ok(exit)
 }

@@ -1,5 +1,6 @@
 //! `why`.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 use std::time::Duration;
 
@@ -84,7 +85,18 @@ fn verdict(why: &Why) -> String {
     if why.has_split() {
         text += &match why.blamed.as_slice() {
             [] => "Nothing that could be switched off takes a tenth of the kernel's time.\n".to_owned(),
-            tolls => format!("To blame: {}.\n", listed(&tolls.iter().map(ToString::to_string).collect::<Vec<_>>())),
+            tolls => {
+                let with_share = |toll: &Subsystem| {
+                    let parts = why.parts.iter().filter(|part| !part.name.is_wait() && part.name.toll() == Some(*toll));
+                    let share = percent(parts.map(|part| part.ns).sum::<f64>() / why.running_ns());
+                    let stalls = *toll == Subsystem::Audit && why.ns_of(&[Part::AuditBacklog]) > 0.0;
+                    format!(
+                        "{toll} ({share} of the CPU time{})",
+                        if stalls { ", and waits for its backlog" } else { "" }
+                    )
+                };
+                format!("To blame: {}.\n", listed(&Vec::from_iter(tolls.iter().map(with_share))))
+            }
         };
     }
     text
@@ -113,14 +125,23 @@ fn functions_text(why: &Why) -> String {
     )
 }
 
-/// Each with its syscall, and under `--verbose` its innermost functions.
+/// By their syscalls, and under `--verbose` by their innermost functions too.
 fn waits_text(why: &Why, is_verbose: bool) -> String {
-    let rows = why.waits.iter().filter(|wait| !wait.stack.is_empty()).take(WAITS_SHOWN).flat_map(|wait| {
-        let call = wait.stack.iter().find_map(|name| name.strip_prefix("__")?.split_once("_sys_"));
-        let what = format!("{}{}", wait.part.title(), String::from_iter(call.map(|call| format!(", in {}", call.1))));
-        let frames = wait.stack[..wait.stack.len().min(FRAMES_SHOWN)].join(" < ");
-        let frames = is_verbose.then(|| vec![String::new(), printable(&abridged(&frames, 68))]);
-        [vec![format!("  {}", time(wait.ns)), printable(&what)]].into_iter().chain(frames)
+    let mut sums = BTreeMap::<_, f64>::new();
+    for wait in why.waits.iter().filter(|wait| !wait.stack.is_empty()) {
+        let call = wait.stack.iter().find_map(|name| Some(name.strip_prefix("__")?.split_once("_sys_")?.1));
+        let frames = is_verbose.then(|| wait.stack[..wait.stack.len().min(FRAMES_SHOWN)].join(" < "));
+        // The parts already have what waits in no call.
+        if is_verbose || call.is_some() {
+            *sums.entry((wait.part, call, frames)).or_default() += wait.ns;
+        }
+    }
+    let mut sums = Vec::from_iter(sums);
+    sums.sort_by(|a, b| b.1.total_cmp(&a.1));
+    let rows = sums.into_iter().take(WAITS_SHOWN).flat_map(|((part, call, frames), ns)| {
+        let what = format!("{}{}", part.title(), String::from_iter(call.map(|call| format!(", in {call}"))));
+        let frames = frames.map(|frames| vec![String::new(), printable(&abridged(&frames, 68))]);
+        [vec![format!("  {}", time(ns)), printable(&what)]].into_iter().chain(frames)
     });
     let rows = Vec::from_iter(rows);
     String::from_iter(rows.first().map(|_| format!("The longest waits\n{}\n", aligned(&rows, 0..1))))

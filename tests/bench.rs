@@ -62,7 +62,7 @@ fn counters_are_those_of_one_call() {
 #[test]
 fn the_text_has_the_figures_and_the_file_has_the_machine() {
     let scratch = Scratch::new();
-    let text = scratch.systoll(&format!("bench futex,futex --tails -o saved {BRIEFLY}")).exits(0).stdout;
+    let text = scratch.systoll(&format!("bench futex,futex --tails --verbose -o saved {BRIEFLY}")).exits(0).stdout;
     for part in ["95% interval", "median", "histogram", "p99.9", "Timed in batches"] {
         assert!(text.contains(part), "{part} is not in\n{text}");
     }

@@ -62,7 +62,7 @@ fn the_output_is_deterministic_the_same_as_its_source_and_stable() {
 fn a_wide_output_says_so_and_is_the_same_only_under_the_same_flags() {
     let scratch = Scratch::new();
     for (flags, lossy) in [("--guard wide", "read"), ("--guard-calls read,write", "read and write on x86_64")] {
-        let report = scratch.audit(&format!("tune {EXAMPLE} -o wide {flags}")).exits(0).stdout;
+        let report = scratch.audit(&format!("tune {EXAMPLE} -o wide {flags} --verbose")).exits(0).stdout;
         assert!(
             report.contains(&format!("and the like) of {lossy}")) && scratch.read("wide").contains("Side records"),
             "{report}"
@@ -119,7 +119,7 @@ fn the_report_says_first_whether_the_set_is_worth_deploying() {
 fn a_guard_is_a_difference_unless_it_is_asked_for_and_says_what_it_gives_up() {
     let scratch = Scratch::new();
     let report = scratch.audit(&format!("tune {EXAMPLE} -o safe --guard safe")).exits(0).stdout;
-    assert!(report.contains("page fault") && report.contains("A rule appended later"), "{report}");
+    assert!(report.contains("page fault") && report.matches("later cannot fire").count() == 1, "{report}");
     scratch.audit(&format!("diff {EXAMPLE} safe --guard safe")).exits(0);
     assert!(scratch.audit(&format!("diff {EXAMPLE} safe")).exits(1).stdout.contains("a rule added later cannot fire"));
 }

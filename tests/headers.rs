@@ -70,6 +70,9 @@ fn debians_packages_are_whole_only_together() {
     scratch.write("root/usr/bin/make", "");
     scratch.write("root/usr/bin/gcc", "");
     assert!(scratch.systoll("headers --root root").exits(1).stdout.contains("there is no gcc-1"));
+    fs::remove_file(scratch.path("root/usr/bin/make")).unwrap();
+    let other = scratch.systoll("headers --root root --kernel 6.1.0-1-amd64").exits(1).stdout;
+    assert!(other.ends_with("Run: apt-get install linux-headers-6.1.0-1-amd64 make\n"), "{other}");
 }
 
 #[test]

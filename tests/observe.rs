@@ -122,7 +122,7 @@ fn find_the_entries_both_ways(kernel: &str) {
             named(&overview["tolls"], "audit")["state"].to_string().contains("calls walk 70 rules, MORE"),
             "{overview}"
         );
-        assert_eq!(overview["next"]["command"], "systoll audit tune");
+        assert_eq!(overview["next"]["command"], "systoll bill -p PID");
     });
 }
 

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 
 use systoll_deploy::attest::{Attestation, LoadedRules, attest};
+use systoll_deploy::status::{Phase, Status};
+use systoll_host::Host;
 use systoll_rules::prove::Verdict;
 use systoll_text::{counted, printable};
 
@@ -10,6 +12,10 @@ use super::flags::ExpectFlag;
 use super::meaning::{self, rule_lines};
 use super::target::TargetFlags;
 use crate::output::{Exit, Output, indented};
+
+const WAITS: &str = "Not attested: the bundle is staged, and waits for the next boot.\n\
+    The loaded rules log the same meanwhile. --verbose shows how they differ.\n\
+    Next: reboot, and then run this again.\n";
 
 /// Check that the approved bundle is what is loaded, and that all it rests on still holds.
 #[derive(clap::Args)]
@@ -24,12 +30,28 @@ pub struct Args {
 }
 
 pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
-    match attest(args.bundle.as_deref(), args.expect.expect.as_deref(), &args.target.host()?, output)? {
-        Ok(result) => output.show(&result, text).map(|()| result.verdict.into()),
+    let host = args.target.host()?;
+    match attest(args.bundle.as_deref(), args.expect.expect.as_deref(), &host, output)? {
+        Ok(result) => output
+            .show(&result, |it| if !output.verbose && only_waits(it, &host) { WAITS.to_owned() } else { text(it) })
+            .map(|()| result.verdict.into()),
         Err(result) => {
             output.show(&result, |it| format!("Not attested: {}.\n", printable(&it.altered))).map(|()| Exit::Different)
         }
     }
+}
+
+/// Whether all that is amiss is the reboot which loads the staged bundle.
+fn only_waits(result: &Attestation, host: &Host) -> bool {
+    let is_staged = |status: Status| {
+        status.status == Phase::Pending
+            && status.is_fine()
+            && status.bundle_sha256.as_ref() == Some(&result.bundle_sha256)
+    };
+    let logs_the_same = |it: &LoadedRules| it.meaning.as_ref().is_some_and(|meaning| meaning.verdict == Verdict::Same);
+    result.verdict == Verdict::Different
+        && result.loaded.as_ref().is_some_and(logs_the_same)
+        && Status::of(host).is_ok_and(is_staged)
 }
 
 fn text(result: &Attestation) -> String {

@@ -86,7 +86,9 @@ fn text(result: &Findings, is_verbose: bool) -> String {
     let hidden = [(!warnings.is_empty()).then_some("these"), hides_notes.then_some("the notes")];
     let hidden = Vec::from_iter(hidden.into_iter().flatten().map(str::to_owned));
     text.extend(hidden.first().map(|_| format!("--verbose shows {} too.", listed(&hidden))));
-    text.trim_end().to_owned() + "\n"
+    let next = (result.errors == 0 && result.warnings > 0)
+        .then_some("Next: mend them, or go on with `systoll audit tune`, which keeps the set's meaning.\n");
+    text.trim_end().to_owned() + "\n" + next.unwrap_or_default()
 }
 
 fn findings_text(findings: &[&Finding]) -> String {

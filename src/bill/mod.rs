@@ -57,6 +57,6 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
     let request = Request { times_calls: args.latency, avoids_bpf: args.no_bpf, measures_audit: loaded.is_ok() };
     let mut bill = Bill::count(&watch, &request)?;
     bill.add_prices(other, loaded, &calibration, systoll_fastpath::status::is_possible(&Host::this_machine()));
-    output.deliver(&bill, file, |bill| text::text(bill, output.verbose))?;
+    output.deliver(&bill, file, |bill| text::text(bill, file, output.verbose))?;
     Ok(Exit::Fine)
 }

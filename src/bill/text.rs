@@ -1,13 +1,14 @@
 //! A bill on the terminal.
 
 use std::cmp::Reverse;
+use std::path::Path;
 
 use systoll_observe::bill::{Bill, PricedBy, Prices, Remedy, RemedyName, RulePrice, Syscall};
 use systoll_text::units::{figure, percent, time, whole_time};
 use systoll_text::{abridged, aligned, printable, table};
 
 use crate::following::{headed, tasks_text};
-use crate::output::{cells, paragraphs};
+use crate::output::{cells, paragraphs, pasted};
 
 const CALLS_SHOWN: usize = 12;
 const ERRORS_SHOWN: usize = 5;
@@ -53,24 +54,45 @@ fn remedies_text(price: &Prices) -> String {
         vec![format!("  {name}"), format!("{up_to}{share}"), printable(&remedy.gives_up)]
     };
     let rows = headed(["Remedy", "gives back", "gives up"], price.remedies.iter().map(row));
-    let mut text = String::from_iter(price.remedies.first().map(|_| aligned(&rows, 1..2) + "\n"));
+    let mut text = String::from_iter(price.remedies.first().map(|_| aligned(&rows, 1..2)));
+    text.extend(
+        price
+            .remedies
+            .iter()
+            .any(has_guard)
+            .then_some("A guard is a `never` rule that ends the walk for calls which no rule logs.\n"),
+    );
+    text.extend(price.remedies.first().map(|_| "\n"));
     if let Some(ns @ ..0.0) = price.fastpath_saves_ns_per_second.filter(|_| price.has_fastpath) {
         text += &format!("The fast path adds {} a second here, since most calls may match a rule.\n\n", time(-ns));
     }
     text
 }
 
-fn next_text(bill: &Bill) -> String {
+fn has_guard(remedy: &Remedy) -> bool {
+    matches!(remedy.name, RemedyName::GuardSafe | RemedyName::GuardWide)
+}
+
+/// `file` is where the bill is saved.
+fn next_text(bill: &Bill, file: Option<&Path>) -> String {
     let Some(price) = &bill.price else { return String::new() };
-    let mut worthwhile = price.remedies.iter().filter(|remedy| remedy.is_worthwhile);
-    let Some(best) = worthwhile.next() else {
-        return "No remedy gives back 1% of the CPU time, so none is worth it here.\n\
-            Next: `systoll profile`, with the same workload, shows what else takes its CPU time.\n"
-            .to_owned();
+    let mut worthwhile = Vec::from_iter(price.remedies.iter().filter(|remedy| remedy.is_worthwhile));
+    // A guard gives something up, so it comes after any tuning that is worth it without one.
+    worthwhile.sort_by_key(|remedy| has_guard(remedy));
+    let with_bill = file.map(|file| format!("systoll audit tune --workload {}", pasted(&file.to_string_lossy())));
+    let command = |remedy: &Remedy| match remedy.command.strip_prefix("systoll audit tune").zip(with_bill.as_ref()) {
+        Some((flags, start)) => format!("`{start}{flags}`"),
+        None => format!("`{}`", remedy.command),
     };
-    let without_module = worthwhile.next().filter(|_| best.name == RemedyName::Fastpath);
-    let other = without_module.map(|it| format!(", or if you may not load a module, `{}`", printable(&it.command)));
-    format!("Next: `{}`{}\n", printable(&best.command), other.unwrap_or_default())
+    match worthwhile[..] {
+        [] => "No remedy gives back 1% of the CPU time, so none is worth it here.\n\
+            Next: `systoll profile`, with the same workload, shows what else takes its CPU time.\n"
+            .to_owned(),
+        [best, other, ..] if best.name == RemedyName::Fastpath => {
+            format!("Next: {}, or if you may not load a module, {}\n", command(best), command(other))
+        }
+        [best, ..] => format!("Next: {}\n", command(best)),
+    }
 }
 
 fn calls_table(bill: &Bill) -> String {
@@ -132,7 +154,7 @@ fn method_text(bill: &Bill) -> String {
     text
 }
 
-pub fn text(bill: &Bill, is_verbose: bool) -> String {
+pub fn text(bill: &Bill, file: Option<&Path>, is_verbose: bool) -> String {
     let (seconds, subject, calls) = (bill.duration_s, printable(&bill.subject), bill.total_calls);
     let mut text = String::from_iter(bill.price.as_ref().map(|price| verdict(price, &subject) + &remedies_text(price)));
     text +=
@@ -140,5 +162,5 @@ pub fn text(bill: &Bill, is_verbose: bool) -> String {
     text.extend(bill.syscalls.first().map(|_| calls_table(bill)));
     text += &(errors_text(bill) + &tasks_text(&bill.tasks));
     text.extend(bill.price.as_ref().filter(|_| is_verbose).map(rules_text));
-    text + &method_text(bill) + &paragraphs(&bill.notes) + &next_text(bill)
+    text + &method_text(bill) + &paragraphs(&bill.notes) + &next_text(bill, file)
 }

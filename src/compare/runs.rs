@@ -9,6 +9,8 @@ use super::flags::Format;
 use crate::output::{Output, cells, paragraphs};
 
 const MAX_FACT_SHOWN: usize = 60;
+/// A random id cannot wrap, and its start tells it from others.
+const MAX_ID_SHOWN: usize = 8;
 /// A counter below this, per call, is background: a stray switch or fault in a million calls.
 const NEGLIGIBLE_COUNT: f64 = 0.000_05;
 
@@ -27,7 +29,7 @@ fn fact_row(FactDifference { fact, values }: &FactDifference) -> Vec<String> {
     let show = |value: &String| {
         abridged(
             &if fact == "kernel.command_line" { telling_part(value, values) } else { value.clone() },
-            MAX_FACT_SHOWN,
+            if fact.ends_with("sha256") || fact == "boot_id" { MAX_ID_SHOWN } else { MAX_FACT_SHOWN },
         )
     };
     let cell = |own: &Vec<String>| {

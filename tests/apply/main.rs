@@ -192,7 +192,9 @@ fn rules_from_elsewhere_are_replaced_only_if_they_are_the_same_set() {
 fn a_load_at_boot_does_what_the_stock_one_would() {
     fs::set_permissions("/", std::os::unix::fs::PermissionsExt::from_mode(0o755)).unwrap();
     audit("apply /b --next-boot").exits(0);
+    assert!(audit("attest").exits(1).stdout.contains("waits for the next boot"));
     auditctl("-a never,task -F uid=77");
+    assert!(audit("attest").exits(1).stdout.contains("loaded, and not approved"));
     assert!(audit("apply /b --dry-run --replace loaded:").exits(0).stdout.contains("stay unaudited"));
     audit("apply --at-boot").exits(0);
     assert!(!auditctl("-l").contains("never,task"));

@@ -98,9 +98,19 @@ fn the_loaded_rules_are_measured_and_others_are_scaled_to_them() {
         assert_near(each_getpid(&bill, &price["ns_per_second"]), extra_ns, 0.15, price);
         assert_near(number(&price["cpu_share"]), extra_ns / (extra_ns + unaudited_ns / calls), 0.1, price);
         assert_eq!(names(&price["remedies"], 9), ["fastpath", "tune"], "{price}");
-        assert!(systoll(&format!("bill -- {WORKLOAD} paced 1 10000")).exits(0).stdout.ends_with(
-            "Next: `systoll fastpath`, or if you may not load a module, `systoll audit tune --bundle approved`\n"
-        ));
+        assert!(
+            systoll(&format!("bill -- {WORKLOAD} paced 1 10000"))
+                .exits(0)
+                .stdout
+                .ends_with("Next: `systoll fastpath`, or if you may not load a module, `systoll audit tune`\n")
+        );
+
+        fs::write("/tmp/bill", bill.to_string()).unwrap();
+        let tuned = result("audit tune /tmp/rules --workload /tmp/bill --bundle /tmp/bundle");
+        let [before, after] =
+            ["before", "after"].map(|when| number(&tuned["workload"][format!("{when}_ns_per_second")]));
+        assert_near(before, number(&price["modelled_ns_per_second"]), 0.01, &tuned);
+        assert_near(before - after, number(&price["if_tuned"][0]["saved_ns_per_second"]), 0.01, &tuned);
 
         // Without symbols nothing is measured, and the modelled price is in the workload's CPU time already.
         fs::write("/proc/sys/kernel/kptr_restrict", "2").unwrap();

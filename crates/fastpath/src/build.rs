@@ -52,14 +52,14 @@ fn kernel_of(release: &str, tree: &str) -> anyhow::Result<String> {
 impl Request<'_> {
     pub fn run(&self) -> anyhow::Result<Built> {
         let headers = systoll_headers::check(&Root("/".into()), self.release, Mode::Check)?;
-        let release = headers.release;
+        let (install, release) = (headers.install(), headers.release);
         let Some(tree) = headers.tree.filter(|_| headers.can_build) else {
             let problems = headers
                 .findings
                 .iter()
                 .filter(|finding| finding.is_fatal)
                 .map(|finding| format!("\n{}", finding.message));
-            let fix = headers.package.map(|package| format!("\nRun: {}", package.install));
+            let fix = install.map(|install| format!("\nRun: {install}"));
             bail!("no module can be built for {release}:{}", problems.chain(fix).collect::<String>());
         };
         let output = self.output.map_or_else(|| module::default_place(&release), Path::to_owned);

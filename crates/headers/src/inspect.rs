@@ -59,6 +59,11 @@ fn handed_on_to(makefile: &str, tree: &str) -> Option<String> {
     makefile.lines().find_map(named).filter(|_| !makefile.contains("\nPATCHLEVEL = ") || makefile.contains("MAKEARGS"))
 }
 
+/// The name goes into a command that the user will paste.
+fn is_gcc(name: &str) -> bool {
+    name.strip_prefix("gcc").is_some_and(|rest| rest.chars().all(|c| c.is_ascii_digit() || "-.".contains(c)))
+}
+
 struct Inspector<'a> {
     files: &'a Files<'a>,
     headers: Headers,
@@ -192,8 +197,9 @@ impl Inspector<'_> {
         let settings = settings.unwrap_or_default();
         let named =
             settings.lines().find(|line| line.starts_with("CC =")).and_then(|line| line.rsplit([')', ' ']).next());
-        let tools = ["make", named.filter(|name| name.starts_with("gcc")).unwrap_or("gcc")];
+        let tools = ["make", named.filter(|name| is_gcc(name)).unwrap_or("gcc")];
         for tool in Vec::from_iter(tools.into_iter().filter(|tool| has("sh") && !has(tool))) {
+            self.headers.missing_tools.push(tool.to_owned());
             self.report(NoTool, true, format!("there is no {tool}; install the package of that name"));
         }
     }

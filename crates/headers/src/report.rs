@@ -20,6 +20,9 @@ pub struct Headers {
     pub tree_release: Option<String>,
     pub version_h: Option<String>,
     pub findings: Vec<Finding>,
+    /// Each comes in a package of its name.
+    #[serde(default)]
+    pub missing_tools: Vec<String>,
     /// Null if it is not known.
     pub package: Option<Package>,
     /// The links that `--fix` would make.
@@ -85,4 +88,11 @@ impl Finding {
 pub struct Link {
     pub path: String,
     pub target: String,
+}
+
+impl Headers {
+    /// The command that installs the headers' package, and the tools with it.
+    pub fn install(&self) -> Option<String> {
+        Some(self.missing_tools.iter().fold(self.package.as_ref()?.install.clone(), |words, tool| words + " " + tool))
+    }
 }

@@ -41,6 +41,12 @@ impl Backlog {
         self.limit.is_some_and(|limit| limit != 0 && u64::from(limit) < self.needed_records)
     }
 
+    /// Whether it is known to be, also at boot.
+    pub fn is_enough(&self) -> bool {
+        self.limit.is_some() && !self.is_too_short() && self.boot_limit.map(u64::from) == Some(self.advised_boot_limit)
+    }
+
+    /// The verdict comes first.
     pub fn sentences(&self) -> Vec<String> {
         let Backlog {
             peak_records_per_second: peak, needed_records: needed, advised_limit, advised_boot_limit, ..

@@ -129,11 +129,11 @@ impl Machine {
                 format!("on; the fast path spares most calls the walk of {}", counted(entries as usize, "rule"))
             }
             (Some(entries), Some(cliff)) => {
-                let side = if entries > cliff { "MORE than" } else { "within" };
-                format!(
-                    "on; calls walk {}, {side} the {cliff} that this CPU's cache holds",
-                    counted(entries as usize, "rule")
-                )
+                let rules = counted(entries as usize, "rule");
+                match entries > cliff {
+                    true => format!("on; calls walk {rules}, MORE than the {cliff} that this CPU's cache holds"),
+                    false => format!("on; calls walk {rules}, few enough for this CPU's cache"),
+                }
             }
             _ => format!("on, with {}", counted(loaded.raw_rules.len(), "rule")),
         };
@@ -239,8 +239,8 @@ fn next(machine: &Machine, clock: &Toll, is_flooded: bool) -> NextStep {
         }
         _ if has_rules && machine.has_fast_path() => ("systoll bill --all", "prices what audit still takes"),
         _ if has_rules => (
-            "systoll audit tune",
-            "finds a cheaper rule set that logs the same, and `systoll bill -p PID` says whether a process would notice",
+            "systoll bill -p PID",
+            "says what a slow process pays for audit, and ranks the remedies, such as `systoll audit tune`",
         ),
         None if machine.loaded.is_none() => ("sudo systoll", "prices each of these"),
         _ if clock.on_path == Some(true) => ("systoll bench clock_gettime", "times the clock closely"),

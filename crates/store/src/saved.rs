@@ -81,7 +81,9 @@ impl Document {
                 None => bail!("it is JSON, but not a result of systoll"),
             }
         }
-        let version = value["format_version"].as_u64().context("it is damaged: it has no format_version")?;
+        let version = value["format_version"]
+            .as_u64()
+            .context("it is damaged: its format_version is missing, or is no whole number")?;
         ensure!(version <= VERSION, "it has format version {version}, and needs a newer systoll");
         Ok(Document(value))
     }

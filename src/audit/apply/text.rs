@@ -58,10 +58,10 @@ pub fn outcome(result: &Applied) -> String {
             "This is loaded already: nothing was changed. --reload would have its watches find new mounts.\n".to_owned()
         }
         (Outcome::DryRun, true) => {
-            "Audit is locked (-e 2), so this cannot be loaded now: stage a bundle with --next-boot, and reboot.\n"
+            "The checks have passed. Audit is locked (-e 2), so only a boot can load this: stage a bundle with --next-boot.\n"
                 .to_owned()
         }
-        (Outcome::DryRun, false) => "This can be loaded now.\n".to_owned(),
+        (Outcome::DryRun, false) => "The checks have passed, so this can be loaded now.\n".to_owned(),
         (Outcome::Applied, _) => {
             let mut text = format!("{}, and read back.", if is_rollback { "Rolled back" } else { "Applied" });
             text.extend(result.gap_ms.zip(result.overlap_ms).map(|(gap, overlap)| {

@@ -2,6 +2,8 @@
 
 use systoll_log::rankings::CANNOT_SHOW;
 use systoll_log::result::{Fate, ReplayRow, Suggestion, Summary};
+use systoll_rules::meaning::Meaning;
+use systoll_rules::prove::Change;
 use systoll_text::units::{percent, size};
 use systoll_text::{counted, printable};
 
@@ -35,6 +37,21 @@ pub fn replay(summary: &Summary, top: usize) -> Vec<String> {
     parts
 }
 
+fn whole_proof(proof: &Meaning) -> String {
+    let more = if proof.truncated { meaning::MAYBE_MORE } else { "" };
+    let found = meaning::differences(&proof.differences, &proof.mismatches) + more;
+    let lines = found.lines().filter(|line| !line.is_empty()).map(|line| format!("   {line}\n"));
+    "   The prover compares the set as it is (A) with the changed one (B).\n".to_owned() + &String::from_iter(lines)
+}
+
+fn first_losses(proof: &Meaning) -> String {
+    let shown = proof.differences.iter().filter(|found| found.change == Change::Lost).take(LOSSES_SHOWN);
+    let events = Vec::from_iter(shown.map(|found| format!("- {}", found.event)));
+    let has_more = proof.truncated || events.len() < proof.differences.len() + proof.mismatches.len();
+    let more = if has_more { "   That is not all: --verbose shows the rest.\n" } else { "" };
+    format!("   It would no longer log when\n{}{more}", indented(5, &events))
+}
+
 fn suggestion(summary: &Summary, number: usize, suggestion: &Suggestion, is_verbose: bool) -> String {
     let Suggestion { volume, is_exact, rule, no_longer_logged, cautions, .. } = suggestion;
     let (least, loss) =
@@ -51,15 +68,9 @@ fn suggestion(summary: &Summary, number: usize, suggestion: &Suggestion, is_verb
         );
     }
     text += &indented(3, cautions);
-    if let Some(proof) = no_longer_logged {
-        let more = if proof.truncated { meaning::MAYBE_MORE } else { "" };
-        let shown = if is_verbose { proof.differences.len() } else { proof.differences.len().min(LOSSES_SHOWN) };
-        let mut found = meaning::differences(&proof.differences[..shown], &proof.mismatches) + more;
-        let hidden = proof.differences.len() - shown;
-        found.extend((hidden > 0).then(|| format!("\n--verbose shows {}.", counted(hidden, "more event"))));
-        text += "   The prover compares the set as it is (A) with the changed one (B).\n";
-        text.extend(found.lines().filter(|line| !line.is_empty()).map(|line| format!("   {line}\n")));
-    }
+    text.extend(
+        no_longer_logged.as_ref().map(|proof| if is_verbose { whole_proof(proof) } else { first_losses(proof) }),
+    );
     text
 }
 

@@ -45,6 +45,10 @@ pub fn heading(summary: &Summary) -> String {
     let mut lines = Vec::from_iter(busiest.map(|row| {
         format!("The busiest rule wrote {} of the log: {}", percent(summary.share(row.volume)), row.line.place())
     }));
+    let program = summary.by_program.first().filter(|_| busiest.is_some());
+    lines.extend(program.and_then(|row| {
+        Some(format!("The busiest program wrote {}: {}", percent(summary.share(row.volume)), row.program.as_ref()?))
+    }));
     lines.push(format!("{events}, {bytes}, in {newest}{}.", others.unwrap_or_default()));
     lines.extend((summary.left_out > 0).then(|| format!("--since and --until leave out {} more.", summary.left_out)));
     if let Some(period) = &summary.period {
@@ -102,7 +106,10 @@ pub fn details(summary: &Summary, top: usize, is_verbose: bool) -> Vec<String> {
     });
     parts.extend(ranking(summary, "the busiest seconds", bursts.collect(), usize::MAX).filter(|_| is_verbose));
     parts.extend(summary.backlog.iter().map(|backlog| {
-        format!("The backlog (modelled)\n{}", indented(2, &[backlog.sentences(), summary.serials.sentences()].concat()))
+        let sentences = [backlog.sentences(), summary.serials.sentences()].concat();
+        let is_well = backlog.is_enough() && summary.serials.missing + summary.serials.repeated == 0;
+        let shown = if is_well && !is_verbose { &sentences[..1] } else { &sentences[..] };
+        format!("The backlog (modelled)\n{}", indented(2, shown))
     }));
     parts.extend(
         (!is_verbose && summary.events > 0)
@@ -120,7 +127,7 @@ pub fn next_step(summary: &Summary) -> Option<&'static str> {
             suggestion
                 .rule
                 .as_ref()
-                .map(|_| "make the change in a copy of the rules, and try it with `systoll audit log --replay COPY`")
+                .map(|_| "to try a rule, add it to a copy of the set, and run `systoll audit log --replay COPY`")
         }),
     }
 }

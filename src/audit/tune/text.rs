@@ -19,13 +19,15 @@ pub fn undecided(result: &Undecided) -> String {
 
 pub fn tuning(result: &Tuning, is_verbose: bool) -> String {
     let mut text: String = result.toll.iter().map(|toll| verdict(result, toll)).collect();
-    text += "Proof: same. The tuned rules log what the source does.\n";
-    text.extend(given_up(result.guard, &result.lossy_calls).map(|loss| format!("Given up: {loss}.\n")));
+    text += &match given_up(result.guard, &result.lossy_calls) {
+        None => "Proof: same. The tuned rules log what the source does.\n".to_owned(),
+        Some(loss) => format!("Proof: same, but for what the guard gives up.\nGiven up: {loss}.\n"),
+    };
     text += &format!("\n{}", costs(result, is_verbose));
-    text += "The figures are modelled nanoseconds a call, above those of one unrelated rule.\n";
+    text += "The times are what the rules add to each call, and are modelled.\n";
     text.extend(result.live.iter().map(|it| live::text(it, &[("before", &result.before), ("after", &result.after)])));
     text.extend(is_verbose.then(|| details(result)));
-    text += &format!("\n{}", remarks(result));
+    text += &format!("\n{}", remarks(result, is_verbose));
     text.extend(result.output.iter().chain(&result.map).map(|file| format!("Wrote {}.\n", printable(file))));
     text.extend(result.bundle.iter().map(|bundle| {
         format!("Wrote the bundle {}. Its hash, to approve, is\n{}\n", printable(&bundle.folder), bundle.sha256)
@@ -44,10 +46,12 @@ fn is_unnoticed(toll: &TollRemoved) -> bool {
 fn next_step(result: &Tuning) -> String {
     let bundle_share = result.hints.bundle_removes_share.unwrap_or(0.0);
     match (&result.bundle, result.toll.as_ref()) {
-        (Some(bundle), _) => format!("Next: `systoll audit apply {} --dry-run`\n", pasted(&bundle.folder)),
+        (Some(bundle), _) => {
+            format!("Next: `systoll audit apply {} --expect HASH --dry-run`\n", pasted(&bundle.folder))
+        }
         _ if result.hints.has_output_flag => String::new(),
         (_, Some(toll)) if is_unnoticed(toll) => String::new(),
-        _ if bundle_share >= Toll::WORTHWHILE_SHARE => "Next: run it again with `--bundle approved`.\n".to_owned(),
+        _ if bundle_share >= Toll::WORTHWHILE_SHARE => "Next: run it again with `--bundle DIR`.\n".to_owned(),
         (_, Some(toll)) if offers_fastpath(result, toll) => "Next: `systoll fastpath`\n".to_owned(),
         _ => String::new(),
     }
@@ -68,7 +72,7 @@ fn details(result: &Tuning) -> String {
     text + &String::from_iter(wide_offer(result).map(|offer| format!("\n{offer}")))
 }
 
-fn remarks(result: &Tuning) -> String {
+fn remarks(result: &Tuning, is_verbose: bool) -> String {
     let mut text = String::new();
     let refused = |when| result.refused.iter().filter(|refusal| refusal.when == when).count();
     let kept = |on_request| result.kept_as_written.iter().filter(|rule| rule.on_request == on_request).count();
@@ -85,7 +89,8 @@ fn remarks(result: &Tuning) -> String {
     text.extend(result.hints.has_forgone_guard.then_some(
         "A guard was left out, since other calls would pay for walking past it; --allow-dearer accepts that.\n",
     ));
-    text + &paragraphs(&result.cautions)
+    let is_new = |caution: &&String| is_verbose || !result.hints.cautions_on_guards.contains(caution);
+    text + &paragraphs(&Vec::from_iter(result.cautions.iter().filter(is_new).cloned()))
 }
 
 fn percent(share: f64) -> String {
@@ -123,7 +128,7 @@ fn verdict(result: &Tuning, toll: &TollRemoved) -> String {
     }
     if let Some(workload) = &result.workload {
         let [before, after] = [workload.before_ns_per_second, workload.after_ns_per_second].map(time);
-        text += &format!("By the model with a warm cache, audit takes {before} a second, and would take {after}.\n");
+        text += &format!("Priced as in the bill, that toll goes from {before} a second to {after}.\n");
     }
     text
 }

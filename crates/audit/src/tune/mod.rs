@@ -17,6 +17,7 @@ use systoll_host::{BadInput, loading};
 use systoll_linux::livepatch::FastPathState;
 use systoll_observe::bill::{self, Bill};
 use systoll_rules::abi::spelling::check_is_modelled;
+use systoll_rules::calibration::Calibration;
 use systoll_rules::load::paths_consulted;
 use systoll_rules::mask::Mask;
 use systoll_rules::passes::{Dropped, DroppedFor, Pass};
@@ -24,7 +25,7 @@ use systoll_rules::prove::Verdict;
 use systoll_rules::set::{Entry, RuleSet};
 use systoll_rules::source::{Line, Source};
 use systoll_rules::target::{Form, Target};
-use systoll_rules::tune::{Job, Tuned};
+use systoll_rules::tune::{self, Job, Tuned};
 use systoll_text::{Messages, counted, printable};
 
 use crate::live::Measurement;
@@ -50,7 +51,8 @@ pub fn run(request: &Request<'_>, messages: &dyn Messages) -> anyhow::Result<Res
     let passes: Vec<Pass> = Pass::ALL.iter().copied().filter(|pass| !request.skip.contains(pass)).collect();
     let bill = request.workload.map(systoll_store::open::<Bill>).transpose()?;
     let audit_share = bill.as_ref().and_then(|bill| bill.price.as_ref()?.cpu_share);
-    let workload = bill.map_or(Vec::new(), |bill| bill.workload(&load.set, target.machine));
+    let workload = bill.as_ref().map_or(Vec::new(), |bill| bill.workload(&load.set, target.machine));
+    let fitted = |warm: &Calibration| bill.as_ref().map_or_else(|| warm.clone(), |bill| bill.fitted(warm));
     ensure!(
         request.workload.is_none() || !workload.is_empty(),
         "--workload: that bill has no calls; count while the workload is busy"
@@ -67,7 +69,7 @@ pub fn run(request: &Request<'_>, messages: &dyn Messages) -> anyhow::Result<Res
         form: if request.bundle.is_some() && request.output.is_none() { Form::Bundle } else { Form::File },
         only_this_kernel,
         allows_dearer: request.allows_dearer,
-        calibration: request.calibration,
+        calibration: &fitted(request.calibration),
         workload: &workload,
         keep: &keep,
     };
@@ -85,7 +87,8 @@ pub fn run(request: &Request<'_>, messages: &dyn Messages) -> anyhow::Result<Res
         live.measure(&[sources[0].clone(), after], &target, keep_going)
     });
     let timed = timed.transpose()?;
-    let job = Job { calibration: &Measurement::best_calibration(timed.as_ref(), request.calibration), ..job };
+    let warm = Measurement::best_calibration(timed.as_ref(), request.calibration);
+    let job = Job { calibration: &fitted(&warm), ..job };
     let bundle =
         outputs.folder.map(|_| bundle::of(&bundle_job, for_bundle.as_ref().unwrap_or(&tuned), &inputs, request));
     outputs.write(&job, &tuned, bundle.as_ref())?;
@@ -95,7 +98,7 @@ pub fn run(request: &Request<'_>, messages: &dyn Messages) -> anyhow::Result<Res
     if let Some((toll, share)) = result.toll.as_mut().zip(audit_share) {
         toll.worth_deploying &= share * toll.removed_share >= bill::WORTHWHILE_SHARE;
     }
-    result.live = timed.map(|timed| timed.into_result([&mut result.before, &mut result.after], job.calibration));
+    result.live = timed.map(|timed| timed.into_result([&mut result.before, &mut result.after], &warm));
     let name = |path: &Path| path.to_string_lossy().into_owned();
     (result.output, result.map) = (outputs.file.map(name), outputs.map.map(name));
     result.bundle =
@@ -163,6 +166,7 @@ fn result(request: &Request<'_>, job: &Job<'_>, tuned: Tuned, other_form: Option
         kept_as_written: tuned.set.entries.iter().filter_map(kept).collect(),
         hints: Hints {
             allows_guards: job.policy.allows_guards(),
+            cautions_on_guards: tune::cautions_on_guards(job, tuned.guarded, tuned.lossy),
             has_forgone_guard: tuned.has_forgone_guard,
             has_baseline: !request.keep.baseline.is_empty(),
             has_output_flag: request.output.is_some(),

@@ -78,6 +78,8 @@ impl Printed for Tuning {
 #[derive(Default)]
 pub struct Hints {
     pub allows_guards: bool,
+    /// Those of the cautions that say at length what is given up.
+    pub cautions_on_guards: Vec<String>,
     /// A guard was left out only because other calls would pay for walking past it.
     pub has_forgone_guard: bool,
     pub has_baseline: bool,
@@ -105,7 +107,7 @@ pub struct TollRemoved {
     pub fastpath_removes_share: f64,
 }
 
-/// What audit takes of the workload's CPU time, modelled.
+/// What audit takes of the workload's CPU time, without its records. It is modelled as in the bill.
 #[derive(Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct WorkloadToll {

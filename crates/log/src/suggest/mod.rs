@@ -66,7 +66,7 @@ fn without_loss(noise: &Noise, least_bytes: u64) -> Vec<Suggestion> {
     let loops = rows.filter(|row| row.count >= LEAST_RETRIES && !noise::is_routine(row.tag.1)).take(MOST_SHOWN).map(|row| {
         let ((program, path), (call, error)) = (row.text.split_once(SEPARATOR).unwrap_or_default(), row.tag);
         let text = format!(
-            "Find out why {program} keeps trying {} on {path}, which fails with {} each time. Mend its settings or the file, and these records stop.",
+            "Find out why {program} keeps trying {} on {path}, which fails with {} each time. It may be a wrong setting, or an attack. These records stop when it does.",
             call_text(call),
             error_name(error)
         );

@@ -14,7 +14,7 @@ use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use systoll_rules::abi::Machine;
-use systoll_rules::calibration::Basis;
+use systoll_rules::calibration::{Basis, Calibration};
 use systoll_rules::guard::Level;
 use systoll_rules::names;
 use systoll_rules::set::RuleSet;
@@ -176,6 +176,8 @@ pub struct Prices {
     /// The CPU that the times are modelled for.
     #[serde(default)]
     pub calibration_cpu: String,
+    /// How that CPU's times were fitted to the workload. Null in a bill of the first kind.
+    pub fit: Option<Fit>,
     #[serde(default)]
     pub basis: PricedBy,
     /// The whole price in CPU time: the rules, the fixed work, and the records without the wait for the backlog.
@@ -206,6 +208,16 @@ pub struct Prices {
     pub has_fastpath: bool,
     /// What it gives back, or would. It is negative where most calls may match a rule, and null if this kernel cannot take it.
     pub fastpath_saves_ns_per_second: Option<f64>,
+}
+
+/// What turns the times of a loop into those of a workload.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Fit {
+    /// From 0 where the rules stay in the cache, to 1 where each call finds them evicted.
+    pub coldness: f64,
+    /// The measured time, as a multiple of the cold model's. It is 1 without a measurement.
+    pub scale: f64,
 }
 
 /// What the workload pays for one rule.
@@ -245,6 +257,8 @@ impl Stored for Bill {
     fn check(&self) -> anyhow::Result<()> {
         // Counts are divided by it.
         ensure!(self.duration_s >= 1e-9, "its duration is not above 0");
+        let is_sound = |fit: Fit| (0.0..=1.0).contains(&fit.coldness) && (1e-9..1e9).contains(&fit.scale);
+        ensure!(self.price.iter().filter_map(|price| price.fit).all(is_sound), "its price's fit is out of range");
         let shares = || self.syscalls.iter().flat_map(|syscall| &syscall.by_caller);
         let are_listed = shares().all(|share| share.caller < self.callers.len());
         ensure!(are_listed, "it counts calls of a caller that it does not list");
@@ -276,6 +290,13 @@ impl Bill {
     /// With its ABI, unless that is the native one.
     pub fn title_of(&self, call: &Syscall) -> String {
         if call.abi == self.arch { call.name.clone() } else { format!("{} ({})", call.name, call.abi) }
+    }
+
+    /// The model by which the bill was priced, if `warm` is the one that it started from. A scale holds for no other.
+    pub fn fitted(&self, warm: &Calibration) -> Calibration {
+        let Some((price, fit)) = self.price.as_ref().and_then(|it| Some((it, it.fit?))) else { return warm.clone() };
+        let is_same = price.calibration == warm.basis && price.calibration_cpu == warm.cpu;
+        warm.cooled(fit.coldness).scaled(if is_same { fit.scale } else { 1.0 })
     }
 
     /// One usage for each result of each share, in their order. The numbers are those of `machine`, by name if it is another one.

@@ -23,7 +23,7 @@ use systoll_rules::tune::Job;
 use systoll_rules::workload::{Charge, Usage};
 use systoll_text::Messages;
 
-use super::{Bill, CallerCount, Measured, PricedBy, Prices, Records, RulePrice, Saving};
+use super::{Bill, CallerCount, Fit, Measured, PricedBy, Prices, Records, RulePrice, Saving};
 
 /// With fewer samples in a part, whether found or foreseen, the noise is larger than the model's error.
 const FEWEST_SAMPLES: f64 = 20.0;
@@ -81,7 +81,7 @@ impl RulesToPrice {
 
 /// The model, scaled to what the loaded rules take.
 struct Scale {
-    calibration: Calibration,
+    factor: f64,
     /// What the loaded rules take, by the measurement and by the unscaled model.
     measured: Measured,
     modelled: Charge,
@@ -89,18 +89,14 @@ struct Scale {
 
 impl Scale {
     /// `None` if the workload did too little to be measured.
-    fn of(measured: &Measured, modelled: Charge, calibration: &Calibration, coldness: f64) -> Option<Scale> {
+    fn of(measured: &Measured, modelled: Charge, coldness: f64) -> Option<Scale> {
         let least_ns = FEWEST_SAMPLES * measured.ns_per_second_of_a_sample;
         let (toll_ns, records) = (measured.rule_ns_per_second + measured.fixed_ns_per_second, measured.records);
         let all_ns = toll_ns + records.writing_ns_per_second + records.backlog_wait_ns_per_second;
         // One factor serves the walk and the fixed work: the model counts the start of the walk as fixed, and samples do not.
         let is_told = modelled.ns() > 0.0 && toll_ns.max(modelled.ns()) >= least_ns;
-        let calibration = calibration.scaled(if is_told {
-            calibration::with_evictions(coldness) * toll_ns / modelled.ns()
-        } else {
-            1.0
-        });
-        (all_ns.max(modelled.ns()) >= least_ns).then(|| Scale { calibration, measured: measured.clone(), modelled })
+        let factor = if is_told { calibration::with_evictions(coldness) * toll_ns / modelled.ns() } else { 1.0 };
+        (all_ns.max(modelled.ns()) >= least_ns).then(|| Scale { factor, measured: measured.clone(), modelled })
     }
 
     /// Relative to the price.
@@ -186,11 +182,14 @@ impl Bill {
         let own_ns = self.cpu_ns_per_second.map(|ns| (ns - audit_ns).max(0.0));
         let coldness = coldness_at(own_ns.unwrap_or(0.0));
         let cooled = warm.cooled(coldness);
-        let scale = self.measured.as_ref().and_then(|it| Scale::of(it, of_loaded(&cooled)?, &cooled, coldness));
+        let scale = self.measured.as_ref().and_then(|it| Scale::of(it, of_loaded(&cooled)?, coldness));
         let is_spared = scale.as_ref().is_some_and(Scale::is_spared);
         let scale = scale.filter(|_| !is_spared || other.is_none());
-        let calibration = scale.as_ref().map_or(&cooled, |scale| &scale.calibration);
-        let mut price = rules.with_job(&usages(rules), calibration, |job| self.model(rules, &job, has_fastpath));
+        let factor = scale.as_ref().map_or(1.0, |scale| scale.factor);
+        let mut price =
+            rules.with_job(&usages(rules), &cooled.scaled(factor), |job| self.model(rules, &job, has_fastpath));
+        // A tuning is for the workload's next start, when it pays in full.
+        price.fit = Some(Fit { coldness, scale: if is_spared { 1.0 } else { factor } });
         price.fastpath_saves_ns_per_second.take_if(|_| !has_fastpath && !can_have_fastpath);
         self.notes.extend(is_spared.then(|| SPARED.to_owned()));
 
@@ -259,6 +258,7 @@ impl Bill {
             rules: rules.name.clone(),
             calibration: job.calibration.basis,
             calibration_cpu: job.calibration.cpu.clone(),
+            fit: None,
             basis: PricedBy::Model,
             ns_per_second: total.ns().round(),
             margin_ns_per_second: None,
@@ -290,7 +290,7 @@ mod tests {
             records: records_taking([loaded.1, 0.0, 0.0]),
         };
         let modelled = Charge { logged: loaded.0, ..Charge::default() };
-        let scale = Scale { calibration: Calibration::default(), measured, modelled };
+        let scale = Scale { factor: 1.0, measured, modelled };
         scale.records_of(logged, 1e4, has_watches).unwrap().writing_ns_per_second
     }
 

@@ -46,9 +46,9 @@ impl RemedyName {
 
     fn command(self) -> &'static str {
         match self {
-            RemedyName::Tune => "systoll audit tune --bundle approved",
-            RemedyName::GuardSafe => "systoll audit tune --guard safe --bundle approved",
-            RemedyName::GuardWide => "systoll audit tune --guard wide --bundle approved",
+            RemedyName::Tune => "systoll audit tune",
+            RemedyName::GuardSafe => "systoll audit tune --guard safe",
+            RemedyName::GuardWide => "systoll audit tune --guard wide",
             RemedyName::Fastpath => "systoll fastpath",
             RemedyName::CutRecords => "systoll audit log --suggest",
         }
