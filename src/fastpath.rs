@@ -124,7 +124,9 @@ fn saving_lines(saving: &Saving, is_on: bool) -> Vec<String> {
     };
     let unspared = (!unspared_calls.is_empty())
         .then(|| format!("Some rule may match {}, so those still walk the rules.", listed(unspared_calls)));
-    [first].into_iter().chain(unspared).collect()
+    let own =
+        has_rules.then(|| "A workload's own calls may gain more or less: `systoll bill` prices those.".to_owned());
+    [first].into_iter().chain(unspared).chain(own).collect()
 }
 
 fn next_step(status: &Status) -> Option<&'static str> {

@@ -75,7 +75,7 @@ fn text(result: &Attestation) -> String {
     } else {
         text += "Source files: not on this host, so the bundle's own copy stands for them.\n";
     }
-    text += &part("Facts", &result.changed_facts, "as when it was tuned.", "changed.");
+    text += &part("Facts about the host", &result.changed_facts, "unchanged.", "changed.");
     text += &part("Proof", &result.objections, "made again, and it holds.", "it no longer holds.");
     match &result.loaded {
         Some(loaded) => text += &loaded_text(loaded),

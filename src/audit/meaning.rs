@@ -61,7 +61,7 @@ pub fn differences(events: &[Counterexample], mismatches: &[StateDifference]) ->
 pub fn text(meaning: &Meaning, sides: &str) -> String {
     let more = if meaning.truncated { MAYBE_MORE } else { "" };
     let details = match meaning.verdict {
-        Verdict::Same => String::new(),
+        Verdict::Same => return "Meaning: same.\n".to_owned(),
         Verdict::Different => format!("{}\n{more}", differences(&meaning.differences, &meaning.mismatches)),
         Verdict::Undecided => indented(2, &meaning.doubts),
     };

@@ -61,6 +61,7 @@ fn a_rule_against_a_failing_call_still_logs_its_successes() {
     let cut = suggested(&scratch, "")["suggestions"][1].take();
     let rule = format!("{CUT} -F exit=-EPERM");
     assert_eq!(json!([cut["rule"], cut["events"], cut["is_exact"]]), json!([rule, 50, true]));
+    assert!(cut["cautions"].to_string().contains(CHMOD.path), "{cut}");
     scratch.write("b.rules", scratch.read("a.rules").replacen('\n', &format!("\n{rule}\n"), 1));
     let replay = scratch.audit("log a.log --rules a.rules --replay b.rules --json").exits(1).json()["replay"].take();
     assert_eq!(json!([replay["lost"], replay["kept"]]), json!([50, 2]));

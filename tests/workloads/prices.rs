@@ -111,6 +111,8 @@ fn the_loaded_rules_are_measured_and_others_are_scaled_to_them() {
             ["before", "after"].map(|when| number(&tuned["workload"][format!("{when}_ns_per_second")]));
         assert_near(before, number(&price["modelled_ns_per_second"]), 0.01, &tuned);
         assert_near(before - after, number(&price["if_tuned"][0]["saved_ns_per_second"]), 0.01, &tuned);
+        let remedy = named(&price["remedies"], "tune");
+        assert_near(number(&tuned["workload"]["saved_cpu_share"]), number(&remedy["cpu_share"]), 0.02, &tuned);
 
         // Without symbols nothing is measured, and the modelled price is in the workload's CPU time already.
         fs::write("/proc/sys/kernel/kptr_restrict", "2").unwrap();

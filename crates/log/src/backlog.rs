@@ -41,9 +41,12 @@ impl Backlog {
         self.limit.is_some_and(|limit| limit != 0 && u64::from(limit) < self.needed_records)
     }
 
-    /// Whether it is known to be, also at boot.
-    pub fn is_enough(&self) -> bool {
-        self.limit.is_some() && !self.is_too_short() && self.boot_limit.map(u64::from) == Some(self.advised_boot_limit)
+    /// Whether it is known to be long enough, also at boot, and cannot panic the kernel.
+    pub fn is_safe(&self) -> bool {
+        self.limit.is_some()
+            && self.overflow != Some(Overflow::Panic)
+            && !self.is_too_short()
+            && self.boot_limit.map(u64::from) == Some(self.advised_boot_limit)
     }
 
     /// The verdict comes first.
@@ -60,7 +63,7 @@ impl Backlog {
             Some(limit) => format!("The backlog of {limit} holds that."),
         };
         let mut sentences = vec![format!(
-            "The busiest second queued {peak} records, so up to {needed} can pile up if auditd pauses for a second. {verdict}"
+            "The busiest second queued {peak} records and end marks, so up to {needed} can pile up if auditd pauses for a second. {verdict}"
         )];
         let loss =
             if self.overflow == Some(Overflow::Panic) { "the kernel PANICS (`-f 2`)" } else { "the record is dropped" };

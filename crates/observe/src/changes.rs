@@ -223,6 +223,7 @@ impl Changes {
             (Observed::Bill(before), Observed::Bill(after)) => {
                 let bases = before.price.as_ref().zip(after.price.as_ref()).map(|(a, b)| [a.basis, b.basis]);
                 notes.extend(bases.map(|[a, b]| match are_priced_alike([before, after]) {
+                    true if a == b => format!("Audit's price is {a} in both."),
                     true => format!("Audit's price is {a} in the first, and {b} in the second."),
                     false => "Audit's prices are left out, since two releases modelled them differently.".to_owned(),
                 }));

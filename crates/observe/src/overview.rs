@@ -126,13 +126,13 @@ impl Machine {
             _ if loaded.status.enabled == 0 => "off".to_owned(),
             _ if !is_filtering => "on, with no rules".to_owned(),
             (Some(entries), _) if self.has_fast_path() => {
-                format!("on; the fast path spares most calls the walk of {}", counted(entries as usize, "rule"))
+                format!("on, with the fast path and {}", counted(entries as usize, "rule"))
             }
             (Some(entries), Some(cliff)) => {
                 let rules = counted(entries as usize, "rule");
                 match entries > cliff {
                     true => format!("on; calls walk {rules}, MORE than the {cliff} that this CPU's cache holds"),
-                    false => format!("on; calls walk {rules}, few enough for this CPU's cache"),
+                    false => format!("on; calls walk {rules}"),
                 }
             }
             _ => format!("on, with {}", counted(loaded.raw_rules.len(), "rule")),
@@ -158,7 +158,7 @@ impl Machine {
         let unpriced = |on_path, state: &str| self.toll("mitigations", on_path, state.to_owned(), &[]);
         match mitigations::at_every_call(&self.fingerprint) {
             None => unpriced(None, "the kernel does not say"),
-            Some(names) if names.is_empty() => unpriced(Some(false), "none that works at every call"),
+            Some(names) if names.is_empty() => unpriced(Some(false), "none that adds to every call"),
             Some(names) => {
                 let with_entry = if self.why.is_some() { "; priced with entry and exit" } else { "" };
                 self.toll("mitigations", Some(true), names.join(", ") + with_entry, &[Part::EntryExit])

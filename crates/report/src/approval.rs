@@ -3,7 +3,7 @@
 use systoll_audit::tune::Tuning;
 use systoll_deploy::bundle::Bundle;
 use systoll_rules::guard::Level;
-use systoll_text::units::time;
+use systoll_text::units::{percent, time};
 use systoll_text::{first_few, listed};
 
 const CALLS_NAMED: usize = 5;
@@ -47,7 +47,9 @@ impl Approval {
         let saving = result.toll.as_ref().map(|toll| {
             let of = result.workload.as_ref().map_or("on common calls".to_owned(), |workload| {
                 let saved = time(workload.before_ns_per_second - workload.after_ns_per_second);
-                format!("on the workload, or {saved} of CPU time a second")
+                let share =
+                    workload.saved_cpu_share.map(|share| format!(", which is {} of its CPU time", percent(share)));
+                format!("on the workload, or {saved} a second{}", share.unwrap_or_default())
             });
             let worth = if toll.worth_deploying { "" } else { ", which is not worth deploying" };
             format!("{:.0}% of audit's toll {of} (modelled){worth}", 100.0 * toll.removed_share)

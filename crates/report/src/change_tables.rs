@@ -37,6 +37,14 @@ pub fn tables(changes: &Changes) -> Vec<Table> {
 }
 
 pub fn headline(changes: &Changes) -> String {
-    let Changes { command, names: [a, b], .. } = changes;
-    format!("`{command}` before, in {a}, and after, in {b}. Each is one run.")
+    let Changes { command, names: [a, b], groups, .. } = changes;
+    let audit =
+        groups.first().filter(|_| command == "bill").and_then(|it| it.changes.iter().find(|it| it.name == "audit"));
+    let verdict = audit
+        .and_then(|it| it.before.zip(it.after))
+        .map(|(before, after)| format!("Audit's price for a call has gone from {} to {}. ", time(before), time(after)));
+    format!(
+        "{}This is `{command}` before, in {a}, and after, in {b}. Each is one run, so a change of a few percent may be noise.",
+        verdict.unwrap_or_default()
+    )
 }

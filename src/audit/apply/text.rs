@@ -44,7 +44,9 @@ pub fn without_change(result: &Applied, rules: Option<&Path>) -> String {
             (true, Some((bundle, id))) => {
                 format!("Next: `systoll audit apply {} --expect {id} --next-boot`\n", pasted(&bundle.to_string_lossy()))
             }
-            (true, None) => String::new(),
+            (true, None) => {
+                "Next: `systoll audit tune --bundle DIR`, since only a bundle can be staged for a boot.\n".to_owned()
+            }
         };
     }
     text
@@ -58,8 +60,7 @@ pub fn outcome(result: &Applied) -> String {
             "This is loaded already: nothing was changed. --reload would have its watches find new mounts.\n".to_owned()
         }
         (Outcome::DryRun, true) => {
-            "The checks have passed. Audit is locked (-e 2), so only a boot can load this: stage a bundle with --next-boot.\n"
-                .to_owned()
+            "The checks have passed. Audit is locked (-e 2), so only a boot can load this.\n".to_owned()
         }
         (Outcome::DryRun, false) => "The checks have passed, so this can be loaded now.\n".to_owned(),
         (Outcome::Applied, _) => {
@@ -97,8 +98,8 @@ pub fn staging(result: &Staging) -> String {
         ),
         (Stage, Unchanged) => "This bundle is staged already: nothing was changed.\n".to_owned(),
         (Stage, _) => format!(
-            "Staged the bundle {id} in {files}.\nWhenever {unit} starts, it loads the bundle and locks as {rules} asks. \
-             If the bundle no longer matches, it loads those rules.\nNext: reboot, and then run `systoll audit attest`.\n"
+            "Staged the bundle {id} in {files}.\nWhenever {unit} starts, it loads the bundle, and locks audit if {rules} does. \
+             If that or the host has changed, it loads those rules in the bundle's place.\nNext: reboot, and then run `systoll audit attest`.\n"
         ),
         (Restage, DryRun) => format!("This would go in {files}:\n\n{drop_in}\n{DRY_RUN}"),
         (Restage, Unchanged) => "The drop-in is up to date: nothing was changed.\n".to_owned(),

@@ -13,7 +13,7 @@ use crate::output::indented;
 
 const LOSSES_SHOWN: usize = 2;
 
-pub fn replay(summary: &Summary, top: usize) -> Vec<String> {
+pub fn replay(summary: &Summary, top: usize, is_verbose: bool) -> Vec<String> {
     let Some((replay, (_, verdict))) = summary.replay.as_ref().zip(summary.replay_verdict()) else { return Vec::new() };
     let saved = (replay.lost_bytes > 0).then(|| format!("; {} would not be written", size(replay.lost_bytes)));
     let (kept, lost, rekeyed, unknown) = (replay.kept, replay.lost, replay.rekeyed, replay.unknown);
@@ -30,7 +30,8 @@ pub fn replay(summary: &Summary, top: usize) -> Vec<String> {
             (Fate::Unknown, false) => "unknown",
             (_, true) => "logged with fewer records",
             (Fate::Rekeyed, false) => "re-keyed",
-            (Fate::Kept, false) => "kept",
+            (Fate::Kept, false) if is_verbose => "kept",
+            (Fate::Kept, false) => continue,
         };
         parts.extend(ranking(summary, title, alike.iter().map(row).collect(), top));
     }

@@ -65,7 +65,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
 }
 
 fn text(result: &Summary, top: usize, is_verbose: bool) -> String {
-    let mut parts = changes::replay(result, top);
+    let mut parts = changes::replay(result, top, is_verbose);
     parts.insert(parts.len().min(1), summary::heading(result));
     if result.replay.is_none() || result.suggestions.is_some() {
         parts.extend(summary::by_rule(result, top));

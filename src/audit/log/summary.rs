@@ -107,7 +107,7 @@ pub fn details(summary: &Summary, top: usize, is_verbose: bool) -> Vec<String> {
     parts.extend(ranking(summary, "the busiest seconds", bursts.collect(), usize::MAX).filter(|_| is_verbose));
     parts.extend(summary.backlog.iter().map(|backlog| {
         let sentences = [backlog.sentences(), summary.serials.sentences()].concat();
-        let is_well = backlog.is_enough() && summary.serials.missing + summary.serials.repeated == 0;
+        let is_well = backlog.is_safe() && summary.serials.missing + summary.serials.repeated == 0;
         let shown = if is_well && !is_verbose { &sentences[..1] } else { &sentences[..] };
         format!("The backlog (modelled)\n{}", indented(2, shown))
     }));

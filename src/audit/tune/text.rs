@@ -7,7 +7,7 @@ use systoll_rules::load::When;
 use systoll_rules::passes::Pass;
 use systoll_rules::target::Form;
 use systoll_rules::workload::Toll;
-use systoll_text::units::time;
+use systoll_text::units::{self, time};
 use systoll_text::{aligned, counted, listed, printable, table};
 
 use crate::audit::{cost, live};
@@ -47,7 +47,7 @@ fn next_step(result: &Tuning) -> String {
     let bundle_share = result.hints.bundle_removes_share.unwrap_or(0.0);
     match (&result.bundle, result.toll.as_ref()) {
         (Some(bundle), _) => {
-            format!("Next: `systoll audit apply {} --expect HASH --dry-run`\n", pasted(&bundle.folder))
+            format!("Next: `systoll audit apply {} --expect {} --dry-run`\n", pasted(&bundle.folder), bundle.sha256)
         }
         _ if result.hints.has_output_flag => String::new(),
         (_, Some(toll)) if is_unnoticed(toll) => String::new(),
@@ -123,13 +123,14 @@ fn verdict(result: &Tuning, toll: &TollRemoved) -> String {
             percent(toll.fastpath_removes_share)
         );
     }
-    if is_unnoticed(toll) {
-        text += "That is under 1% of the workload's CPU time.\n";
-    }
-    if let Some(workload) = &result.workload {
+    text.extend(result.workload.as_ref().map(|workload| {
         let [before, after] = [workload.before_ns_per_second, workload.after_ns_per_second].map(time);
-        text += &format!("Priced as in the bill, that toll goes from {before} a second to {after}.\n");
-    }
+        let share = workload
+            .saved_cpu_share
+            .map(|share| format!(", which gives back {} of its CPU time", units::percent(share)));
+        format!("Tuning takes the workload's toll from {before} a second to {after}{}.\n", share.unwrap_or_default())
+    }));
+    text.extend(is_unnoticed(toll).then_some("Less than 1% is not worth a change.\n"));
     text
 }
 

@@ -50,7 +50,7 @@ pub fn run(request: &Request<'_>, messages: &dyn Messages) -> anyhow::Result<Res
 
     let passes: Vec<Pass> = Pass::ALL.iter().copied().filter(|pass| !request.skip.contains(pass)).collect();
     let bill = request.workload.map(systoll_store::open::<Bill>).transpose()?;
-    let audit_share = bill.as_ref().and_then(|bill| bill.price.as_ref()?.cpu_share);
+    let cpu_ns = bill.as_ref().and_then(|bill| bill.price.as_ref()?.cpu_ns_per_second());
     let workload = bill.as_ref().map_or(Vec::new(), |bill| bill.workload(&load.set, target.machine));
     let fitted = |warm: &Calibration| bill.as_ref().map_or_else(|| warm.clone(), |bill| bill.fitted(warm));
     ensure!(
@@ -95,8 +95,10 @@ pub fn run(request: &Request<'_>, messages: &dyn Messages) -> anyhow::Result<Res
 
     let other_form = for_bundle.map(|tuned| tuned.loaded).or_else(|| job.if_in_other_form());
     let mut result = result(request, &job, tuned, other_form);
-    if let Some((toll, share)) = result.toll.as_mut().zip(audit_share) {
-        toll.worth_deploying &= share * toll.removed_share >= bill::WORTHWHILE_SHARE;
+    if let (Some(toll), Some(workload), Some(cpu_ns)) = (&mut result.toll, &mut result.workload, cpu_ns) {
+        let share = ((workload.before_ns_per_second - workload.after_ns_per_second) / cpu_ns * 1e4).round() / 1e4;
+        workload.saved_cpu_share = Some(share);
+        toll.worth_deploying &= share >= bill::WORTHWHILE_SHARE;
     }
     result.live = timed.map(|timed| timed.into_result([&mut result.before, &mut result.after], &warm));
     let name = |path: &Path| path.to_string_lossy().into_owned();
@@ -153,6 +155,7 @@ fn result(request: &Request<'_>, job: &Job<'_>, tuned: Tuned, other_form: Option
         workload: job.workload.first().map(|_| WorkloadToll {
             before_ns_per_second: toll.before.ns().round(),
             after_ns_per_second: toll.after.ns().round(),
+            saved_cpu_share: None,
         }),
         as_file: in_form(Form::File).map(costs),
         as_bundle: in_form(Form::Bundle).map(costs),

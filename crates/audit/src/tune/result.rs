@@ -113,6 +113,8 @@ pub struct TollRemoved {
 pub struct WorkloadToll {
     pub before_ns_per_second: f64,
     pub after_ns_per_second: f64,
+    /// The difference, as a share of the workload's CPU time. Null if the bill does not have that.
+    pub saved_cpu_share: Option<f64>,
 }
 
 /// What one pass has done.

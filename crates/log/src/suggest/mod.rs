@@ -16,7 +16,7 @@ use systoll_rules::prove::{ProofScope, Prover, Question, REQUIRES_NOTHING, Verdi
 use systoll_rules::rule::{Action, Attr, List, UNSET};
 use systoll_rules::set::{Entry, RuleSet};
 use systoll_rules::source::{Line, Source};
-use systoll_rules::target::{PathFact, Target};
+use systoll_rules::target::{PathFact, Target, is_within};
 
 use crate::counter::Counts;
 use crate::disk::Disk;
@@ -77,6 +77,18 @@ fn without_loss(noise: &Noise, least_bytes: u64) -> Vec<Suggestion> {
     all
 }
 
+/// The commonest failure that the cut would hide, since it may be the one thing in the log that matters.
+fn hidden_failure(cut: &Cut<'_>, noise: &Noise) -> Option<String> {
+    noise.failures.rows().into_iter().find_map(|row| {
+        let ((program, path), (call, error)) = (row.text.split_once(SEPARATOR)?, row.tag);
+        let is_hidden = (program, call) == (cut.program, cut.call)
+            && cut.error.is_none_or(|own| own == error)
+            && cut.folder.is_none_or(|folder| is_within(path, folder));
+        (is_hidden && !noise::is_routine(error))
+            .then(|| format!("This hides the failed attempts on {path}, so first make sure that they are harmless."))
+    })
+}
+
 impl Adviser<'_> {
     pub fn advise(&self, counts: &Counts) -> (Vec<Suggestion>, Vec<Withheld>) {
         let (noise, least_bytes) = (&counts.noise, (counts.total.bytes / LEAST_SHARE).max(1));
@@ -97,7 +109,11 @@ impl Adviser<'_> {
         }
         for cut in cuts::of(noise, least_bytes).into_iter().filter(|cut| cut.volume.events >= LEAST_EVENTS) {
             let made = hazards::of(&cut, &interpreters, self.disk)
-                .map_or_else(|| self.of_cut(&cut).inspect_err(|_| tried += 1), Err);
+                .map_or_else(|| self.of_cut(&cut).inspect_err(|_| tried += 1), Err)
+                .map(|mut made| {
+                    made.cautions.extend(hidden_failure(&cut, noise));
+                    made
+                });
             if sort(cut_text(&cut), cut.volume, made) == MOST_SHOWN || tried == MOST_TRIED {
                 break;
             }

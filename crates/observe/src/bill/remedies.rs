@@ -39,7 +39,7 @@ impl RemedyName {
             RemedyName::GuardWide => {
                 "rules that are added later cannot log most calls, and SELinux's denials lose their SYSCALL record"
             }
-            RemedyName::Fastpath => "nothing in the log, but a vendor may not support a patched kernel",
+            RemedyName::Fastpath => "perhaps the vendor's support, since it patches the kernel",
             RemedyName::CutRecords => "the records that you cut",
         }
     }
@@ -56,6 +56,11 @@ impl RemedyName {
 }
 
 impl Prices {
+    /// What the workload takes under these rules. A share that is rounded to 0 tells only that it is large.
+    pub fn cpu_ns_per_second(&self) -> Option<f64> {
+        Some(self.ns_per_second / self.cpu_share?.max(0.5e-4)).filter(|ns| *ns >= 1.0)
+    }
+
     /// A guard that gives back no more than the level before it is left out. `cpu_ns` is the workload's, each second.
     pub(super) fn rank_remedies(&mut self, cpu_ns: Option<f64>) {
         let (mut savings, mut best_ns) = (Vec::new(), 0.0);
