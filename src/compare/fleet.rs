@@ -4,8 +4,9 @@ use std::path::Path;
 
 use anyhow::ensure;
 use systoll_fleet::{Comparison, Design, Summary, files_of_one_host};
+use systoll_measure::compare::Verdict;
 use systoll_report::fleet_tables as tables;
-use systoll_text::spreadsheet_text;
+use systoll_text::{Table, listed, spreadsheet_text};
 
 use super::flags::{Args, Format};
 use crate::output::{Exit, Output, paragraphs};
@@ -13,22 +14,47 @@ use crate::output::{Exit, Output, paragraphs};
 /// Of each table, and of the notes. JSON has all.
 const ROWS_SHOWN: usize = 100;
 
-fn page(summary: &Summary, format: Format) -> String {
+fn verdict_of(comparison: &Comparison) -> String {
+    let all_are = |verdict: Verdict| comparison.changes.iter().all(|change| change.verdict == verdict);
+    let found = [Verdict::Slower, Verdict::Faster].into_iter().filter_map(|verdict| {
+        let changes = comparison.changes.iter().filter(|change| change.verdict == verdict);
+        let probes = Vec::from_iter(changes.map(|it| format!("{} by {:.1}%", it.probe, it.change_percent.abs())));
+        probes.first().map(|_| format!("{verdict} in {}", listed(&probes)))
+    });
+    let found = match Vec::from_iter(found) {
+        found if !found.is_empty() => found.join("; "),
+        _ if all_are(Verdict::NoInterval) => "there are too few hosts to tell".to_owned(),
+        _ => "no difference is shown".to_owned(),
+    };
+    format!("{}; {found}.", tables::title(comparison))
+}
+
+/// A terminal has no room for the counts of hosts and the unit, which the verdicts and the notes have.
+fn changes(comparisons: &[&Comparison], format: Format) -> Table {
+    let mut table = tables::changes(comparisons);
+    if format == Format::Text {
+        for row in table.rows.iter_mut().chain([&mut table.heading]) {
+            row.remove(3);
+            row.remove(1);
+        }
+        table.figures = 2..6;
+    }
+    table
+}
+
+fn page(summary: &Summary, format: Format, is_verbose: bool) -> String {
     let (of_canaries, over_time): (Vec<&Comparison>, Vec<_>) =
         summary.comparisons.iter().partition(|one| one.is_of_canaries());
-    let mut all = [
-        tables::groups(summary),
-        tables::spreads(summary),
-        tables::changes(&over_time),
-        tables::changes(&of_canaries),
-        tables::outliers(summary, None),
-        tables::attestations(summary),
-        tables::installed(summary),
-    ];
+    let mut all = vec![changes(&of_canaries, format), changes(&over_time, format), tables::groups(summary)];
+    all.extend(
+        (is_verbose || format != Format::Text || summary.comparisons.is_empty()).then(|| tables::spreads(summary)),
+    );
+    all.extend([tables::outliers(summary, None), tables::attestations(summary), tables::installed(summary)]);
     let is_cut = all.iter().any(|table| table.rows.len() > ROWS_SHOWN);
     all.iter_mut().for_each(|table| table.rows.truncate(ROWS_SHOWN));
     let gate = summary.fail_above.iter().flat_map(tables::gate_notes);
-    let (verdict, mut notes) = (Vec::from_iter(gate.chain([tables::census(summary)])), Vec::new());
+    let verdicts = of_canaries.iter().chain(&over_time).take(ROWS_SHOWN).map(|one| verdict_of(one));
+    let (verdict, mut notes) = (Vec::from_iter(gate.chain(verdicts).chain([tables::census(summary)])), Vec::new());
     let has = |is_counted: bool| summary.groups.iter().any(|group| group.setup.counted == is_counted);
     notes.extend(has(false).then(|| "Nanoseconds are timed.".to_owned()));
     notes.extend(has(true).then(|| "Instructions are counted under emulation.".to_owned()));
@@ -77,7 +103,7 @@ pub fn compare(args: &Args, output: &Output) -> anyhow::Result<Exit> {
         output.print(&csv(&summary)?)?;
         summary.fail_above.iter().for_each(|gate| output.note(&paragraphs(&tables::gate_notes(gate))));
     } else {
-        output.show(&summary, |summary| page(summary, args.format))?;
+        output.show(&summary, |summary| page(summary, args.format, output.verbose))?;
     }
     Ok(summary.fail_above.map_or(Exit::Fine, |gate| gate.judgement().into()))
 }
