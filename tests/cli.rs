@@ -116,6 +116,20 @@ fn the_report_says_first_whether_the_set_is_worth_deploying() {
 }
 
 #[test]
+fn the_fast_path_is_offered_only_for_a_kernel_that_can_take_it() {
+    let scratch = Scratch::staged_for(EXAMPLE.as_ref());
+    for (kernel, is_offered) in
+        [("6.12", true), ("6.1.0-18-amd64", true), ("6.10", false), ("5.14.0-70.el9.x86_64", false)]
+    {
+        let text = scratch
+            .systoll(&format!("audit tune source.rules --root root --arch x86_64 --kernel {kernel}"))
+            .exits(0)
+            .stdout;
+        assert_eq!(text.contains("systoll fastpath"), is_offered, "{kernel}: {text}");
+    }
+}
+
+#[test]
 fn a_guard_is_a_difference_unless_it_is_asked_for_and_says_what_it_gives_up() {
     let scratch = Scratch::new();
     let report = scratch.audit(&format!("tune {EXAMPLE} -o safe --guard safe")).exits(0).stdout;
