@@ -167,18 +167,20 @@ fn a_logged_call_is_priced_with_its_share_of_the_daemons() {
         auditctl("-a always,exit -F arch=b64 -S getpid -F uid>=7 -F uid<=8");
         let due_ns = counted_ns(1000) - unlogged_ns;
 
+        let priced_ns = |users: &[u32], seconds: u32| {
+            let writers = Vec::from_iter(users.iter().map(|id| as_user(*id, "paced 1000000 2")));
+            let bill = result(&format!("bill --user 7 --duration {seconds}"));
+            writers.into_iter().for_each(|mut child| _ = child.kill().and_then(|()| child.wait()).unwrap());
+            assert_eq!(bill["price"]["remedies"][0]["name"], "cut-records");
+            (each_getpid(&bill, &bill["price"]["record_ns_per_second"]), bill)
+        };
+        let (alone_ns, bill) = priced_ns(&[7], 2);
+        assert_near(alone_ns, due_ns, 0.2, &bill["price"]);
         // Another program writes as many records, whose time in the daemons is not the first one's.
-        let mut both = [7, 8].map(|id| as_user(id, "paced 1000000 2"));
-        let bill = result("bill --user 7 --duration 7");
-        both.iter_mut().for_each(|child| _ = child.kill().and_then(|()| child.wait()).unwrap());
-        let (price, each) = (&bill["price"], |figure| each_getpid(&bill, figure));
-        assert_near(each(&price["record_ns_per_second"]), due_ns, 0.25, price);
-        assert_eq!(price["remedies"][0]["name"], "cut-records");
-        let parts =
-            ["writing", "kauditd", "auditd"].map(|part| each(&price["records"][format!("{part}_ns_per_second")]));
+        let (shared_ns, bill) = priced_ns(&[7, 8], 6);
+        assert_near(shared_ns, alone_ns, 0.25, &bill["price"]);
         format!(
-            "A logged call: {due_ns:.0} instructions counted, {:.0} priced: {parts:.0?}",
-            each(&price["record_ns_per_second"])
+            "A logged call: {due_ns:.0} instructions counted, {alone_ns:.0} priced, and {shared_ns:.0} beside another writer"
         )
     });
 }

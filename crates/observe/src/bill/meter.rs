@@ -19,6 +19,8 @@ use crate::why::sampler::{self, Found, Sampler};
 
 /// It only apportions the daemons' time, and it is of every CPU.
 const MACHINE_HERTZ: u64 = 997;
+/// Samples slow only the workload's writing of records, so many of them would raise its share of the daemons' time.
+const HERTZ_BESIDE_DAEMONS: u64 = 1499;
 /// Whether threads wait for the backlog is polled so often, and for so many at a time.
 const POLL_EVERY: Duration = Duration::from_millis(50);
 const THREADS_PER_POLL: usize = 32;
@@ -51,12 +53,26 @@ impl BacklogWaits {
     }
 }
 
+/// The CPU time of kauditd and of auditd, so far.
+#[derive(Clone, Copy)]
+struct Reading {
+    at: Instant,
+    cpu_ns: [i64; 2],
+}
+
+impl Reading {
+    fn of(pids: &[Vec<i32>; 2]) -> Reading {
+        let cpu_ns = pids.each_ref().map(|pids| pids.iter().filter_map(|pid| Clock::of_process(*pid).read_ns()).sum());
+        Reading { at: Instant::now(), cpu_ns }
+    }
+}
+
 /// kauditd, and auditd with its plugins. They serve the whole machine, so their time is shared out among all who write records.
 struct Daemons {
     pids: [Vec<i32>; 2],
-    /// Their CPU time, when the recording starts and when it ends.
-    start_ns: [i64; 2],
-    end_ns: [i64; 2],
+    /// When the recording starts, and when its rings have been drained.
+    start: Reading,
+    end: Reading,
     machine: Option<(Recorder, Sampler)>,
     backlog: BacklogWaits,
 }
@@ -74,12 +90,9 @@ impl Daemons {
         // An auditd that is also the first process would have all others for its plugins.
         let auditd = if auditd == 1 { vec![auditd] } else { procfs::processes_under(&[auditd]) };
         let machine = if matches!(scope, Scope::Machine) { None } else { sample_machine() };
-        let (start_ns, end_ns, backlog) = Default::default();
-        Daemons { pids: [kauditd.collect(), auditd], start_ns, end_ns, machine, backlog }
-    }
-
-    fn cpu_ns(&self) -> [i64; 2] {
-        self.pids.each_ref().map(|pids| pids.iter().filter_map(|pid| Clock::of_process(*pid).read_ns()).sum())
+        let pids = [kauditd.collect(), auditd];
+        let now = Reading::of(&pids);
+        Daemons { pids, start: now, end: now, machine, backlog: BacklogWaits::default() }
     }
 }
 
@@ -93,6 +106,7 @@ fn take_by_process(sampler: &mut Sampler, record: Record<'_>) {
 /// What takes the samples of a workload under loaded rules.
 pub struct Meter<'a> {
     scope: &'a Scope,
+    hertz: u64,
     symbols: Symbols,
     sampler: Sampler,
     /// `None` where no auditd is registered.
@@ -102,11 +116,12 @@ pub struct Meter<'a> {
 impl<'a> Meter<'a> {
     pub fn attach(session: &mut Session<'_>, scope: &'a Scope) -> anyhow::Result<(Meter<'a>, Recorder)> {
         let symbols = addresses::kernel_symbols()?;
-        let (source, recorder) = sampler::attach(session, None)?;
         let status = systoll_linux::audit::Client::open().and_then(|audit| audit.status());
         let auditd = status.context("cannot ask audit for its daemon")?.daemon_pid as i32;
+        let hertz = if auditd == 0 { sampler::HERTZ } else { HERTZ_BESIDE_DAEMONS };
+        let (source, recorder) = sampler::attach(session, hertz, None)?;
         let daemons = (auditd != 0).then(|| Daemons::find(auditd, scope));
-        Ok((Meter { scope, symbols, sampler: Sampler::new(source), daemons }, recorder))
+        Ok((Meter { scope, hertz, symbols, sampler: Sampler::new(source), daemons }, recorder))
     }
 
     /// Without the daemons' own samples.
@@ -131,11 +146,11 @@ impl<'a> Meter<'a> {
         let per_second = |ns: f64| (ns / seconds).round();
         let ns_per_weight = cpu_ns / all.weight.max(1.0);
         let sample_ns =
-            if all.samples > 0.0 { ns_per_weight * all.weight / all.samples } else { 1e9 / sampler::HERTZ as f64 };
+            if all.samples > 0.0 { ns_per_weight * all.weight / all.samples } else { 1e9 / self.hertz as f64 };
         let [walk_ns, fixed_ns, writing_ns] =
             [Part::AuditWalk, Part::AuditFixed, Part::AuditLogging].map(|part| weight_of(part) * ns_per_weight);
         let mut records = Records { writing_ns_per_second: per_second(writing_ns), ..Records::default() };
-        if let Some(Daemons { start_ns, end_ns, machine, backlog, .. }) = &self.daemons {
+        if let Some(Daemons { start, end, machine, backlog, .. }) = &self.daemons {
             // Both sides of the share come from one sampler, so that the samples which it misses cancel out.
             let (own, mut samples) = (FxHashSet::from_iter(found.iter().map(|it| it.key)), [0.0; 2]);
             let everyones = machine.iter().flat_map(|(_, sampler)| self.found(sampler));
@@ -147,8 +162,10 @@ impl<'a> Meter<'a> {
                 (_, [others, own]) if others + own > 0.0 => own / (others + own),
                 _ => f64::from(writing_ns > 0.0),
             };
+            // The daemons work on after the recording's end, so their rate goes by their own time.
+            let seconds = (end.at - start.at).as_secs_f64().max(seconds);
             [records.kauditd_ns_per_second, records.auditd_ns_per_second] =
-                [0, 1].map(|daemon| per_second(share * (end_ns[daemon] - start_ns[daemon]).max(0) as f64));
+                [0, 1].map(|it| (share * (end.cpu_ns[it] - start.cpu_ns[it]).max(0) as f64 / seconds).round());
             records.backlog_wait_ns_per_second = (1e9 * backlog.waiting / backlog.polls.max(1) as f64).round();
         }
         Ok(Measured {
@@ -167,7 +184,7 @@ impl Consumer for Meter<'_> {
     }
 
     fn started(&mut self) {
-        self.daemons.iter_mut().for_each(|daemons| daemons.start_ns = daemons.cpu_ns());
+        self.daemons.iter_mut().for_each(|daemons| daemons.start = Reading::of(&daemons.pids));
     }
 
     fn tick(&mut self) {
@@ -177,7 +194,7 @@ impl Consumer for Meter<'_> {
     fn drained(&mut self, round: Round) {
         let Some(daemons) = &mut self.daemons else { return };
         if round == Round::Last {
-            daemons.end_ns = daemons.cpu_ns();
+            daemons.end = Reading::of(&daemons.pids);
         }
         if let Some((recorder, sampler)) = &mut daemons.machine {
             recorder.drain_all(|record| take_by_process(sampler, record));

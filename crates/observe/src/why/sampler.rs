@@ -22,8 +22,8 @@ pub fn sources() -> [Source; 2] {
 }
 
 /// By the better source that the machine has. `first` goes ahead of it in the recorder.
-pub fn attach(session: &mut Session<'_>, first: Option<Source>) -> anyhow::Result<(Source, Recorder)> {
-    let [best, other] = sources();
+pub fn attach(session: &mut Session<'_>, hertz: u64, first: Option<Source>) -> anyhow::Result<(Source, Recorder)> {
+    let [best, other] = sampling::sources(hertz, Stacks::Kernel);
     let mut attach = |source| Ok((source, session.attach(&Vec::from_iter(first.into_iter().chain([source])))?));
     attach(best).or_else(|_| attach(other))
 }

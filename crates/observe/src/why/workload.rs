@@ -82,10 +82,11 @@ impl Why {
     pub fn of_workload(watch: &Watch, wants_waits: bool) -> anyhow::Result<Why> {
         let mut why = Why::blank(watch.scope.to_string(), Per::Second)?;
         let mut session = Session::of(watch);
-        let (source, mut recorder) = match sampler::attach(&mut session, wants_waits.then_some(Source::SwitchStacks)) {
-            Ok(attached) => attached,
-            Err(error) => return Ok(Why { notes: vec![format!("Nothing was sampled: {error:#}.")], ..why }),
-        };
+        let (source, mut recorder) =
+            match sampler::attach(&mut session, sampler::HERTZ, wants_waits.then_some(Source::SwitchStacks)) {
+                Ok(attached) => attached,
+                Err(error) => return Ok(Why { notes: vec![format!("Nothing was sampled: {error:#}.")], ..why }),
+            };
         let mut watcher = Watcher { sampler: Sampler::new(source), waits: None, tasks: Split::new(watch.by) };
         if wants_waits {
             let threads = session.threads();
