@@ -161,16 +161,17 @@ fn text(why: &Why, is_verbose: bool) -> String {
     }
     text += &paragraphs(&why.notes);
     text.extend((!is_verbose && !why.functions.is_empty()).then_some("--verbose adds the top kernel functions.\n"));
-    if why.per == Per::Second && why.blamed.first() == Some(&Subsystem::Audit) {
-        return text.trim().to_owned()
-            + "\nNext: `systoll bill`, with the same workload, prices audit and ranks the remedies.\n";
-    }
-    text.extend(why.advice().iter().map(|advice| format!("Next: {advice}\n")));
-    if why.per == Per::Second && why.has_split() && why.blamed.is_empty() {
-        let is_waiting = why.ns_of(&[Part::RunQueue]) > why.running_ns() / 10.0;
-        let (command, shows) =
-            if is_waiting { ("sleep", "who waits for a CPU") } else { ("profile", "its busiest functions") };
-        text += &format!("Next: `systoll {command}`, with the same workload, shows {shows}.\n");
-    }
-    text.trim().to_owned() + "\n"
+    (text + &next_text(why)).trim().to_owned() + "\n"
+}
+
+fn next_text(why: &Why) -> String {
+    let (command, does) = match (why.per, why.blamed.first()) {
+        (Per::Second, Some(Subsystem::Audit)) => ("bill", "prices audit and ranks the remedies"),
+        (Per::Second, None) if why.has_split() => match why.ns_of(&[Part::RunQueue]) > why.running_ns() / 10.0 {
+            true => ("sleep", "shows who waits for a CPU"),
+            false => ("profile", "shows its busiest functions"),
+        },
+        _ => return why.advice().iter().map(|advice| format!("Next: {advice}\n")).collect(),
+    };
+    format!("Next: `systoll {command}`, with the same workload, {does}.\n")
 }

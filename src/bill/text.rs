@@ -54,15 +54,11 @@ fn remedies_text(price: &Prices) -> String {
         vec![format!("  {name}"), format!("{up_to}{share}"), printable(&remedy.gives_up)]
     };
     let rows = headed(["Remedy", "gives back", "gives up"], price.remedies.iter().map(row));
-    let mut text = String::from_iter(price.remedies.first().map(|_| aligned(&rows, 1..2)));
-    text.extend(
-        price
-            .remedies
-            .iter()
-            .any(has_guard)
-            .then_some("A guard is a `never` rule that ends the walk for calls which no rule logs.\n"),
-    );
-    text.extend(price.remedies.first().map(|_| "\n"));
+    let guards = match price.remedies.iter().any(has_guard) {
+        true => "A guard is a `never` rule that ends the walk for calls which no rule logs.\n",
+        false => "",
+    };
+    let mut text = String::from_iter(price.remedies.first().map(|_| aligned(&rows, 1..2) + guards + "\n"));
     if let Some(ns @ ..0.0) = price.fastpath_saves_ns_per_second.filter(|_| price.has_fastpath) {
         text += &format!("The fast path adds {} a second here, since most calls may match a rule.\n\n", time(-ns));
     }

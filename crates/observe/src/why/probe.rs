@@ -34,7 +34,7 @@ struct SampledWorker {
 impl SampledWorker {
     fn attach(worker: &Worker) -> anyhow::Result<SampledWorker> {
         let open = |source| Ok((source, Recorder::open(&[source], &Subject::Threads(vec![worker.pid()]))?));
-        let [best, other] = sampler::sources();
+        let [best, other] = sampler::sources(sampler::HERTZ);
         let (source, recorder) = open(best).or_else(|_: std::io::Error| open(other)).map_err(refusal)?;
         Ok(SampledWorker { recorder, sampler: Sampler::new(source) })
     }

@@ -17,13 +17,13 @@ const LEAST_UNSAMPLED: f64 = 0.1;
 const MOST_FUNCTIONS: usize = 200;
 
 /// The better source first.
-pub fn sources() -> [Source; 2] {
-    sampling::sources(HERTZ, Stacks::Kernel)
+pub fn sources(hertz: u64) -> [Source; 2] {
+    sampling::sources(hertz, Stacks::Kernel)
 }
 
 /// By the better source that the machine has. `first` goes ahead of it in the recorder.
 pub fn attach(session: &mut Session<'_>, hertz: u64, first: Option<Source>) -> anyhow::Result<(Source, Recorder)> {
-    let [best, other] = sampling::sources(hertz, Stacks::Kernel);
+    let [best, other] = sources(hertz);
     let mut attach = |source| Ok((source, session.attach(&Vec::from_iter(first.into_iter().chain([source])))?));
     attach(best).or_else(|_| attach(other))
 }
