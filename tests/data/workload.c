@@ -140,6 +140,20 @@ static long cpu_ms(void)
 	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
 }
 
+/*
+ * On a clock that counts instructions, a loop of one length falls in step with a sampling timer, and its parts get
+ * wrong shares. So one round in 32 takes longer, by a random part of a round.
+ */
+static void break_step(void)
+{
+	static unsigned long state = 1;
+
+	state = state * 6364136223846793005 + 1442695040888963407;
+	if (state >> 59 == 0)
+		for (volatile int left = state >> 48; left; left--)
+			;
+}
+
 static void *nap_and_work(void *unused)
 {
 	for (;;) {
@@ -211,8 +225,10 @@ int main(int argc, char **argv)
 		count = atol(argv[3]);
 		for (int left = atoi(argv[2]); left; left--) {
 			usleep(1000);
-			for (long i = 0; i < count; i++)
+			for (long i = 0; i < count; i++) {
 				syscall(SYS_getpid);
+				break_step();
+			}
 		}
 		return 0;
 	}
