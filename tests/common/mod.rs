@@ -243,9 +243,16 @@ pub fn unpacked(name: &str) -> PathBuf {
 
 /// A C program of `tests/data`, compiled so that it also runs in a guest.
 pub fn compiled(name: &str) -> PathBuf {
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    let source = format!("{}/tests/data/{name}.c", env!("CARGO_MANIFEST_DIR"));
-    run(Command::new("cc").args(["-O2", "-static", "-pthread", &source, "-o"]).arg(&program), b"").exits(0);
+    compiled_as(name, name, &["-O2", "-static"])
+}
+
+/// It gets its name only when it is whole, since another test may be reading the one that it replaces.
+pub fn compiled_as(source: &str, name: &str, flags: &[&str]) -> PathBuf {
+    let folder = Path::new(env!("CARGO_TARGET_TMPDIR"));
+    let (draft, program) = (tempfile::tempdir_in(folder).unwrap(), folder.join(name));
+    let (source, output) = (format!("{}/tests/data/{source}.c", env!("CARGO_MANIFEST_DIR")), draft.path().join(name));
+    run(Command::new("cc").args(flags).args(["-pthread", &source, "-o"]).arg(&output), b"").exits(0);
+    fs::rename(output, &program).unwrap();
     program
 }
 

@@ -7,14 +7,11 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Stdio};
 
-use crate::common::{Scratch, run};
+use crate::common::{Scratch, compiled_as, run};
 
 /// Compiled under this name, by which its processes can be told from another test's.
 pub fn segment_program(name: &str, flags: &[&str]) -> PathBuf {
-    let program = Path::new(env!("CARGO_TARGET_TMPDIR")).join(name);
-    let source = concat!(env!("CARGO_MANIFEST_DIR"), "/tests/data/segment.c");
-    run(Command::new("cc").args(flags).args(["-O1", "-pthread", source, "-o"]).arg(&program), b"").exits(0);
-    program
+    compiled_as("segment", name, &[flags, &["-O1"]].concat())
 }
 
 /// A program that runs until its input ends, and the first line that it printed.
