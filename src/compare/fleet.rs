@@ -6,7 +6,7 @@ use anyhow::ensure;
 use systoll_fleet::{Comparison, Design, Summary, files_of_one_host};
 use systoll_measure::compare::Verdict;
 use systoll_report::fleet_tables as tables;
-use systoll_text::{Table, listed, spreadsheet_text};
+use systoll_text::{listed, spreadsheet_text};
 
 use super::flags::{Args, Format};
 use crate::output::{Exit, Output, paragraphs};
@@ -29,23 +29,11 @@ fn verdict_of(comparison: &Comparison) -> String {
     format!("{}; {found}.", tables::title(comparison))
 }
 
-/// A terminal has no room for the counts of hosts and the unit, which the verdicts and the notes have.
-fn changes(comparisons: &[&Comparison], format: Format) -> Table {
-    let mut table = tables::changes(comparisons);
-    if format == Format::Text {
-        for row in table.rows.iter_mut().chain([&mut table.heading]) {
-            row.remove(3);
-            row.remove(1);
-        }
-        table.figures = 2..6;
-    }
-    table
-}
-
 fn page(summary: &Summary, format: Format, is_verbose: bool) -> String {
     let (of_canaries, over_time): (Vec<&Comparison>, Vec<_>) =
         summary.comparisons.iter().partition(|one| one.is_of_canaries());
-    let mut all = vec![changes(&of_canaries, format), changes(&over_time, format), tables::groups(summary)];
+    let changes = |comparisons| tables::changes(comparisons, format == Format::Text);
+    let mut all = vec![changes(&of_canaries), changes(&over_time), tables::groups(summary)];
     all.extend(
         (is_verbose || format != Format::Text || summary.comparisons.is_empty()).then(|| tables::spreads(summary)),
     );

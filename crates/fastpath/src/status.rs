@@ -76,7 +76,7 @@ pub(crate) fn obstacles(root: &Root, target: &Target) -> Vec<String> {
     let mut note = |holds: bool, obstacle: String| all.extend(holds.then_some(obstacle));
     note(checked.is_empty(), format!("It is written for x86_64 and aarch64, and this is {}.", target.machine));
     note(
-        !checked.is_empty() && !checked.contains(&series),
+        !checked.is_empty() && !source::is_checked_against(&target.into()),
         format!("On {} it has been checked against Linux {}, and this is {series}.", target.machine, listed(&checked)),
     );
     note(

@@ -99,7 +99,8 @@ pub fn explanation(comparison: &Comparison) -> String {
     )
 }
 
-pub fn changes(comparisons: &[&Comparison]) -> Table {
+/// A terminal has no room for the counts of hosts and the unit, which its verdicts and notes have.
+pub fn changes(comparisons: &[&Comparison], is_for_terminal: bool) -> Table {
     let rows = comparisons.iter().flat_map(|comparison| {
         let hosts = match comparison.is_of_canaries() {
             true => format!("{} : {}", comparison.hosts, comparison.base_hosts),
@@ -108,12 +109,11 @@ pub fn changes(comparisons: &[&Comparison]) -> Table {
         comparison.changes.iter().map(move |change| {
             let interval = change.interval_percent.map(|[low, high]| format!("{low:+.1}% to {high:+.1}%"));
             let [base, other] = [change.base_per_call, change.other_per_call].map(figure);
-            let names = vec![
-                comparison.group.to_string(),
-                hosts.clone(),
-                change.probe.clone(),
-                comparison.setup.method().unit().to_owned(),
-            ];
+            let (group, probe) = (comparison.group.to_string(), change.probe.clone());
+            let names = match is_for_terminal {
+                true => vec![group, probe],
+                false => vec![group, hosts.clone(), probe, comparison.setup.method().unit().to_owned()],
+            };
             let size = format!("{:+.1}%", change.change_percent);
             [names, vec![base, other, size, interval.unwrap_or_default(), change.verdict.to_string()]].concat()
         })
@@ -122,8 +122,9 @@ pub fn changes(comparisons: &[&Comparison]) -> Table {
     let is_mixed = comparisons.windows(2).any(|pair| pair[0].design != pair[1].design);
     let hosts = if comparisons.iter().any(|one| one.is_of_canaries()) { "canaries : controls" } else { "hosts" };
     let base = if is_mixed { "controls or expected" } else { base };
-    let heading = ["group", hosts, "probe", "per call", base, other, "change", "95% interval", "verdict"];
-    Table::new(&heading, 4..8, rows)
+    let names = if is_for_terminal { vec!["group", "probe"] } else { vec!["group", hosts, "probe", "per call"] };
+    let figures = names.len()..names.len() + 4;
+    Table::new(&[names, vec![base, other, "change", "95% interval", "verdict"]].concat(), figures, rows)
 }
 
 /// `is_counted` keeps only the counted or the timed ones.

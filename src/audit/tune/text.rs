@@ -89,8 +89,7 @@ fn remarks(result: &Tuning, is_verbose: bool) -> String {
     text.extend(result.hints.has_forgone_guard.then_some(
         "A guard was left out, since other calls would pay for walking past it; --allow-dearer accepts that.\n",
     ));
-    let is_new = |caution: &&String| is_verbose || !result.hints.cautions_on_guards.contains(caution);
-    text + &paragraphs(&Vec::from_iter(result.cautions.iter().filter(is_new).cloned()))
+    text + &paragraphs(if is_verbose { &result.cautions } else { &result.hints.cautions_on_kernel })
 }
 
 fn percent(share: f64) -> String {

@@ -169,7 +169,7 @@ fn result(request: &Request<'_>, job: &Job<'_>, tuned: Tuned, other_form: Option
         kept_as_written: tuned.set.entries.iter().filter_map(kept).collect(),
         hints: Hints {
             allows_guards: job.policy.allows_guards(),
-            cautions_on_guards: tune::cautions_on_guards(job, tuned.guarded, tuned.lossy),
+            cautions_on_kernel: tune::cautions_on_kernel(job),
             has_forgone_guard: tuned.has_forgone_guard,
             has_baseline: !request.keep.baseline.is_empty(),
             has_output_flag: request.output.is_some(),

@@ -78,8 +78,8 @@ impl Printed for Tuning {
 #[derive(Default)]
 pub struct Hints {
     pub allows_guards: bool,
-    /// Those of the cautions that say at length what is given up.
-    pub cautions_on_guards: Vec<String>,
+    /// Those of the cautions that are not about guards, whose price the verdict has.
+    pub cautions_on_kernel: Vec<String>,
     /// A guard was left out only because other calls would pay for walking past it.
     pub has_forgone_guard: bool,
     pub has_baseline: bool,

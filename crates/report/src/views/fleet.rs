@@ -47,7 +47,7 @@ fn add_comparisons(body: &mut Blocks, comparisons: &[&Comparison]) {
     drawn.iter().for_each(|comparison| add_comparison(body, comparison));
     for is_counted in [false, true] {
         let own: Vec<&Comparison> = rest.iter().filter(|one| one.setup.counted == is_counted).copied().collect();
-        add_table(body, "The smaller groups", Some(basis(is_counted)), tables::changes(&own));
+        add_table(body, "The smaller groups", Some(basis(is_counted)), tables::changes(&own, false));
     }
 }
 

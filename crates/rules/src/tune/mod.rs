@@ -20,7 +20,7 @@ use crate::workload::{Price, Toll, Usage};
 use crate::{emit, preconditions};
 
 pub use job::{Job, Summary, Tuned};
-pub use notes::{assumptions, cautions_on_guards, unchecked_kernel_caution};
+pub use notes::{assumptions, cautions_on_kernel, unchecked_kernel_caution};
 
 /// The source as a later load may find it, which is what the passes work on.
 struct LaterLoad {

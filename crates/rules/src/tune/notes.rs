@@ -53,7 +53,7 @@ pub fn unchecked_kernel_caution(target: &Target) -> Option<String> {
     })
 }
 
-pub fn cautions_on_guards(job: &Job<'_>, guarded: Mask, lossy: Mask) -> Vec<String> {
+fn cautions_on_guards(job: &Job<'_>, guarded: Mask, lossy: Mask) -> Vec<String> {
     let abi = job.target.machine.native();
     let mut cautions = Vec::new();
     if !lossy.is_empty() {
@@ -77,7 +77,11 @@ pub fn cautions_on_guards(job: &Job<'_>, guarded: Mask, lossy: Mask) -> Vec<Stri
 }
 
 pub fn cautions(job: &Job<'_>, guarded: Mask, lossy: Mask) -> Vec<String> {
-    let mut cautions = cautions_on_guards(job, guarded, lossy);
+    [cautions_on_guards(job, guarded, lossy), cautions_on_kernel(job)].concat()
+}
+
+pub fn cautions_on_kernel(job: &Job<'_>) -> Vec<String> {
+    let mut cautions = Vec::new();
     if job.only_this_kernel {
         cautions.push("These rules hold for the target's kernel only, and can lose records on a newer one: tune again before you change it.".to_owned());
     }
