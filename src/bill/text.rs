@@ -13,6 +13,8 @@ use crate::output::{cells, paragraphs, pasted};
 const CALLS_SHOWN: usize = 12;
 const ERRORS_SHOWN: usize = 5;
 const RULES_SHOWN: usize = 5;
+const GUARDS: &str = "A guard is a `never` rule that ends the walk for calls which no rule logs. A safe one is for those \
+    that write no record of their own, and a wide one is for all of them.\n";
 
 fn verdict(price: &Prices, subject: &str) -> String {
     let (all, rules) = (time(price.ns_per_second), printable(&price.rules));
@@ -29,7 +31,7 @@ fn verdict(price: &Prices, subject: &str) -> String {
     );
     let parts = [
         ("walking the rules", price.rule_ns_per_second),
-        ("fixed work", price.fixed_ns_per_second),
+        ("fixed work, whatever the rules", price.fixed_ns_per_second),
         ("writing records", price.records.writing_ns_per_second),
         ("kauditd, for those records", price.records.kauditd_ns_per_second),
         ("auditd, for those records", price.records.auditd_ns_per_second),
@@ -55,7 +57,7 @@ fn remedies_text(price: &Prices) -> String {
     };
     let rows = headed(["Remedy", "gives back", "gives up"], price.remedies.iter().map(row));
     let guards = match price.remedies.iter().any(has_guard) {
-        true => "A guard is a `never` rule that ends the walk for calls which no rule logs.\n",
+        true => GUARDS,
         false => "",
     };
     let mut text = String::from_iter(price.remedies.first().map(|_| aligned(&rows, 1..2) + guards + "\n"));
@@ -75,9 +77,8 @@ fn next_text(bill: &Bill, file: Option<&Path>) -> String {
     let mut worthwhile = Vec::from_iter(price.remedies.iter().filter(|remedy| remedy.is_worthwhile));
     // A guard gives something up, so it comes after any tuning that is worth it without one.
     worthwhile.sort_by_key(|remedy| has_guard(remedy));
-    let with_bill = file.map(|file| format!("systoll audit tune --workload {}", pasted(&file.to_string_lossy())));
-    let command = |remedy: &Remedy| match remedy.command.strip_prefix("systoll audit tune").zip(with_bill.as_ref()) {
-        Some((flags, start)) => format!("`{start}{flags}`"),
+    let command = |remedy: &Remedy| match file.filter(|_| remedy.name == RemedyName::Tune || has_guard(remedy)) {
+        Some(file) => format!("`{} --workload {}`", remedy.command, pasted(&file.to_string_lossy())),
         None => format!("`{}`", remedy.command),
     };
     match worthwhile[..] {
@@ -85,7 +86,7 @@ fn next_text(bill: &Bill, file: Option<&Path>) -> String {
             Next: `systoll profile`, with the same workload, shows what else takes its CPU time.\n"
             .to_owned(),
         [best, other, ..] if best.name == RemedyName::Fastpath => {
-            format!("Next: {}, or if you may not load a module, {}\n", command(best), command(other))
+            format!("Next: {}, or if you cannot build and load a module, {}\n", command(best), command(other))
         }
         [best, ..] => format!("Next: {}\n", command(best)),
     }

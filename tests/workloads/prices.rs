@@ -95,14 +95,13 @@ fn the_loaded_rules_are_measured_and_others_are_scaled_to_them() {
         let bill = result(&format!("bill -- {WORKLOAD} {work}"));
         let price = &bill["price"];
         assert_eq!(price["basis"], "measured");
-        assert_near(each_getpid(&bill, &price["ns_per_second"]), extra_ns, 0.15, price);
+        assert_near(each_getpid(&bill, &price["ns_per_second"]), extra_ns, 0.1, price);
         assert_near(number(&price["cpu_share"]), extra_ns / (extra_ns + unaudited_ns / calls), 0.1, price);
         assert_eq!(names(&price["remedies"], 9), ["fastpath", "tune"], "{price}");
         assert!(
-            systoll(&format!("bill -- {WORKLOAD} paced 1 10000"))
-                .exits(0)
-                .stdout
-                .ends_with("Next: `systoll fastpath`, or if you may not load a module, `systoll audit tune`\n")
+            systoll(&format!("bill -- {WORKLOAD} paced 1 10000")).exits(0).stdout.ends_with(
+                "Next: `systoll fastpath`, or if you cannot build and load a module, `systoll audit tune`\n"
+            )
         );
 
         fs::write("/tmp/bill", bill.to_string()).unwrap();
