@@ -45,19 +45,21 @@ pub fn with_sets(files: Vec<PathBuf>) -> Vec<(String, PathBuf)> {
 }
 
 pub fn start_auditd() -> TiedChild {
-    let settings = format!(
-        "log_file = {LOG}\nlog_format = ENRICHED\nflush = SYNC\nspace_left = 2\nspace_left_action = IGNORE\n\
-         admin_space_left = 1\nadmin_space_left_action = IGNORE\nmax_log_file_action = IGNORE\nplugin_dir = /etc/audit/none\n"
-    );
-    write_for_root("/etc/audit/auditd.conf", &settings);
+    let daemon = start_auditd_with(&format!("log_file = {LOG}\nspace_left = 2\nadmin_space_left = 1\n"));
+    log_through("started");
+    daemon
+}
+
+pub fn start_auditd_with(settings: &str) -> TiedChild {
+    let usual = "log_format = ENRICHED\nflush = SYNC\nplugin_dir = /etc/audit/none\n";
+    write_for_root("/etc/audit/auditd.conf", &[usual, settings].concat());
     ["/var/run", "/run", "/etc/audit/none"].iter().for_each(|folder| fs::create_dir_all(folder).unwrap());
     let daemon = TiedChild::spawn(inside::tool(inside::TOOLS.as_ref(), "auditd").arg("-n")).unwrap();
     // Without `audit=1`, the kernel drops what is logged before the daemon has registered.
     let start = Instant::now();
-    while auditctl("-s").contains("\npid 0\n") {
+    while !auditctl("-s").contains(&format!("\npid {}\n", daemon.0.id())) {
         assert!(start.elapsed() < Duration::from_secs(120), "auditd has not registered");
     }
-    log_through("started");
     daemon
 }
 

@@ -7,4 +7,5 @@ mod reading;
 mod records;
 mod replay;
 mod samples;
+mod storage;
 mod suggest;

@@ -3,6 +3,7 @@
 //! This crate is internal to systoll and has no stable interface.
 
 pub mod audit_log;
+pub mod auditd_conf;
 pub mod btf;
 pub mod folded;
 pub mod function_graph;

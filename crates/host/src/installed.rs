@@ -8,6 +8,7 @@ use std::path::Path;
 use anyhow::bail;
 use object::read::elf::{FileHeader, ProgramHeader};
 use object::{Endianness, elf};
+use systoll_formats::auditd_conf::AuditdConf;
 use systoll_formats::proc::accounts;
 use systoll_linux::bounded::{Bounded, MAX_BYTES, unless_unreadable};
 use systoll_linux::files::Root;
@@ -35,12 +36,13 @@ pub fn names(root: &Root, folder: &str) -> io::Result<Vec<String>> {
     Ok(unless_unreadable(folder, root.names(folder))?.unwrap_or_default())
 }
 
+pub fn auditd_conf(root: &Root) -> io::Result<Option<AuditdConf>> {
+    Ok(text(root, "/etc/audit/auditd.conf")?.map(AuditdConf))
+}
+
 /// Where auditd writes.
 pub fn log_file(root: &Root) -> io::Result<String> {
-    let settings = text(root, "/etc/audit/auditd.conf")?.unwrap_or_default();
-    let mut pairs = settings.lines().filter_map(|line| line.split_once('='));
-    let named = pairs.rfind(|(name, _)| name.trim().eq_ignore_ascii_case("log_file"));
-    Ok(named.map_or("/var/log/audit/audit.log", |(_, value)| value.trim()).to_owned())
+    Ok(auditd_conf(root)?.unwrap_or_default().log_file().to_owned())
 }
 
 pub fn account_ids(root: &Root, path: &str) -> io::Result<BTreeMap<String, u32>> {

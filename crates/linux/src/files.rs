@@ -156,6 +156,12 @@ pub fn device_of(found: &Metadata) -> (u32, u32) {
     (rustix::fs::major(found.dev()), rustix::fs::minor(found.dev()))
 }
 
+/// Of the filesystem that holds a path. Root's reserve is not free.
+pub fn total_and_free_bytes(path: &Path) -> io::Result<(u64, u64)> {
+    let found = rustix::fs::statvfs(path)?;
+    Ok((found.f_blocks.saturating_mul(found.f_frsize), found.f_bavail.saturating_mul(found.f_frsize)))
+}
+
 /// Fails where [`replace`] is sure to, and changes nothing.
 pub fn check_replaceable(path: &Path) -> io::Result<()> {
     let resolved = Resolved::of(path)?;

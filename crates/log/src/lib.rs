@@ -31,11 +31,13 @@ mod backlog;
 pub mod compare;
 pub mod rankings;
 pub mod result;
+mod storage;
 mod summary;
 
 pub use counter::{Counter, Counts, Job};
 pub use disk::{Disk, EntryKind, Listing, Provenance, is_open_to_users};
 pub use sets::Sets;
+pub use storage::Space;
 pub use suggest::Adviser;
 pub use summary::summarise;
 pub use timeline::{Interval, Timeline};

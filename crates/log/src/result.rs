@@ -56,6 +56,8 @@ pub struct Summary {
     /// By name, the lists that lack rows or are approximate.
     pub incomplete: BTreeMap<String, Shortfall>,
     pub backlog: Option<Backlog>,
+    /// Null unless the logs are those that auditd writes on this machine, and its settings can be read.
+    pub storage: Option<Storage>,
     pub serials: Serials,
     /// With `--replay`.
     pub replay: Option<Replay>,
@@ -269,6 +271,29 @@ pub struct Backlog {
     pub advised_boot_limit: u64,
     /// What that argument is, or its default. Null unless the log is known to be the target's.
     pub boot_limit: Option<u32>,
+}
+
+/// How long the log's disk lasts at the log's mean rate, if nothing but auditd writes or deletes there. This is modelled.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Storage {
+    pub free_bytes: u64,
+    /// The most that auditd's rotation keeps. Null if it deletes no log.
+    pub kept_bytes: Option<u64>,
+    /// Null if the rotation deletes old logs before any limit is met.
+    pub stop: Option<Stop>,
+}
+
+/// The first limit at which the logging ends.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+#[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
+pub struct Stop {
+    /// Its name in auditd.conf, such as `admin_space_left_action`.
+    pub setting: String,
+    /// That setting's value, in lower case.
+    pub action: String,
+    /// What can be written until then.
+    pub room_bytes: u64,
 }
 
 /// What the events' serial numbers show.

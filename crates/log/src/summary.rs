@@ -100,6 +100,7 @@ pub fn summarise(
         backlog: period
             .as_ref()
             .map(|_| Backlog::of(&timeline, own.map(|set| &set.settings), is_targets.then_some(boot_arguments))),
+        storage: None,
         serials: timeline.serials(),
         replay: other.map(|set| builder.replay(own, set, timeline.peak_queued)),
         suggestions: None,

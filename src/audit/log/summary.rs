@@ -56,7 +56,7 @@ pub fn heading(summary: &Summary) -> String {
         let (rate, day) = (figure(period.events_per_second), size(period.bytes_per_day));
         lines.push(format!("That is {rate} events a second, and a projected {day} a day."));
     }
-    indented(0, &lines)
+    indented(0, &[lines, summary.storage_sentences()].concat())
 }
 
 pub fn by_rule(summary: &Summary, top: usize) -> Option<String> {

@@ -3,6 +3,7 @@
 mod disk;
 mod inputs;
 mod pipeline;
+mod space;
 
 use std::path::{Path, PathBuf};
 
@@ -102,6 +103,10 @@ impl Request<'_> {
         let (counts, timeline, logs) = pipeline::count(inputs.all, &job, messages)?;
 
         let mut summary = summarise(&job, &counts, timeline, logs, &boot_arguments);
+        if inputs.are_hosts && host.is_this_machine() {
+            let unjudged = |error: &anyhow::Error| messages.warn(&format!("the disk is not judged: {error:#}"));
+            summary.storage = space::storage(host).inspect_err(unjudged).ok().flatten();
+        }
         summary.notes.splice(..0, notes);
         if let Some((source, set)) = own.as_ref().zip(own_set).filter(|_| self.suggest) {
             let (baseline, shells, keep_going) = (baseline.as_ref(), &disk.login_shells(), self.keep_going);

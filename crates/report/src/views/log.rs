@@ -149,6 +149,7 @@ pub fn view(summary: &Summary) -> Section {
             add_table(inner, "", &[list.noun], list.rows.iter().map(|(name, volume)| (vec![name.clone()], *volume)))
         });
     }
+    body.list("The disk (modelled)", Text, summary.storage_sentences());
     let backlog =
         summary.backlog.iter().flat_map(|backlog| [backlog.sentences(), summary.serials.sentences()].concat());
     body.list("The backlog (modelled)", Text, backlog.collect());
