@@ -62,6 +62,14 @@ fn findings_come_as_text_json_and_sarif_and_can_be_silenced() {
 }
 
 #[test]
+fn an_error_is_shown_before_the_warnings() {
+    let scratch = scratch();
+    scratch.write("a.rules", "-a always,exit -S swapon\n-w /gone/f\n");
+    let text = scratch.audit("lint a.rules").exits(1).stdout;
+    assert!(text.find(": error: ").unwrap() < text.find(": warning: ").unwrap(), "{text}");
+}
+
+#[test]
 fn tuning_brings_no_new_warning() {
     let scratch = Scratch::with(&["/etc/passwd", "/etc/pam.d/", "/usr/bin/", "/dev/shm/", "/var/log/"]);
     scratch.audit(&format!("tune {} -o tuned.rules", common::EXAMPLE)).exits(0);

@@ -119,11 +119,40 @@ fn a_folder_that_is_gone_stops_no_load() {
 }
 
 fn a_refused_label_takes_no_earlier_rule_along() {
-    tune("A -S mount -k k\nA -S swapon -F subj_type=crond_t\nN -S bind -F uid=5\nA -S bind -k k", "");
+    // These facts are of a time when the host had a policy.
+    let mut facts = audit("facts --json").exits(0).json();
+    assert_eq!(facts.as_object_mut().unwrap().remove("lacks_selinux_policy"), Some(true.into()));
+    write_for_root("/facts", &facts.to_string());
+    let rules = "A -S mount -k k\nA -S swapon -F subj_type=crond_t\nN -S bind -F uid=5\nA -S bind -k k";
+    tune(rules, &format!("{SOURCE} --facts /facts"));
     for file in [SOURCE, TUNED] {
         assert!(!load(file), "the kernel should refuse the label");
         assert!(act("files").contains("key=\"k\""), "{file}");
     }
+}
+
+fn a_refused_label_is_foreseen() {
+    let rules = "-a always,exit -F arch=b64 -S swapon -F obj_type=t\n-a always,exit -F arch=b64 -S mount -k after\n";
+    let refusal = |flags: &str| {
+        let found = audit(&format!("lint {SOURCE} --json {flags}")).exits(1).json()["findings"].take();
+        found.as_array().unwrap().iter().find(|it| it["code"] == "no-policy").unwrap()["severity"].clone()
+    };
+    write_for_root(SOURCE, &format!("{rules}{LAST_LINE}"));
+    assert!(!load(SOURCE));
+    audit("facts -o /facts").exits(0);
+    assert_eq!([refusal(""), refusal("--facts /facts")], ["error"; 2]);
+    assert!(audit("tune").exits(2).stderr.contains("SELinux has no policy"));
+    assert!(!act("files").contains("key=\"after\""));
+    assert!(audit("explain --syscall mount").stdout.contains("not logged"));
+    write_for_root("/early", &format!("{LAST_LINE}{rules}"));
+    assert!(audit(&format!("diff /early {SOURCE}")).exits(1).stdout.contains("backlog_wait_time"));
+
+    tune(&format!("-i\n{rules}"), "--bundle /b");
+    assert_eq!(refusal(""), "warning");
+    assert!(load(TUNED) && load(SOURCE));
+    audit("apply /b").exits(0);
+    assert!(act("files").contains("key=\"after\""));
+    assert_eq!(systoll("metrics --no-latency --json").exits(0).json()["drift"]["verdict"], "different");
 }
 
 fn a_shadowed_watch_leaves_the_record_of_its_removal() {
@@ -192,6 +221,7 @@ fn tuning_loses_no_record() {
             a_weakened_setting_is_drift,
             a_folder_that_is_gone_stops_no_load,
             a_refused_label_takes_no_earlier_rule_along,
+            a_refused_label_is_foreseen,
             a_shadowed_watch_leaves_the_record_of_its_removal,
             an_upgrade_of_auditctl_widens_both_alike,
             an_io_uring_operation_inside_vfork_is_logged,

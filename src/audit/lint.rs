@@ -78,6 +78,7 @@ fn text(result: &Findings, is_verbose: bool) -> String {
     shown.retain(|it| {
         it.severity != Severity::Warning || left.get_mut(it.code.word()).is_none_or(|it| it.next().is_some())
     });
+    shown.sort_by_key(|it| it.severity != Severity::Error);
     let mut text = format!("{found} in {lines}, for {}{silenced}.\n\n{}", result.target, findings_text(&shown));
     for (code, lines) in &warnings {
         let rest = &lines[MAX_ALIKE_SHOWN..];

@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use systoll_host::input::{self, Input};
 use systoll_host::snapshot::LOADED;
 use systoll_host::{Host, accounts};
+use systoll_rules::code::Code;
 use systoll_rules::guard::Policy;
 use systoll_rules::hide::add_hidden_rules;
 use systoll_rules::load::{When, load, requested_rule};
@@ -77,7 +78,9 @@ impl FileDrift {
         let mut sources = input::sources_of(&inputs, &host, &mut target)?;
         accounts::learn(&mut target, &sources[0]);
         // A watch in a directory that does not exist cannot be loaded, and has nothing to log.
-        let refusals = load(&sources[0], &target, true).refusals.into_iter();
+        // A rule that is refused for its label is still drift.
+        let refusals =
+            load(&sources[0], &target, true).refusals.into_iter().filter(|it| it.diagnostic.code != Code::NoPolicy);
         let absent: BTreeSet<usize> = refusals.filter(|it| it.when == When::Today).map(|it| it.order).collect();
         absent.iter().rev().for_each(|order| drop(sources[0].lines.remove(*order)));
         let allowance = deployed.and_then(|deployed| deployed.allowance.as_ref());

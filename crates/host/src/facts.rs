@@ -39,6 +39,9 @@ pub struct HostFacts {
     pub late_mounts: Option<BTreeSet<String>>,
     pub users: BTreeMap<String, u32>,
     pub groups: BTreeMap<String, u32>,
+    /// Whether SELinux runs without a policy, so that the kernel refuses every label.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub lacks_selinux_policy: bool,
     pub service: Service,
     /// Of the paths, those that are scripts, each by where it really is and with its line after `#!`.
     #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
@@ -95,7 +98,7 @@ impl SavedFile {
 
 impl HostFacts {
     pub fn of(target: &Target, service: Service) -> HostFacts {
-        let Facts { paths, users, groups, links, real, late_mounts } = target.facts.clone();
+        let Facts { paths, users, groups, links, real, late_mounts, lacks_selinux_policy } = target.facts.clone();
         let (known, kernel) = (target.known_kernel(), target.kernel.map(|version| version.to_string()));
         HostFacts {
             host: None,
@@ -116,6 +119,7 @@ impl HostFacts {
             late_mounts,
             users,
             groups,
+            lacks_selinux_policy,
             service,
             scripts: BTreeMap::new(),
             audit_arguments: Vec::new(),
@@ -143,7 +147,8 @@ impl HostFacts {
 
     pub fn target(&self) -> anyhow::Result<Target> {
         let version = |text: &Option<String>| text.as_deref().map(str::parse::<Version>).transpose();
-        let HostFacts { paths, users, groups, links, real_paths: real, late_mounts, .. } = self.clone();
+        let HostFacts { paths, users, groups, links, real_paths: real, late_mounts, lacks_selinux_policy, .. } =
+            self.clone();
         Ok(Target {
             machine: self.arch.parse()?,
             kernel: version(&self.kernel)?,
@@ -151,7 +156,7 @@ impl HostFacts {
             measured: self.measured_kernel.clone().map(Arc::new),
             auditctl: version(&self.auditctl)?,
             has_gawk: self.has_gawk,
-            facts: Facts { paths, users, groups, links, real, late_mounts },
+            facts: Facts { paths, users, groups, links, real, late_mounts, lacks_selinux_policy },
             later: None,
         })
     }

@@ -59,9 +59,9 @@ pub fn load_on_target(sources: &[Source], host: &Host, target: &Target, keep_goi
     })
 }
 
-/// A folder that is missing here is most often one that the rules' own host has.
+/// A folder or a policy that is missing here is most often one that the rules' own host has.
 pub fn offer_other_host(code: Code, fix: &mut String, host: &Host) {
-    if code == Code::MissingDirectory && host.is_this_machine() {
+    if matches!(code, Code::MissingDirectory | Code::NoPolicy) && host.is_this_machine() {
         *fix = format!(
             "if the rules are another host's, give its files with --root DIR, or run `systoll audit facts` there and \
              give the result with --facts FILE; else {fix}"

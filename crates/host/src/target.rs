@@ -91,7 +91,10 @@ impl Host {
         let has_gawk = root
             .look_up("/usr/bin/awk", true)
             .is_ok_and(|(found, _)| found.file_name().is_some_and(|name| name.to_string_lossy().starts_with("gawk")));
-        let facts = Facts { users: ids("/etc/passwd")?, groups: ids("/etc/group")?, ..Facts::default() };
+        // SELinux gives every process this context until it has a policy. Other modules write no final NUL.
+        let lacks_selinux_policy = root.read("/proc/self/attr/current").is_ok_and(|context| context == b"kernel\0");
+        let facts =
+            Facts { users: ids("/etc/passwd")?, groups: ids("/etc/group")?, lacks_selinux_policy, ..Facts::default() };
         Ok(Target { machine, auditctl, has_gawk, facts, ..Target::default() }.with_release(kernel))
     }
 

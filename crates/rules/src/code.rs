@@ -43,6 +43,7 @@ codes! {
     Duplicate = "duplicate", Error, "The kernel refuses a rule that it already holds";
     AfterLock = "after-lock", Error, "The line comes after `-e 2`";
     MissingDirectory = "missing-directory", Error, "A directory that the rule needs does not exist";
+    NoPolicy = "no-policy", Error, "The rule tests a label, and SELinux runs without a policy";
     UnknownAccount = "unknown-account", Warning, "A user or group is not in the target's files";
     MayNotLoad = "may-not-load", Note, "Whether the line loads depends on something unknown";
     OldAuditctl = "old-auditctl", Note, "The target's auditctl is older than those that systoll models";

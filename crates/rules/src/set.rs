@@ -24,6 +24,8 @@ pub enum Dependency {
     Foreign(String),
     /// A kernel that has this, where the target's may not.
     Kernel(Feature),
+    /// A security policy that takes this test of a label.
+    Policy(String),
     /// Anything else, in words, such as an auditctl that takes some line.
     Other(String),
 }
@@ -42,6 +44,7 @@ impl fmt::Display for Dependency {
             Dependency::User(name) => write!(f, "the user {name}"),
             Dependency::Group(name) => write!(f, "the group {name}"),
             Dependency::Kernel(feature) => write!(f, "a kernel that has {}", feature.title()),
+            Dependency::Policy(test) => write!(f, "a security policy that takes {test}"),
             Dependency::Foreign(place) => write!(f, "the foreign rule at {place}"),
         }
     }
@@ -278,6 +281,7 @@ impl RuleSet {
         let is_missing = |dep: &&Dependency| match dep {
             Dependency::Path(path) => matches!(target.facts.path(path), PathFact::Absent | PathFact::File),
             Dependency::AnyFile(path) => target.facts.path(path) == PathFact::Absent,
+            Dependency::Policy(_) => target.facts.lacks_selinux_policy,
             _ => false,
         };
         self.entries.iter().flat_map(|entry| &entry.deps).filter(is_missing).cloned().collect()

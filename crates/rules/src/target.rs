@@ -52,6 +52,8 @@ pub struct Facts {
     pub real: BTreeMap<String, String>,
     /// The mount points that may still be empty when the rules load at boot, if the target's mounts are known.
     pub late_mounts: Option<BTreeSet<String>>,
+    /// Whether SELinux is known to run without a policy.
+    pub lacks_selinux_policy: bool,
 }
 
 impl Facts {

@@ -63,9 +63,9 @@ pub fn unmet_deps(rule: &Rule, target: &Target) -> Vec<UnmetDependency> {
             Some((Dependency::account(*attr, name), Presence::Unsettled))
         }
         // SELinux refuses every label until it has a policy, and AppArmor one of a profile that it lacks.
-        Field::Label(test) if target.later.is_some() => {
-            let dep = format!("a security policy that takes {}{}{}", test.label, test.op, test.text);
-            Some((Dependency::Other(dep), Presence::Unsettled))
+        Field::Label(test) if target.later.is_some() || target.facts.lacks_selinux_policy => {
+            let presence = if target.facts.lacks_selinux_policy { Presence::Absent } else { Presence::Unsettled };
+            Some((Dependency::Policy(format!("{}{}{}", test.label, test.op, test.text)), presence))
         }
         _ => None,
     });

@@ -370,6 +370,11 @@ impl Loader<'_> {
                     .fix("create it, or remove the line"),
                 When::Today,
             ),
+            (Dependency::Policy(test), Presence::Absent) => (
+                Refused::of(Code::NoPolicy, format!("SELinux has no policy, so the kernel refuses `{test}`"))
+                    .fix("remove the line, or have SELinux load a policy at boot"),
+                When::Today,
+            ),
             (_, Presence::Absent) => (Refused::of(Code::Duplicate, format!("it needs {dep}")), When::Today),
             (_, Presence::Unknown) => {
                 let code = if matches!(dep, Dependency::User(_) | Dependency::Group(_)) {

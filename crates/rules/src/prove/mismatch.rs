@@ -128,7 +128,11 @@ pub fn in_settings_at_stops(sets: &[RuleSet; 2], facts: &Facts) -> Result<Vec<Mi
     let absent = facts.paths.iter().filter(|(_, fact)| **fact == PathFact::Absent);
     let absent: BTreeSet<Dependency> =
         absent.map(|(path, _)| Dependency::Path(facts.real_path(path).to_owned())).collect();
-    let today = in_settings_without(sets, |hard_deps| !hard_deps.is_disjoint(&absent));
+    let is_absent = |dep: &Dependency| match dep {
+        Dependency::Policy(_) => facts.lacks_selinux_policy,
+        _ => absent.contains(dep),
+    };
+    let today = in_settings_without(sets, |hard_deps| hard_deps.iter().any(is_absent));
     let parting = |dep: &Dependency| {
         let mismatch = in_settings_without(sets, |hard_deps| hard_deps.contains(dep)).pop()?;
         Some(format!("without {dep}, a load stops part-way, and then {mismatch}"))

@@ -31,6 +31,7 @@ pub fn target() -> Target {
             .into(),
         links: [("/bin".to_owned(), "/usr/bin".to_owned())].into(),
         late_mounts: Some(["/srv/b".to_owned()].into()),
+        lacks_selinux_policy: false,
     };
     Target {
         machine: Machine::X86_64,
