@@ -113,7 +113,7 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
 }
 
 fn saving_lines(saving: &Saving, is_on: bool) -> Vec<String> {
-    let Saving { rules, removed_share, unspared_calls, has_rules } = saving;
+    let Saving { rules, removed_share, removed_share_by_call, unspared_calls, has_rules } = saving;
     let (would, s, share) = (if is_on { "" } else { "would " }, if is_on { "s" } else { "" }, 100.0 * removed_share);
     let first = match has_rules {
         false => format!("Under {rules} no call is filtered, so it {would}add{s} a little and save{s} nothing."),
@@ -124,9 +124,12 @@ fn saving_lines(saving: &Saving, is_on: bool) -> Vec<String> {
     };
     let unspared = (!unspared_calls.is_empty())
         .then(|| format!("Some rule may match {}, so those still walk the rules.", listed(unspared_calls)));
-    let own =
-        has_rules.then(|| "A workload's own calls may gain more or less: `systoll bill` prices those.".to_owned());
-    [first].into_iter().chain(unspared).chain(own).collect()
+    let of_call = |call: &str| removed_share_by_call.get(call).map(|share| 100.0 * share).filter(|share| *share > 0.0);
+    let spread = of_call("read").zip(of_call("openat")).map(|(read, open)| {
+        format!("That is {read:.0}% for read, and {open:.0}% for openat, whose path is still collected.")
+    });
+    let own = has_rules.then(|| "`systoll bill` prices a workload's own mix of calls.".to_owned());
+    [first].into_iter().chain(spread).chain(unspared).chain(own).collect()
 }
 
 fn next_step(status: &Status) -> Option<&'static str> {
@@ -138,7 +141,8 @@ fn next_step(status: &Status) -> Option<&'static str> {
         _ if !status.obstacles.is_empty() => "`systoll audit tune` makes the rules cheaper on any kernel",
         _ if status.module.is_some() => "`systoll fastpath on` turns it on, and asks first",
         _ if !status.can_build => {
-            "`systoll headers` says what is missing to build it. `systoll audit tune` needs no module"
+            "`systoll headers` says what is missing to build it here. Or build it on another machine, and load it with \
+             `systoll fastpath on --module FILE`. `systoll audit tune` needs no module"
         }
         _ if status.needs_signature => {
             "`systoll fastpath build --sign-key FILE --sign-cert FILE`, since this kernel wants a signature"

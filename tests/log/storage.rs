@@ -87,6 +87,10 @@ fn auditd_stops_or_rotates_where_it_was_foreseen() {
         ] {
             assert!(says(settings).contains(words), "{}", says(settings));
         }
+        let urgent = says("");
+        assert!(urgent.starts_with("The log's disk has") && urgent.contains("To gain time"), "{urgent}");
+        let calm = says("max_log_file_action = rotate\nnum_logs = 2\nmax_log_file = 1\n");
+        assert!(!calm.starts_with("The log's disk has") && !calm.contains("To gain time"), "{calm}");
         assert!(!says("write_logs = no\n").contains("disk"));
         fs::copy(format!("{FOLDER}/audit.log"), "/tmp/copy").unwrap();
         write_for_root("/etc/audit/auditd.conf", "");

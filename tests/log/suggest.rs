@@ -68,6 +68,16 @@ fn a_rule_against_a_failing_call_still_logs_its_successes() {
 }
 
 #[test]
+fn a_rule_against_failed_lookups_is_withheld_with_its_reason() {
+    let denied = log(&[(50, Event { call: 2, exit: -13, path: "/etc/closed/key", ..CHMOD })]);
+    let unresolved =
+        denied.replace("inode=7 dev=08:01 mode=0100644 ouid=0 ogid=0 rdev=00:00 nametype=NORMAL", "nametype=UNKNOWN");
+    let result = suggested(&scratch(RULES, &unresolved), "");
+    assert_eq!(listed(&result["suggestions"], "remedy"), "retries=50");
+    assert!(result["withheld"][0]["reason"].as_str().unwrap().ends_with("on every path"), "{result:#}");
+}
+
+#[test]
 fn no_shell_interpreter_or_open_path_is_hidden() {
     let programs = [
         "/usr/bin/bash",

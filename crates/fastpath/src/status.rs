@@ -1,5 +1,6 @@
 //! `fastpath`: whether it is on, could be, and what it saves.
 
+use std::collections::BTreeMap;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -54,6 +55,9 @@ pub struct Saving {
     pub rules: String,
     /// Of audit's toll: the walk and the fixed work together. It is negative where most calls may match a rule.
     pub removed_share: f64,
+    /// The same for each of those calls.
+    #[serde(default)]
+    pub removed_share_by_call: BTreeMap<String, f64>,
     /// The hot calls that some `always` rule may match, so that they walk the rules as before.
     pub unspared_calls: Vec<String>,
     /// Without any, calls pay for the hook and gain nothing.
@@ -111,11 +115,17 @@ impl Saving {
         let hot = Usage::of_hot_calls(abi);
         let [without, with] = [false, true].map(|is_on| Price::of(&hot, &set, &model.clone().with_fast_path(is_on)));
         let charges = hot.iter().zip(without.charges.iter().zip(&with.charges));
-        let unspared =
-            charges.filter(|(_, (without, with))| with.ns() > without.ns()).map(|(usage, _)| abi.show_call(usage.nr));
-        let toll = Toll { before: without.total(), after: with.total() };
-        let removed_share = (1000.0 * toll.removed_share()).round() / 1000.0;
-        Saving { rules, removed_share, unspared_calls: unspared.collect(), has_rules: toll.before.ns() > 0.0 }
+        let by_call = charges.map(|(usage, (&before, &after))| (abi.show_call(usage.nr), Toll { before, after }));
+        let unspared = by_call.clone().filter(|(_, toll)| toll.after.ns() > toll.before.ns()).map(|(call, _)| call);
+        let whole = Toll { before: without.total(), after: with.total() };
+        let share = |toll: Toll| (1000.0 * toll.removed_share()).round() / 1000.0;
+        Saving {
+            rules,
+            removed_share: share(whole),
+            removed_share_by_call: by_call.map(|(call, toll)| (call, share(toll))).collect(),
+            unspared_calls: unspared.collect(),
+            has_rules: whole.before.ns() > 0.0,
+        }
     }
 
     /// Under the rules that are named, or else the loaded ones, or else those of the next boot.

@@ -8,6 +8,7 @@ use systoll_text::units::size;
 use crate::result::{Stop, Storage, Summary};
 
 const MIB: u64 = 1 << 20;
+const SOON_DAYS: u64 = 30;
 const ENDING_ACTIONS: [&str; 3] = ["suspend", "single", "halt"];
 
 /// Of the log's filesystem, in bytes.
@@ -74,9 +75,18 @@ fn time_for(bytes: u64, bytes_per_day: u64) -> String {
 }
 
 impl Summary {
+    fn bytes_per_day(&self) -> Option<u64> {
+        self.period.as_ref().map(|period| period.bytes_per_day).filter(|rate| *rate > 0)
+    }
+
+    pub fn logging_ends_soon(&self) -> bool {
+        let stop = self.storage.as_ref().and_then(|storage| storage.stop.as_ref());
+        stop.is_some_and(|stop| stop.room_bytes / SOON_DAYS <= self.bytes_per_day().unwrap_or(0))
+    }
+
     pub fn storage_sentences(&self) -> Vec<String> {
         let Some(Storage { free_bytes, kept_bytes, stop }) = &self.storage else { return Vec::new() };
-        let rate = self.period.as_ref().map(|period| period.bytes_per_day).filter(|rate| *rate > 0);
+        let rate = self.bytes_per_day();
         let amount =
             |bytes: u64| size(bytes) + &String::from_iter(rate.map(|it| format!(" ({})", time_for(bytes, it))));
         let keeps = kept_bytes.map_or("deletes no log".to_owned(), |kept| format!("keeps at most {}", amount(kept)));
@@ -93,6 +103,9 @@ impl Summary {
             }
         });
         let state = format!("The log's disk has {} free, and auditd {keeps}.", size(*free_bytes));
-        [state].into_iter().chain(ending).collect()
+        let is_for_space = stop.as_ref().is_some_and(|stop| stop.setting != "max_log_file_action");
+        let stopgap = (is_for_space && self.logging_ends_soon())
+            .then(|| "To gain time, move the rotated logs to another disk.".to_owned());
+        [state].into_iter().chain(ending).chain(stopgap).collect()
     }
 }

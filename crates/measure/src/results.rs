@@ -218,7 +218,7 @@ impl Run {
             self.results.iter().filter(|result| result.noisy).map(|result| result.probe.clone()).collect();
         if !noisy.is_empty() && self.method == Method::Timed {
             messages.warn(&format!(
-            "the machine was too noisy to trust small differences in {}; try an idle CPU (--cpu) or more --time and --processes",
+            "the machine was too noisy to trust small differences in {}; try an idle CPU (--cpu), or double --time and --processes",
             listed(&noisy)
         ));
         }

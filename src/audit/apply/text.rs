@@ -99,7 +99,7 @@ pub fn staging(result: &Staging) -> String {
         (Stage, Unchanged) => "This bundle is staged already: nothing was changed.\n".to_owned(),
         (Stage, _) => format!(
             "Staged the bundle {id} in {files}.\nWhenever {unit} starts, it loads the bundle, and locks audit if {rules} does. \
-             If that or the host has changed, it loads those rules in the bundle's place.\nNext: reboot, and then run `systoll audit attest`.\n"
+             If those rules or the host have changed since the tuning, it loads the rules in the bundle's place.\nNext: reboot, and then run `systoll audit attest`.\n"
         ),
         (Restage, DryRun) => format!("This would go in {files}:\n\n{drop_in}\n{DRY_RUN}"),
         (Restage, Unchanged) => "The drop-in is up to date: nothing was changed.\n".to_owned(),

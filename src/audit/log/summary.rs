@@ -56,7 +56,10 @@ pub fn heading(summary: &Summary) -> String {
         let (rate, day) = (figure(period.events_per_second), size(period.bytes_per_day));
         lines.push(format!("That is {rate} events a second, and a projected {day} a day."));
     }
-    indented(0, &[lines, summary.storage_sentences()].concat())
+    match summary.logging_ends_soon() {
+        true => indented(0, &summary.storage_sentences()) + "\n" + &indented(0, &lines),
+        false => indented(0, &[lines, summary.storage_sentences()].concat()),
+    }
 }
 
 pub fn by_rule(summary: &Summary, top: usize) -> Option<String> {

@@ -39,10 +39,16 @@ pub struct Cut<'a> {
     pub is_exact: bool,
     /// By the records of the events that it takes.
     pub is_open_to_users: bool,
+    /// Its call takes paths, and it has no folder.
+    pub takes_any_path: bool,
 }
 
 fn bytes_of(sources: &[&Source<'_>]) -> u64 {
     sources.iter().map(|source| source.volume.bytes).sum()
+}
+
+fn takes_paths(call: EventType, sources: &[Source<'_>]) -> bool {
+    !is_exec(call) && sources.iter().any(|source| source.traits.has_names)
 }
 
 /// Those that save at least so much, the largest first.
@@ -59,12 +65,12 @@ pub fn of(noise: &Noise, least_bytes: u64) -> Vec<Cut<'_>> {
     for ((program, call), all) in &groups {
         let by_rules: Vec<&Source<'_>> = all.iter().filter(|source| source.traits.entries[1] != u32::MAX).collect();
         let mut found = Vec::new();
-        // Without a folder, a rule on a call that takes paths would hide them all.
-        if is_exec(*call) || all.iter().all(|source| !source.traits.has_names) {
-            found.push((None, by_rules));
+        if takes_paths(*call, all) {
+            let (unplaced, placed): (Vec<_>, _) = by_rules.into_iter().partition(|source| source.folders.is_empty());
+            choose_folders("", placed, least_bytes, &mut found);
+            found.extend((bytes_of(&unplaced) >= least_bytes).then_some((None, unplaced)));
         } else {
-            let placed = by_rules.into_iter().filter(|source| !source.folders.is_empty());
-            choose_folders("", placed.collect(), least_bytes, &mut found);
+            found.push((None, by_rules));
         }
         let cut = |(folder, meant): (_, Vec<&Source<'_>>)| Cut::of(program, *call, folder, &meant, all);
         cuts.extend(found.into_iter().filter_map(cut).filter(|cut| cut.volume.bytes >= least_bytes));
@@ -124,7 +130,9 @@ impl<'a> Cut<'a> {
             spared as f64 > (1.0 - DOMINANT) * bytes
         })?;
         let (volume, is_exact, is_open_to_users) = (Volume::default(), true, false);
-        let mut cut = Cut { program, call, folder, auid, error, entry, volume, is_exact, is_open_to_users };
+        let takes_any_path = folder.is_none() && takes_paths(call, all);
+        let mut cut =
+            Cut { program, call, folder, auid, error, entry, volume, is_exact, is_open_to_users, takes_any_path };
         for Source { traits, folders, volume, is_exact } in all {
             let is_in_folder = folder.is_none_or(|folder| folders.iter().any(|own| is_within(own, folder)));
             if traits.entries[1] < entry

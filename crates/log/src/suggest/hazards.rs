@@ -37,6 +37,11 @@ pub fn of(cut: &Cut<'_>, interpreters: &[&str], disk: &dyn Disk) -> Option<Strin
     if !program.starts_with('/') || program.ends_with(" (deleted)") || program.starts_with("/memfd:") {
         return Some("its program is no longer a file that a rule can name".to_owned());
     }
+    if cut.takes_any_path {
+        return Some(
+            "its records show no folder that a rule could name, so it would be hidden on every path".to_owned(),
+        );
+    }
     let open = [program].into_iter().chain(cut.folder).find(is_open);
     let by_records =
         || cut.is_open_to_users.then(|| "by their records, users can write to some of its files".to_owned());
