@@ -167,6 +167,14 @@ fn what_is_not_safe_is_refused() {
     fs::rename("/srv/moved", "/srv/tree").unwrap();
 }
 
+fn many_gains_wait_behind_verbose() {
+    let watches = (0..8).map(|n| format!("-w /etc/new{n} -p w -k k{n}\n"));
+    write_for_root("/gains.rules", &(RULES.to_owned() + &String::from_iter(watches)));
+    let events =
+        |flags| audit(&format!("apply /gains.rules --dry-run {flags}")).exits(0).stdout.matches("Event:").count();
+    assert!(events("") == 3 && events("--verbose") >= 8);
+}
+
 fn rules_from_elsewhere_are_replaced_only_if_they_are_the_same_set() {
     let other = "-D\n-a always,exit -F arch=b64 -S swapon -k swap\n-a always,exit -F arch=b64 -S swapoff -k swap\n";
     write_for_root("/other.rules", other);
@@ -241,6 +249,7 @@ fn sets_are_applied_beside_auditd() {
         boot_with(RULES);
         a_bundle_is_applied_attested_and_rolled_back();
         an_agents_rule_is_kept_and_never_hidden();
+        many_gains_wait_behind_verbose();
         what_is_not_safe_is_refused();
         rules_from_elsewhere_are_replaced_only_if_they_are_the_same_set();
         a_load_at_boot_does_what_the_stock_one_would();

@@ -74,7 +74,7 @@ fn auditd_stops_or_rotates_where_it_was_foreseen() {
         for (settings, words) in [
             (
                 "",
-                "has 2.1 MiB free, and auditd deletes no log.\nAfter another 2.1 MiB (about 27 hours), the disk is full",
+                "has 2.1 MiB free, and auditd deletes no log, by its `max_log_file_action` and `num_logs`.\nAfter another 2.1 MiB (about 27 hours), the disk is full",
             ),
             (
                 "max_log_file_action = rotate\nnum_logs = 2\nmax_log_file = 1\n",

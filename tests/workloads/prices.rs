@@ -79,6 +79,11 @@ fn each_getpid(bill: &Value, figure: &Value) -> f64 {
     number(figure) / number(&named(&bill["syscalls"], "getpid")["per_second"])
 }
 
+fn write_unmergeable_rules(calls: &str) {
+    let rule = |n| format!("-a always,exit -F arch=b64 -S {calls} -F uid={n} -k k{n}\n");
+    fs::write("/tmp/rules", String::from_iter((5000..5080).map(rule)) + "-w /tmp/watched -p r\n").unwrap();
+}
+
 #[test]
 fn the_loaded_rules_are_measured_and_others_are_scaled_to_them() {
     run_beside_other_guests("6.12", Clock::Instructions, "clocksource=tsc tsc=reliable", tools, || {
@@ -113,6 +118,8 @@ fn the_loaded_rules_are_measured_and_others_are_scaled_to_them() {
         let remedy = named(&price["remedies"], "tune");
         assert_near(number(&tuned["workload"]["saved_cpu_share"]), number(&remedy["cpu_share"]), 0.02, &tuned);
 
+        assert!(!systoll("audit tune /tmp/rules --workload /tmp/bill").exits(0).stdout.contains("loaded then"));
+
         // Without symbols nothing is measured, and the modelled price is in the workload's CPU time already.
         fs::write("/proc/sys/kernel/kptr_restrict", "2").unwrap();
         let blind = result(&format!("bill -- {WORKLOAD} paced 1 30000"));
@@ -131,6 +138,14 @@ fn the_loaded_rules_are_measured_and_others_are_scaled_to_them() {
         fs::write("/proc/sys/kernel/modules_disabled", "1").unwrap();
         let sealed = result(&format!("bill -- {WORKLOAD} paced 1 10000"));
         assert_eq!(names(&sealed["price"]["remedies"], 9), ["tune"], "{sealed}");
+
+        write_unmergeable_rules("all");
+        let dearer = systoll("audit tune /tmp/rules --workload /tmp/bill").exits(0).stdout;
+        assert!(dearer.contains("MORE than that") && !dearer.contains("gives back"), "{dearer}");
+        // No merging pays for a guard here, as under a bundle.
+        write_unmergeable_rules("swapon");
+        let guarded = result(&format!("bill --rules /tmp/rules -- {WORKLOAD} paced 1 10000"));
+        assert!(guarded["price"]["remedies"][0]["command"].as_str().unwrap().ends_with("--allow-dearer"), "{guarded}");
     });
 }
 

@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use systoll_host::fingerprint::Fingerprint;
+use systoll_host::input::{self, Input};
 use systoll_host::loaded::{self, Loaded};
 use systoll_host::{Host, installed};
 use systoll_linux::audit::Status;
@@ -15,6 +16,7 @@ use systoll_measure::{Probe, bench, trial};
 use systoll_rules::calibration::Calibration;
 use systoll_rules::calls::Kernels;
 use systoll_rules::cost::Model;
+use systoll_rules::load::load;
 use systoll_rules::workload::{Price, Usage};
 use systoll_stats::median;
 use systoll_store::Printed;
@@ -217,6 +219,16 @@ fn note_on_losses(status: &Status) -> Option<String> {
     Some(format!("Audit has LOST {}: {cause}.", counted(status.lost as usize, "record")))
 }
 
+fn note_on_stop() -> Option<String> {
+    let host = Host::this_machine();
+    let mut target = host.target().ok()?;
+    let source = input::sources_of(&[Input::at_boot(&host).ok()??], &host, &mut target).ok()?.pop()?;
+    let load = load(&source, &target, false);
+    let stop = load.stop()?;
+    let (place, lost) = (stop.diagnostic.line.place(), counted(source.lines.len() - stop.order, "line"));
+    Some(format!("A load of the rule files STOPS at {place}, and loses {lost}: `systoll audit lint` says why."))
+}
+
 fn log_bytes() -> Option<u64> {
     Some(std::fs::metadata(installed::log_file(&Host::this_machine().root()).ok()?).ok()?.len())
 }
@@ -275,6 +287,7 @@ impl Overview {
         }
         notes.extend(why.iter().filter(|why| !why.has_split()).flat_map(|why| why.notes.first().cloned()));
         notes.extend(loaded.iter().filter_map(|loaded| note_on_losses(&loaded.status)));
+        notes.extend(loaded.as_ref().and_then(|_| note_on_stop()));
         let audit_lost_records = loaded.as_ref().map(|loaded| loaded.status.lost);
         let getpid_ns = why.as_ref().map(|why| why.total_ns).or(rough_ns);
         let machine = Machine { fingerprint, loaded, why: why.filter(Why::has_split) };

@@ -46,6 +46,9 @@ impl Approval {
         note(&mut self.hashes, result.bundle.as_ref().map(|bundle| bundle.sha256.clone()));
         let saving = result.toll.as_ref().map(|toll| {
             let of = result.workload.as_ref().map_or("on common calls".to_owned(), |workload| {
+                if let Some(billed) = workload.against_bill() {
+                    return format!("on the workload. {billed}");
+                }
                 let saved = time(workload.before_ns_per_second - workload.after_ns_per_second);
                 let share =
                     workload.saved_cpu_share.map(|share| format!(", which is {} of its CPU time", percent(share)));

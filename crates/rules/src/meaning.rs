@@ -10,7 +10,7 @@ use crate::set::{Entry, RuleSet, Setting};
 use crate::source::Line;
 
 /// Whether two sets log the same, and what tells them apart.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Meaning {
     pub verdict: Verdict,
@@ -24,7 +24,7 @@ pub struct Meaning {
 }
 
 /// An event that the two sets log differently.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Counterexample {
     pub change: Change,
@@ -39,7 +39,7 @@ pub struct Counterexample {
 }
 
 /// What one set does with an event.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Logging {
     pub logged: bool,
@@ -50,7 +50,7 @@ pub struct Logging {
 }
 
 /// A call of one ABI.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Syscall {
     pub abi: String,
@@ -71,7 +71,7 @@ worded!(
 );
 
 /// A difference that no single call shows.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct StateDifference {
     pub kind: StateDifferenceKind,
@@ -83,7 +83,7 @@ pub struct StateDifference {
 }
 
 /// What each set leaves an option at; null where it does not set it.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct SettingValues {
     pub option: Setting,
@@ -92,7 +92,7 @@ pub struct SettingValues {
 }
 
 /// The line that makes the difference, and whether set `a` or `b` has it.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct RuleAtFault {
     pub side: String,

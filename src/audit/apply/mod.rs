@@ -124,13 +124,13 @@ pub fn run(args: &Args, output: &Output) -> anyhow::Result<Exit> {
 
 fn load(planned: Planned, rules: Option<&Path>, is_agreed: bool, output: &Output) -> anyhow::Result<()> {
     if !planned.is_due() {
-        return output.show(&planned.result, |result| text::without_change(result, rules));
+        return output.show(&planned.result, |result| text::without_change(result, rules, output.verbose));
     }
     // The difference comes before the change, and stays on the screen if that fails.
     let question = planned.result.loss.as_ref().filter(|_| !is_agreed);
     match output.json {
-        false => output.say(&text::plan(&planned.result))?,
-        true if question.is_some() => output.note(&text::plan(&planned.result)),
+        false => output.say(&text::plan(&planned.result, output.verbose))?,
+        true if question.is_some() => output.note(&text::plan(&planned.result, output.verbose)),
         true => {}
     }
     question.map(|loss| consent::confirm(&format!("this, although {loss}"), output)).transpose()?;

@@ -6,6 +6,8 @@ use systoll_deploy::apply::{Action, Applied, Outcome, Recovery, RecoveryOutcome}
 use systoll_deploy::change::restored_text;
 use systoll_deploy::next_boot::{self, Staging};
 use systoll_deploy::status::{Phase, Status};
+use systoll_rules::meaning::Meaning;
+use systoll_rules::prove::Change;
 use systoll_text::units::figure;
 use systoll_text::{counted, listed, printable};
 
@@ -13,9 +15,20 @@ use crate::audit::consent::DRY_RUN;
 use crate::audit::meaning::{self, rule_lines};
 use crate::output::{indented, paragraphs, pasted};
 
+const GAINS_SHOWN: usize = 3;
 const AGAIN: &str = "Next: run it again without `--dry-run`.\n";
 
-pub fn plan(result: &Applied) -> String {
+/// Every loss is shown. A long row of gains would push it off the screen.
+fn changed_meaning(meaning: &Meaning, is_verbose: bool) -> String {
+    let mut shown = meaning.clone();
+    let mut room = 0..GAINS_SHOWN;
+    shown.differences.retain(|found| is_verbose || found.change != Change::Gained || room.next().is_some());
+    let hidden = meaning.differences.len() - shown.differences.len();
+    let more = (hidden > 0).then(|| format!("--verbose shows {}.\n", counted(hidden, "more gain")));
+    meaning::text(&shown, "A is loaded now, B afterwards") + &more.unwrap_or_default()
+}
+
+pub fn plan(result: &Applied, is_verbose: bool) -> String {
     let mut text = format!("Rules: {} loaded, {} afterwards.\n", result.rules_before, result.rules_after);
     let others = [
         (&result.respelled, "Replaced, as the new set in other words"),
@@ -28,19 +41,23 @@ pub fn plan(result: &Applied) -> String {
         result.settings.iter().map(|it| format!("Setting {}: from {} to {}.\n", it.option, it.before, it.after)),
     );
     text += &paragraphs(&result.cautions);
-    text += &meaning::text(&result.meaning, "A is loaded now, B afterwards");
+    text += &changed_meaning(&result.meaning, is_verbose);
     text.extend(result.loss.iter().map(|loss| format!("This needs your word: {loss}.\n")));
     text
 }
 
 /// For a load that is not made. `rules` are as the user named them.
-pub fn without_change(result: &Applied, rules: Option<&Path>) -> String {
-    let mut text = format!("{}\n{}", outcome(result), plan(result));
+pub fn without_change(result: &Applied, rules: Option<&Path>, is_verbose: bool) -> String {
+    let mut text = format!("{}\n{}", outcome(result), plan(result, is_verbose));
     text.extend(result.bundle_sha256.iter().map(|id| format!("The bundle's hash is\n{id}\n")));
     if result.outcome == Outcome::DryRun {
         text += DRY_RUN;
         text += &match (result.locked, rules.zip(result.bundle_sha256.as_ref())) {
-            (false, _) => AGAIN.to_owned(),
+            (false, None) => AGAIN.to_owned(),
+            (false, Some(_)) => {
+                "Next: run it again without `--dry-run` to load it now, and with `--next-boot` for every boot.\n"
+                    .to_owned()
+            }
             (true, Some((bundle, id))) => {
                 format!("Next: `systoll audit apply {} --expect {id} --next-boot`\n", pasted(&bundle.to_string_lossy()))
             }
@@ -99,7 +116,7 @@ pub fn staging(result: &Staging) -> String {
         (Stage, Unchanged) => "This bundle is staged already: nothing was changed.\n".to_owned(),
         (Stage, _) => format!(
             "Staged the bundle {id} in {files}.\nWhenever {unit} starts, it loads the bundle, and locks audit if {rules} does. \
-             If those rules or the host have changed since the tuning, it loads the rules in the bundle's place.\nNext: reboot, and then run `systoll audit attest`.\n"
+             If those rules or the host have changed since the tuning, it loads those rules instead.\nNext: reboot, and then run `systoll audit attest`.\n"
         ),
         (Restage, DryRun) => format!("This would go in {files}:\n\n{drop_in}\n{DRY_RUN}"),
         (Restage, Unchanged) => "The drop-in is up to date: nothing was changed.\n".to_owned(),

@@ -124,6 +124,9 @@ fn verdict(result: &Tuning, toll: &TollRemoved) -> String {
     }
     text.extend(result.workload.as_ref().map(|workload| {
         let [before, after] = [workload.before_ns_per_second, workload.after_ns_per_second].map(time);
+        if let Some(billed) = workload.against_bill() {
+            return format!("The source would cost the workload {before} a second, and tuned {after}.\n{billed}.\n");
+        }
         let share = workload
             .saved_cpu_share
             .map(|share| format!(", which gives back {} of its CPU time", units::percent(share)));

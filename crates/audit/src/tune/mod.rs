@@ -100,6 +100,10 @@ pub fn run(request: &Request<'_>, messages: &dyn Messages) -> anyhow::Result<Res
         workload.saved_cpu_share = Some(share);
         toll.worth_deploying &= share >= bill::WORTHWHILE_SHARE;
     }
+    let measured = bill.and_then(|bill| bill.price).filter(|price| price.basis == bill::PricedBy::Measurement);
+    if let Some((workload, price)) = result.workload.as_mut().zip(measured) {
+        workload.billed_ns_per_second = Some(price.modelled_ns_per_second);
+    }
     result.live = timed.map(|timed| timed.into_result([&mut result.before, &mut result.after], &warm));
     let name = |path: &Path| path.to_string_lossy().into_owned();
     (result.output, result.map) = (outputs.file.map(name), outputs.map.map(name));
@@ -156,6 +160,7 @@ fn result(request: &Request<'_>, job: &Job<'_>, tuned: Tuned, other_form: Option
             before_ns_per_second: toll.before.ns().round(),
             after_ns_per_second: toll.after.ns().round(),
             saved_cpu_share: None,
+            billed_ns_per_second: None,
         }),
         as_file: in_form(Form::File).map(costs),
         as_bundle: in_form(Form::Bundle).map(costs),

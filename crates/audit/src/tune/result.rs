@@ -10,6 +10,7 @@ use systoll_rules::prove::Verdict;
 use systoll_rules::source::Line;
 use systoll_rules::target::{Form, Platform};
 use systoll_store::Printed;
+use systoll_text::units::time;
 use systoll_text::worded;
 
 use crate::live::Live;
@@ -115,6 +116,22 @@ pub struct WorkloadToll {
     pub after_ns_per_second: f64,
     /// The difference, as a share of the workload's CPU time. Null if the bill does not have that.
     pub saved_cpu_share: Option<f64>,
+    /// What the bill measured under the rules that were loaded then. Null if it has no measurement.
+    pub billed_ns_per_second: Option<f64>,
+}
+
+impl WorkloadToll {
+    /// Where the workload did not pay for the source, as after an edit or under a bundle, the saving is not today's.
+    pub fn against_bill(&self) -> Option<String> {
+        let billed = self.billed_ns_per_second.filter(|ns| (ns - self.before_ns_per_second).abs() > 0.05 * ns)?;
+        let gain = billed - self.after_ns_per_second;
+        Some(format!(
+            "The bill measured {} a second under the rules that were loaded then, and the tuned ones cost {} {} than that",
+            time(billed),
+            time(gain.abs()),
+            if gain < 0.0 { "MORE" } else { "less" }
+        ))
+    }
 }
 
 /// What one pass has done.

@@ -39,7 +39,7 @@ pub fn of(cut: &Cut<'_>, interpreters: &[&str], disk: &dyn Disk) -> Option<Strin
     }
     if cut.takes_any_path {
         return Some(
-            "its records show no folder that a rule could name, so it would be hidden on every path".to_owned(),
+            "`dir=` cannot narrow a rule for lookups that fail or cannot be placed, so it would hide the call on every path".to_owned(),
         );
     }
     let open = [program].into_iter().chain(cut.folder).find(is_open);

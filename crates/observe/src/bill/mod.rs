@@ -235,6 +235,9 @@ pub struct RulePrice {
 #[cfg_attr(feature = "schemars", derive(schemars::JsonSchema))]
 pub struct Saving {
     pub guard: Level,
+    /// Whether the guard needs `--allow-dearer`, since no other saving pays for the walk past it.
+    #[serde(default)]
+    pub allows_dearer: bool,
     pub modelled_ns_per_second: f64,
     pub saved_ns_per_second: f64,
 }

@@ -19,7 +19,7 @@ use systoll_rules::rule::Rule;
 use systoll_rules::show::Shown;
 use systoll_rules::source::{File, Source};
 use systoll_rules::target::{Form, Target};
-use systoll_rules::tune::Job;
+use systoll_rules::tune::{Job, Tuned};
 use systoll_rules::workload::{Charge, Usage};
 use systoll_text::Messages;
 
@@ -247,9 +247,19 @@ impl Bill {
 
         let total = price.total();
         let saving = |guard: Level| {
-            let tuned = Job { policy: &Policy::at(guard), ..*job }.run().ok()?;
-            let ns = job.price(&tuned.loaded, has_fastpath).total().ns();
-            Some(Saving { guard, modelled_ns_per_second: ns.round(), saved_ns_per_second: (total.ns() - ns).round() })
+            let tune = |allows_dearer| Job { policy: &Policy::at(guard), allows_dearer, ..*job }.run().ok();
+            let ns_of = |tuned: Tuned| job.price(&tuned.loaded, has_fastpath).total().ns();
+            let plain = tune(false)?;
+            let may_gain = plain.has_forgone_guard && plain.guarded.is_empty();
+            let plain_ns = ns_of(plain);
+            let dearer_ns = may_gain.then(|| tune(true)).flatten().map(ns_of).filter(|ns| *ns < plain_ns);
+            let (allows_dearer, ns) = (dearer_ns.is_some(), dearer_ns.unwrap_or(plain_ns));
+            Some(Saving {
+                guard,
+                allows_dearer,
+                modelled_ns_per_second: ns.round(),
+                saved_ns_per_second: (total.ns() - ns).round(),
+            })
         };
         let [without, with] = [false, true].map(|is_on| job.price(&job.load.set, is_on).total().ns());
         Prices {

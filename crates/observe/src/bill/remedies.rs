@@ -70,22 +70,31 @@ impl Prices {
                 Level::Safe => RemedyName::GuardSafe,
                 Level::Wide => RemedyName::GuardWide,
             };
-            savings.extend((tuned.saved_ns_per_second > best_ns).then_some((name, tuned.saved_ns_per_second)));
+            savings.extend((tuned.saved_ns_per_second > best_ns).then_some((
+                name,
+                tuned.saved_ns_per_second,
+                tuned.allows_dearer,
+            )));
             best_ns = tuned.saved_ns_per_second.max(best_ns);
         }
         let fastpath = self.fastpath_saves_ns_per_second.filter(|_| !self.has_fastpath).unwrap_or(0.0);
-        savings.extend([(RemedyName::Fastpath, fastpath), (RemedyName::CutRecords, self.record_ns_per_second)]);
-        savings.retain(|(_, ns)| *ns > 0.0);
+        savings.extend([
+            (RemedyName::Fastpath, fastpath, false),
+            (RemedyName::CutRecords, self.record_ns_per_second, false),
+        ]);
+        savings.retain(|(_, ns, _)| *ns > 0.0);
         savings.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let remedy = |(name, saved_ns_per_second): (RemedyName, f64)| {
+        let remedy = |(name, saved_ns_per_second, allows_dearer): (RemedyName, f64, bool)| {
+            let [loss, flag] =
+                if allows_dearer { ["; other calls walk one more rule", " --allow-dearer"] } else { [""; 2] };
             let cpu_share = cpu_ns.map(|cpu_ns| share(saved_ns_per_second, cpu_ns));
             Remedy {
                 name,
                 saved_ns_per_second,
                 cpu_share,
                 is_worthwhile: cpu_share.is_some_and(|share| share >= WORTHWHILE_SHARE),
-                gives_up: name.gives_up().to_owned(),
-                command: name.command().to_owned(),
+                gives_up: name.gives_up().to_owned() + loss,
+                command: name.command().to_owned() + flag,
             }
         };
         self.remedies = savings.into_iter().map(remedy).collect();
