@@ -96,6 +96,17 @@ pub struct ProbeDifference {
     pub only_b: Vec<Event>,
 }
 
+impl ProbeDifference {
+    /// io_uring first tries an open without locks, and gives up with EAGAIN if that walk is disturbed. Then it is the
+    /// operation that has gone otherwise on one side, and not its logging.
+    fn may_be_chance(&self) -> bool {
+        let gave_up = |events: &[Event]| {
+            events.iter().flatten().any(|it| it.r#type == record::URINGOP && it.text.contains(" exit=-11 "))
+        };
+        gave_up(&self.only_a) != gave_up(&self.only_b)
+    }
+}
+
 /// A compiled SELinux policy.
 pub fn read_policy(path: &Path) -> anyhow::Result<Vec<u8>> {
     let unreadable = || format!("cannot read {}", path.display());
@@ -140,6 +151,16 @@ impl EventCounts {
 impl Request<'_> {
     /// Gives a comparison for each set. `progress` gets the probes done and their total.
     pub fn run(&self, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Vec<KernelComparison>, Error> {
+        let mut all = self.run_once(progress)?;
+        for (found, sources) in all.iter_mut().zip(self.sources.chunks(1)) {
+            if !found.differences.is_empty() && found.differences.iter().all(ProbeDifference::may_be_chance) {
+                *found = Request { sources, ..*self }.run_once(progress)?.remove(0);
+            }
+        }
+        Ok(all)
+    }
+
+    fn run_once(&self, progress: &(dyn Fn(usize, usize) + Sync)) -> Result<Vec<KernelComparison>, Error> {
         let run_for = |machine: &Target| {
             let (rounds, labels): (Vec<Round>, Vec<Vec<String>>) =
                 self.sources.iter().map(|source| self.plan(source, machine)).unzip();
@@ -202,4 +223,23 @@ fn compare(
         (true, _) => Verdict::Same,
     };
     Ok(KernelComparison { verdict, probes: labels.len(), a, b, differences })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::transcript::AuditRecord;
+
+    #[test]
+    fn only_an_operation_that_gave_up_on_one_side_is_tried_again() {
+        let may_be_chance = |r#type: u32, results: [&str; 2]| {
+            let events = |result| vec![vec![AuditRecord { r#type, text: format!("uring_op=18 {result} items=1") }]];
+            let [only_a, only_b] = results.map(events);
+            ProbeDifference { probe: String::new(), only_a, only_b }.may_be_chance()
+        };
+        assert!(may_be_chance(record::URINGOP, ["exit=-11", "exit=3"]));
+        assert!(!may_be_chance(record::URINGOP, ["exit=-11 key=a", "exit=-11 key=b"]));
+        assert!(!may_be_chance(record::URINGOP, ["exit=-110", "exit=3"]));
+        assert!(!may_be_chance(record::SYSCALL, ["exit=-11", "exit=3"]));
+    }
 }
