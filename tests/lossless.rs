@@ -143,7 +143,7 @@ fn a_refused_label_is_foreseen() {
     assert_eq!([refusal(""), refusal("--facts /facts")], ["error"; 2]);
     assert!(audit("tune").exits(2).stderr.contains("SELinux has no policy"));
     assert!(!act("files").contains("key=\"after\""));
-    assert!(systoll("").exits(0).stdout.contains(&format!("STOPS at {SOURCE}:1, and loses 3 lines")));
+    assert!(systoll("").exits(0).stdout.contains(&format!("STOPS at {SOURCE}:1, and loses the 2 lines")));
     assert!(audit("explain --syscall mount").stdout.contains("not logged"));
     write_for_root("/early", &format!("{LAST_LINE}{rules}"));
     assert!(audit(&format!("diff /early {SOURCE}")).exits(1).stdout.contains("backlog_wait_time"));

@@ -78,7 +78,7 @@ fn auditd_stops_or_rotates_where_it_was_foreseen() {
             ),
             (
                 "max_log_file_action = rotate\nnum_logs = 2\nmax_log_file = 1\n",
-                "keeps at most 2 MiB (about 25 hours).\n\n",
+                "keeps at most 2 MiB (about 25 hours), and deletes older records.\n\n",
             ),
             ("max_log_file_action = rotate\nnum_logs = 1\nmax_log_file = 1\n", "deletes no log"),
             ("max_log_file_action = rotate\nnum_logs = 5\nmax_log_file = 1\n", "the disk is full"),

@@ -91,7 +91,7 @@ impl Summary {
             |bytes: u64| size(bytes) + &String::from_iter(rate.map(|it| format!(" ({})", time_for(bytes, it))));
         let keeps = kept_bytes
             .map_or("deletes no log, by its `max_log_file_action` and `num_logs`".to_owned(), |kept| {
-                format!("keeps at most {}", amount(kept))
+                format!("keeps at most {}, and deletes older records", amount(kept))
             });
         let ending = stop.as_ref().map(|Stop { setting, action, room_bytes }| {
             let effect = match action.as_str() {
@@ -108,7 +108,7 @@ impl Summary {
         let state = format!("The log's disk has {} free, and auditd {keeps}.", size(*free_bytes));
         let is_for_space = stop.as_ref().is_some_and(|stop| stop.setting != "max_log_file_action");
         let stopgap = (is_for_space && self.logging_ends_soon())
-            .then(|| "To gain time, have auditd rotate its log, and move the old logs to another disk.".to_owned());
+            .then(|| "To gain time, enlarge the disk, or move any numbered logs to another.".to_owned());
         [state].into_iter().chain(ending).chain(stopgap).collect()
     }
 }

@@ -225,8 +225,8 @@ fn note_on_stop() -> Option<String> {
     let source = input::sources_of(&[Input::at_boot(&host).ok()??], &host, &mut target).ok()?.pop()?;
     let load = load(&source, &target, false);
     let stop = load.stop()?;
-    let (place, lost) = (stop.diagnostic.line.place(), counted(source.lines.len() - stop.order, "line"));
-    Some(format!("A load of the rule files STOPS at {place}, and loses {lost}: `systoll audit lint` says why."))
+    let (place, lost) = (stop.diagnostic.line.place(), counted(source.lines.len() - stop.order - 1, "line"));
+    Some(format!("A load of the rule files STOPS at {place}, and loses the {lost} after it."))
 }
 
 fn log_bytes() -> Option<u64> {
@@ -238,7 +238,7 @@ fn note_on_flood(start: Instant, bytes_at_start: Option<u64>) -> Option<String> 
     (rate >= FLOOD_BYTES_PER_SECOND).then(|| format!("The audit log is growing by {} a second.", size(rate as u64)))
 }
 
-fn next(machine: &Machine, clock: &Toll, is_flooded: bool) -> NextStep {
+fn next(machine: &Machine, clock: &Toll, is_flooded: bool, load_stops: bool) -> NextStep {
     let overflows = machine.loaded.iter().any(|loaded| loaded.status.lost > 0 && loaded.status.daemon_pid != 0);
     let has_rules =
         machine.fingerprint.is_audit_enabled() == Some(true) && machine.fingerprint.exit_list_entries() > Some(1);
@@ -246,6 +246,7 @@ fn next(machine: &Machine, clock: &Toll, is_flooded: bool) -> NextStep {
         _ if is_flooded || overflows => {
             ("systoll audit log", "shows which rule fills the log, and what the backlog needs")
         }
+        _ if load_stops => ("systoll audit lint", "says why the load stops"),
         _ if machine.fingerprint.fastpath.is_some() && !machine.has_fast_path() => {
             ("systoll fastpath", "says why its module is loaded and not in use")
         }
@@ -287,14 +288,14 @@ impl Overview {
         }
         notes.extend(why.iter().filter(|why| !why.has_split()).flat_map(|why| why.notes.first().cloned()));
         notes.extend(loaded.iter().filter_map(|loaded| note_on_losses(&loaded.status)));
-        notes.extend(loaded.as_ref().and_then(|_| note_on_stop()));
+        let stop = loaded.as_ref().and_then(|_| note_on_stop());
         let audit_lost_records = loaded.as_ref().map(|loaded| loaded.status.lost);
         let getpid_ns = why.as_ref().map(|why| why.total_ns).or(rough_ns);
         let machine = Machine { fingerprint, loaded, why: why.filter(Why::has_split) };
         let clock = machine.clock(&mut flood_guard);
         let flood = note_on_flood(start, bytes_at_start);
-        let next = next(&machine, &clock, is_logged || flood.is_some());
-        notes.extend(flood);
+        let next = next(&machine, &clock, is_logged || flood.is_some(), stop.is_some());
+        notes.extend(stop.into_iter().chain(flood));
         let may_gain = machine.fingerprint.exit_list_entries() > Some(0) && livepatch::is_supported("/".as_ref());
         notes.extend(match machine.fingerprint.fastpath {
             None => may_gain

@@ -81,6 +81,6 @@ pub fn suggestions(summary: &Summary, is_verbose: bool) -> Vec<String> {
         (1..).zip(all).map(|(number, one)| suggestion(summary, number, one, is_verbose)).collect();
     parts.extend(all.is_empty().then(|| "No safe change would cut as much as 1% of this log.\n".to_owned()));
     let withheld = summary.withheld.iter().map(|cut| (cut.volume, vec![cut.text.clone(), format!("  {}", cut.reason)]));
-    parts.extend(ranking(summary, "not suggested", withheld.collect(), usize::MAX));
+    parts.extend(ranking(summary, "never rules that are not suggested", withheld.collect(), usize::MAX));
     parts
 }
