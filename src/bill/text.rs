@@ -13,8 +13,8 @@ use crate::output::{cells, paragraphs, pasted};
 const CALLS_SHOWN: usize = 12;
 const ERRORS_SHOWN: usize = 5;
 const RULES_SHOWN: usize = 5;
-const GUARDS: &str = "A guard is a `never` rule that ends the walk for calls which no rule logs. `tune --guard safe` is for \
-    those that write no record of their own, and `--guard wide` is for all of them.\n";
+const GUARDS: &str = "A guard is a `never` rule that ends the walk for calls which no rule logs. \
+    `audit tune --guard safe` adds one for those that write no record of their own, and `audit tune --guard wide` for all.\n";
 
 fn verdict(price: &Prices, subject: &str) -> String {
     let (all, rules) = (time(price.ns_per_second), printable(&price.rules));

@@ -63,41 +63,37 @@ impl Prices {
 
     /// A guard that gives back no more than the level before it is left out. `cpu_ns` is the workload's, each second.
     pub(super) fn rank_remedies(&mut self, cpu_ns: Option<f64>) {
-        let (mut savings, mut best_ns) = (Vec::new(), 0.0);
-        for tuned in &self.if_tuned {
-            let name = match tuned.guard {
-                Level::None => RemedyName::Tune,
-                Level::Safe => RemedyName::GuardSafe,
-                Level::Wide => RemedyName::GuardWide,
-            };
-            savings.extend((tuned.saved_ns_per_second > best_ns).then_some((
-                name,
-                tuned.saved_ns_per_second,
-                tuned.allows_dearer,
-            )));
-            best_ns = tuned.saved_ns_per_second.max(best_ns);
-        }
-        let fastpath = self.fastpath_saves_ns_per_second.filter(|_| !self.has_fastpath).unwrap_or(0.0);
-        savings.extend([
-            (RemedyName::Fastpath, fastpath, false),
-            (RemedyName::CutRecords, self.record_ns_per_second, false),
-        ]);
-        savings.retain(|(_, ns, _)| *ns > 0.0);
-        savings.sort_by(|a, b| b.1.total_cmp(&a.1));
-        let remedy = |(name, saved_ns_per_second, allows_dearer): (RemedyName, f64, bool)| {
-            let [loss, flag] =
-                if allows_dearer { ["; other calls walk one more rule", " --allow-dearer"] } else { [""; 2] };
+        let remedy = |name: RemedyName, saved_ns_per_second: f64| {
             let cpu_share = cpu_ns.map(|cpu_ns| share(saved_ns_per_second, cpu_ns));
             Remedy {
                 name,
                 saved_ns_per_second,
                 cpu_share,
                 is_worthwhile: cpu_share.is_some_and(|share| share >= WORTHWHILE_SHARE),
-                gives_up: name.gives_up().to_owned() + loss,
-                command: name.command().to_owned() + flag,
+                gives_up: name.gives_up().to_owned(),
+                command: name.command().to_owned(),
             }
         };
-        self.remedies = savings.into_iter().map(remedy).collect();
+        let (mut all, mut best_ns) = (Vec::new(), 0.0);
+        for tuned in &self.if_tuned {
+            let name = match tuned.guard {
+                Level::None => RemedyName::Tune,
+                Level::Safe => RemedyName::GuardSafe,
+                Level::Wide => RemedyName::GuardWide,
+            };
+            let mut tuning = remedy(name, tuned.saved_ns_per_second);
+            if tuned.allows_dearer {
+                tuning.gives_up += "; other calls walk one more rule";
+                tuning.command = format!("systoll audit tune --guard {} --allow-dearer", tuned.guard);
+            }
+            all.extend((tuned.saved_ns_per_second > best_ns).then_some(tuning));
+            best_ns = tuned.saved_ns_per_second.max(best_ns);
+        }
+        let fastpath = self.fastpath_saves_ns_per_second.filter(|_| !self.has_fastpath).unwrap_or(0.0);
+        all.extend([remedy(RemedyName::Fastpath, fastpath), remedy(RemedyName::CutRecords, self.record_ns_per_second)]);
+        all.retain(|remedy| remedy.saved_ns_per_second > 0.0);
+        all.sort_by(|a, b| b.saved_ns_per_second.total_cmp(&a.saved_ns_per_second));
+        self.remedies = all;
         self.cpu_share = cpu_ns.map(|cpu_ns| share(self.ns_per_second, cpu_ns));
     }
 }
