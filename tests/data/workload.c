@@ -121,7 +121,12 @@ static void *fail_and_exec(void *program)
 static int make_errors(char *program)
 {
 	pthread_t thread;
+	sigset_t child_ended;
 
+	/* A tracee is woken even by a signal that it ignores, so strace would at times see a call cut short. */
+	sigemptyset(&child_ended);
+	sigaddset(&child_ended, SIGCHLD);
+	sigprocmask(SIG_BLOCK, &child_ended, NULL);
 	if (!fork())
 		_exit(fail_often(NULL) != NULL);
 	fail_often(NULL);
