@@ -59,6 +59,8 @@ fn lines_that_do_not_load_are_named_with_what_they_lose() {
         ("-w /hidden/f", "1:may-not-load", "/hidden"),
         ("A64 -S mount -k -F x", "1:syntax", "put the key there"),
     ]);
+    let twice = lint("A64 -S stime; -w /gone/f; -w /etc/f");
+    assert!(twice[0].reason.contains("The load stops here") && twice[1].reason.contains("that got this far would"));
     let lost = &lint("A64 -S stime; -w /etc/f -p wa; -e 2")[0].related;
     assert_eq!(lost.iter().map(|line| line.number).collect::<Vec<_>>(), [2, 3]);
     assert_eq!(

@@ -15,10 +15,11 @@ pub fn check(subject: &Subject<'_>, files: &[File], load: &Load) -> Vec<Finding>
     let first_stop = |when: When| load.refusals.iter().find(|refusal| !refusal.skipped && refusal.when == when);
     let first_stops = [When::Always, When::Today].map(|when| first_stop(when).map(|stop| stop.order));
     let lock = subject.source.lines.iter().rposition(|line| line.text.split_whitespace().collect::<String>() == "-e2");
+    let stop = load.stop().map(|stop| stop.order);
     for refusal in &load.refusals {
         let later = &subject.source.lines[refusal.order + 1..];
         let mut finding = Finding::from(&refusal.diagnostic);
-        finding.reason += &consequence(refusal, later.len(), lock > Some(refusal.order));
+        finding.reason += &consequence(refusal, stop, later.len(), lock > Some(refusal.order));
         if first_stops.contains(&Some(refusal.order)) {
             finding.related = later.iter().map(|line| (**line).clone()).collect();
         }
@@ -44,14 +45,16 @@ fn old_auditctl(subject: &Subject<'_>) -> Option<Finding> {
     ))
 }
 
-fn consequence(refusal: &Refusal, later_lines: usize, loses_lock: bool) -> String {
+/// `stop` is the line at which the load ends today.
+fn consequence(refusal: &Refusal, stop: Option<usize>, later_lines: usize, loses_lock: bool) -> String {
     let lock = if loses_lock { ", `-e 2` included" } else { "" };
     let lost = format!("the {} after it{lock}", counted(later_lines, "line"));
     match (refusal.when == When::Perhaps, refusal.skipped || later_lines == 0) {
         (true, true) => String::new(),
         (true, false) => format!(". Without it the load stops here, and loses {lost}"),
         (false, true) => ". The line is not loaded".to_owned(),
-        (false, false) => format!(". The load stops here, and loses {lost}"),
+        (false, false) if stop == Some(refusal.order) => format!(". The load stops here, and loses {lost}"),
+        (false, false) => format!(". A load that got this far would stop here, and lose {lost}"),
     }
 }
 
