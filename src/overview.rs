@@ -1,5 +1,7 @@
 //! `systoll` with no command.
 
+use systoll_audit::log::space;
+use systoll_host::Host;
 use systoll_observe::overview::{Overview, PricedBy};
 use systoll_text::units::figure;
 use systoll_text::{aligned, printable};
@@ -7,7 +9,9 @@ use systoll_text::{aligned, printable};
 use crate::output::{Exit, Output};
 
 pub fn run(output: &Output) -> anyhow::Result<Exit> {
-    output.show(&Overview::take()?, text).map(|()| Exit::Fine)
+    // `audit log` says why a disk cannot be judged.
+    let log_stop = space::storage(&Host::this_machine()).ok().flatten().and_then(|storage| storage.stop);
+    output.show(&Overview::take(log_stop.as_ref())?, text).map(|()| Exit::Fine)
 }
 
 fn text(overview: &Overview) -> String {

@@ -58,8 +58,10 @@ fn auditd_stops_or_rotates_where_it_was_foreseen() {
             let room = count(&storage["stop"]["room_bytes"]);
             assert!(room > 60_000 && room.abs_diff(grown as u64) < 20_000, "{grown}: {storage}");
         }
-        let text = systoll("audit log").exits(0).stdout;
-        assert!(text.contains("NO ROOM left: auditd stops writing (`admin_space_left_action = suspend`)"), "{text}");
+        let no_room = "NO ROOM left: auditd stops writing (`admin_space_left_action = suspend`)";
+        let [text, first_screen] = ["audit log", ""].map(|words| systoll(words).exits(0).stdout);
+        assert!(text.contains(no_room), "{text}");
+        assert!(first_screen.contains(no_room) && first_screen.contains("Next: `systoll audit log`"), "{first_screen}");
 
         let (storage, grown) = foreseen_and_grown("space_left = 1\nmax_log_file_action = ROTATE\n");
         assert_eq!(json!([storage["stop"], storage["kept_bytes"]]), json!([null, 2 << 20]));
@@ -89,6 +91,8 @@ fn auditd_stops_or_rotates_where_it_was_foreseen() {
         }
         let urgent = says("");
         assert!(urgent.starts_with("The log's disk has") && urgent.contains("To gain time"), "{urgent}");
+        let first_screen = systoll("").exits(0).stdout;
+        assert!(!first_screen.contains("the disk is full"), "nothing is being written: {first_screen}");
         let calm = says("max_log_file_action = rotate\nnum_logs = 2\nmax_log_file = 1\n");
         assert!(!calm.starts_with("The log's disk has") && !calm.contains("To gain time"), "{calm}");
         assert!(!says("write_logs = no\n").contains("disk"));

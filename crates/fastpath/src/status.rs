@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 use systoll_headers::Mode;
-use systoll_host::input::{self, Input};
+use systoll_host::input;
 use systoll_host::snapshot::LOADED;
 use systoll_host::{Host, installed};
 use systoll_linux::files::Root;
@@ -138,10 +138,8 @@ impl Saving {
             )));
         }
         let loaded = host.is_this_machine().then(|| input::read_more(&[LOADED.into()], host, target).ok()?).flatten();
-        let found = loaded.map(|source| ("the loaded rules", source)).or_else(|| {
-            let sources = input::sources_of(&[Input::at_boot(host).ok()??], host, target).ok()?;
-            Some(("the rules that load at boot", input::join(sources).ok()?))
-        });
+        let at_boot = || Some(("the rules that load at boot", input::read_at_boot(host, target).ok()??));
+        let found = loaded.map(|source| ("the loaded rules", source)).or_else(at_boot);
         Ok(found.map(|(name, source)| Saving::of(name.to_owned(), &source, target)))
     }
 }

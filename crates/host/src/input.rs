@@ -178,6 +178,11 @@ pub fn read_more(paths: &[PathBuf], host: &Host, target: &mut Target) -> anyhow:
     (!paths.is_empty()).then(|| join(sources)).transpose()
 }
 
+/// The set that the target loads at boot, if it has one.
+pub fn read_at_boot(host: &Host, target: &mut Target) -> anyhow::Result<Option<Source>> {
+    Ok(sources_of(Input::at_boot(host)?.as_slice(), host, target)?.pop())
+}
+
 /// Several arguments as one set, one after the other.
 pub fn join(sources: Vec<Source>) -> anyhow::Result<Source> {
     let mut joined = Source::default();

@@ -74,6 +74,30 @@ fn time_for(bytes: u64, bytes_per_day: u64) -> String {
     fitting.map_or("a minute or less".to_owned(), |(unit, name)| format!("about {}", counted(minutes / unit, name)))
 }
 
+fn amount(bytes: u64, bytes_per_day: Option<u64>) -> String {
+    size(bytes) + &String::from_iter(bytes_per_day.map(|rate| format!(" ({})", time_for(bytes, rate))))
+}
+
+impl Stop {
+    pub fn is_near(&self, bytes_per_day: Option<u64>) -> bool {
+        self.room_bytes / SOON_DAYS <= bytes_per_day.unwrap_or(0)
+    }
+
+    pub fn sentence(&self, bytes_per_day: Option<u64>) -> String {
+        let Stop { setting, action, room_bytes } = self;
+        let effect = match action.as_str() {
+            "suspend" => "auditd stops writing",
+            "single" => "the host goes to single-user mode",
+            "halt" => "the host halts",
+            _ => "the disk is full",
+        };
+        match room_bytes {
+            0 => format!("The audit log has NO ROOM left: {effect} (`{setting} = {action}`)."),
+            _ => format!("After another {}, {effect} (`{setting} = {action}`).", amount(*room_bytes, bytes_per_day)),
+        }
+    }
+}
+
 impl Summary {
     fn bytes_per_day(&self) -> Option<u64> {
         self.period.as_ref().map(|period| period.bytes_per_day).filter(|rate| *rate > 0)
@@ -81,30 +105,17 @@ impl Summary {
 
     pub fn logging_ends_soon(&self) -> bool {
         let stop = self.storage.as_ref().and_then(|storage| storage.stop.as_ref());
-        stop.is_some_and(|stop| stop.room_bytes / SOON_DAYS <= self.bytes_per_day().unwrap_or(0))
+        stop.is_some_and(|stop| stop.is_near(self.bytes_per_day()))
     }
 
     pub fn storage_sentences(&self) -> Vec<String> {
         let Some(Storage { free_bytes, kept_bytes, stop }) = &self.storage else { return Vec::new() };
         let rate = self.bytes_per_day();
-        let amount =
-            |bytes: u64| size(bytes) + &String::from_iter(rate.map(|it| format!(" ({})", time_for(bytes, it))));
         let keeps = kept_bytes
             .map_or("deletes no log, by its `max_log_file_action` and `num_logs`".to_owned(), |kept| {
-                format!("keeps at most {}, and deletes older records", amount(kept))
+                format!("keeps at most {}, and deletes older records", amount(kept, rate))
             });
-        let ending = stop.as_ref().map(|Stop { setting, action, room_bytes }| {
-            let effect = match action.as_str() {
-                "suspend" => "auditd stops writing",
-                "single" => "the host goes to single-user mode",
-                "halt" => "the host halts",
-                _ => "the disk is full",
-            };
-            match room_bytes {
-                0 => format!("There is NO ROOM left: {effect} (`{setting} = {action}`)."),
-                _ => format!("After another {}, {effect} (`{setting} = {action}`).", amount(*room_bytes)),
-            }
-        });
+        let ending = stop.as_ref().map(|stop| stop.sentence(rate));
         let state = format!("The log's disk has {} free, and auditd {keeps}.", size(*free_bytes));
         let is_for_space = stop.as_ref().is_some_and(|stop| stop.setting != "max_log_file_action");
         let stopgap = (is_for_space && self.logging_ends_soon())

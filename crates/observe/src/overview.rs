@@ -4,11 +4,12 @@ use std::time::{Duration, Instant};
 
 use serde::{Deserialize, Serialize};
 use systoll_host::fingerprint::Fingerprint;
-use systoll_host::input::{self, Input};
+use systoll_host::input;
 use systoll_host::loaded::{self, Loaded};
 use systoll_host::{Host, installed};
 use systoll_linux::audit::Status;
 use systoll_linux::livepatch::{self, FastPathState};
+use systoll_log::result::Stop;
 use systoll_measure::flood_guard::{FloodGuard, Risk};
 use systoll_measure::results::rounded;
 use systoll_measure::worker::{Batch, Worker};
@@ -222,7 +223,7 @@ fn note_on_losses(status: &Status) -> Option<String> {
 fn note_on_stop() -> Option<String> {
     let host = Host::this_machine();
     let mut target = host.target().ok()?;
-    let source = input::sources_of(&[Input::at_boot(&host).ok()??], &host, &mut target).ok()?.pop()?;
+    let source = input::read_at_boot(&host, &mut target).ok()??;
     let load = load(&source, &target, false);
     let stop = load.stop()?;
     let (place, lost) = (stop.diagnostic.line.place(), counted(source.lines.len() - stop.order - 1, "line"));
@@ -233,9 +234,17 @@ fn log_bytes() -> Option<u64> {
     Some(std::fs::metadata(installed::log_file(&Host::this_machine().root()).ok()?).ok()?.len())
 }
 
-fn note_on_flood(start: Instant, bytes_at_start: Option<u64>) -> Option<String> {
+/// In bytes a second. A slower growth may be of this very look at the machine.
+fn flood_rate(start: Instant, bytes_at_start: Option<u64>) -> Option<u64> {
     let rate = log_bytes()?.checked_sub(bytes_at_start?)? as f64 / start.elapsed().as_secs_f64().max(1.0);
-    (rate >= FLOOD_BYTES_PER_SECOND).then(|| format!("The audit log is growing by {} a second.", size(rate as u64)))
+    (rate >= FLOOD_BYTES_PER_SECOND).then_some(rate as u64)
+}
+
+fn note_on_log(flood_rate: Option<u64>, log_stop: Option<&Stop>) -> Option<String> {
+    let growth = flood_rate.map(|rate| format!("The audit log is growing by {} a second.", size(rate)));
+    let bytes_per_day = flood_rate.map(|rate| rate.saturating_mul(86_400));
+    let ending = log_stop.filter(|stop| stop.is_near(bytes_per_day)).map(|stop| stop.sentence(bytes_per_day));
+    growth.into_iter().chain(ending).reduce(|growth, ending| format!("{growth} {ending}"))
 }
 
 fn next(machine: &Machine, clock: &Toll, is_flooded: bool, load_stops: bool) -> NextStep {
@@ -264,7 +273,8 @@ fn next(machine: &Machine, clock: &Toll, is_flooded: bool, load_stops: bool) -> 
 }
 
 impl Overview {
-    pub fn take() -> anyhow::Result<Overview> {
+    /// `log_stop` is where the room for the audit log ends.
+    pub fn take(log_stop: Option<&Stop>) -> anyhow::Result<Overview> {
         let (loaded, mut notes) = (Loaded::read().ok(), Vec::new());
         let (start, bytes_at_start, mut is_logged) = (Instant::now(), log_bytes(), false);
         let fingerprint = Fingerprint::take("/".as_ref(), bench::choose_cpu(None)?, loaded.as_ref());
@@ -293,9 +303,9 @@ impl Overview {
         let getpid_ns = why.as_ref().map(|why| why.total_ns).or(rough_ns);
         let machine = Machine { fingerprint, loaded, why: why.filter(Why::has_split) };
         let clock = machine.clock(&mut flood_guard);
-        let flood = note_on_flood(start, bytes_at_start);
-        let next = next(&machine, &clock, is_logged || flood.is_some(), stop.is_some());
-        notes.extend(stop.into_iter().chain(flood));
+        let log = note_on_log(flood_rate(start, bytes_at_start), log_stop);
+        let next = next(&machine, &clock, is_logged || log.is_some(), stop.is_some());
+        notes.extend(stop.into_iter().chain(log));
         let may_gain = machine.fingerprint.exit_list_entries() > Some(0) && livepatch::is_supported("/".as_ref());
         notes.extend(match machine.fingerprint.fastpath {
             None => may_gain
@@ -307,5 +317,26 @@ impl Overview {
         let mut tolls = vec![machine.audit(), machine.seccomp(), machine.mitigations(), machine.tracing(), clock];
         tolls.iter_mut().for_each(|toll| toll.price_ns = toll.price_ns.map(rounded));
         Ok(Overview { getpid_ns, tolls, audit_lost_records, next, notes, fingerprint: machine.fingerprint })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_is_told_with_the_halt_that_it_soon_leads_to() {
+        let note = |flood_rate, room_bytes| {
+            let stop = Stop { setting: "disk_full_action".to_owned(), action: "halt".to_owned(), room_bytes };
+            note_on_log(flood_rate, Some(&stop)).unwrap_or_default()
+        };
+        let growth = "The audit log is growing by 1 MiB a second.";
+        assert_eq!(
+            note(Some(1 << 20), 1 << 30),
+            format!("{growth} After another 1 GiB (about 17 minutes), the host halts (`disk_full_action = halt`).")
+        );
+        assert_eq!(note(Some(1 << 20), 1 << 50), growth);
+        assert_eq!(note(None, 1 << 30), "");
+        assert!(note(None, 0).contains("NO ROOM"));
     }
 }

@@ -3,7 +3,7 @@
 mod disk;
 mod inputs;
 mod pipeline;
-mod space;
+pub mod space;
 
 use std::path::{Path, PathBuf};
 
