@@ -26,7 +26,7 @@ const ATTEMPTS_TO_ATTACH: usize = 4;
 /// What is handed the records of a session, as the rings are drained.
 pub trait Consumer {
     fn consume(&mut self, record: Record<'_>);
-    /// Just before the recording's time starts.
+    /// As the recording starts.
     fn started(&mut self) {}
     /// Every few milliseconds, between two drains.
     fn tick(&mut self) {}
@@ -170,8 +170,8 @@ impl<'a> Session<'a> {
     }
 
     /// Takes steps until one gives `None`, the time is up, the subject ends, or the user interrupts, and then one more,
-    /// which is told that it is the last. A command that still runs is then asked to end. Gives the seconds.
-    pub fn follow(&mut self, mut step: impl FnMut(bool) -> anyhow::Result<Option<Backlog>>) -> anyhow::Result<f64> {
+    /// which is told that it is the last. A command that still runs is then asked to end.
+    pub fn follow(&mut self, mut step: impl FnMut(bool) -> anyhow::Result<Option<Backlog>>) -> anyhow::Result<()> {
         let is_interrupted = systoll_linux::process::catch_interrupt();
         let start = Instant::now();
         let mut child = self.start()?;
@@ -198,7 +198,7 @@ impl<'a> Session<'a> {
         self.notes.extend(child.map(ask_to_end).transpose()?.flatten());
         self.notes
             .extend(ending?.map(|ending| format!("{ending} after {seconds:.2} s; the figures are for that time.")));
-        last.map(|_| seconds)
+        last.map(drop)
     }
 
     /// Follows, as above, and hands over the records.
@@ -207,15 +207,18 @@ impl<'a> Session<'a> {
     }
 
     pub fn record_all(mut self, mut feeds: Vec<Feed<'_>>) -> anyhow::Result<SessionStats> {
+        // The seconds span all the time that an event is on, or a CPU could seem to give more than it has.
+        let (start, mut seconds) = (Instant::now(), 0.0);
         if self.tracee.is_some() || !self.scope.is_command() {
             feeds.iter_mut().try_for_each(|feed| feed.recorder.enable())?;
         }
         feeds.iter_mut().for_each(|feed| feed.consumer.started());
         let follows_threads = self.follows_threads;
         let (mut last_tick, mut taken_away) = (Instant::now(), 0);
-        let seconds = self.follow(|is_last| {
+        self.follow(|is_last| {
             if is_last {
                 feeds.iter_mut().try_for_each(|feed| feed.recorder.disable())?;
+                seconds = start.elapsed().as_secs_f64();
                 for Feed { recorder, consumer } in &mut feeds {
                     recorder.drain_all(|record| consumer.consume(record));
                     consumer.drained(Round::Last);

@@ -24,6 +24,15 @@ struct Watcher {
     tasks: Split<TaskTimes>,
 }
 
+impl Watcher {
+    fn start_waits(&mut self, threads: &[i32], tracer: Option<WakeupTracer>) {
+        let waits = self.waits.insert(Waits::new(tracer));
+        for (pid, thread) in threads.iter().filter_map(|thread| Some((procfs::process_of(*thread)?, *thread))) {
+            waits.meet(thread, self.tasks.key(pid as u32, thread as u32));
+        }
+    }
+}
+
 impl Consumer for Watcher {
     fn consume(&mut self, record: Record<'_>) {
         match (record, &mut self.waits) {
@@ -45,15 +54,9 @@ impl Consumer for Watcher {
 }
 
 impl Why {
-    fn start_waits(&mut self, threads: &[i32], tasks: &mut Split<TaskTimes>) -> Waits {
-        let tracer = WakeupTracer::open(threads).inspect_err(|error| {
-            self.notes.push(format!("A woken thread's wait for a CPU counts as part of its sleep: {error:#}."))
-        });
-        let mut waits = Waits::new(tracer.ok());
-        for (pid, thread) in threads.iter().filter_map(|thread| Some((procfs::process_of(*thread)?, *thread))) {
-            waits.meet(thread, tasks.key(pid as u32, thread as u32));
-        }
-        waits
+    fn trace_wakeups(&mut self, threads: &[i32]) -> Option<WakeupTracer> {
+        let note = |error| format!("A woken thread's wait for a CPU counts as part of its sleep: {error:#}.");
+        WakeupTracer::open(threads).map_err(|error| self.notes.push(note(error))).ok()
     }
 
     fn add_waits(&mut self, waits: &Waits, symbols: Option<&Symbols>, seconds: f64, tasks: &mut Split<TaskTimes>) {
@@ -90,10 +93,12 @@ impl Why {
         let mut watcher = Watcher { sampler: Sampler::new(source), waits: None, tasks: Split::new(watch.by) };
         if wants_waits {
             let threads = session.threads();
+            // This takes a while, in which no CPU time may be counted yet.
+            let tracer = why.trace_wakeups(&threads);
             if !watch.scope.is_command() {
                 recorder.enable()?;
             }
-            watcher.waits = Some(why.start_waits(&threads, &mut watcher.tasks));
+            watcher.start_waits(&threads, tracer);
         }
         let stats = session.record(recorder, &mut watcher)?;
         let (Watcher { sampler, waits, mut tasks }, symbols) = (watcher, why.symbols());
