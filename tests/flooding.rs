@@ -88,9 +88,11 @@ fn in_a_container_no_loop_runs_unasked() {
 #[test]
 fn the_loops_of_clock_sleep_and_func_heed_the_rules() {
     in_guest("", || {
-        let log = Log::of("clock_nanosleep,getppid");
-        let func = "func kernel:__x64_sys_getsid -- /tools/systoll/program --version";
-        log.is_spared_by(systoll, &[("sleep -n 20", 2), (func, 3)]);
+        // `func` also naps until its command ends, the more often the slower the host is.
+        let log = Log::of("getppid");
+        log.is_spared_by(systoll, &[("func kernel:__x64_sys_getsid -- /tools/systoll/program --version", 3)]);
+        auditctl("-a always,exit -F arch=b64 -S clock_nanosleep -F exe=/tools/systoll/program");
+        log.is_spared_by(systoll, &[("sleep -n 20", 2)]);
         auditctl("-D");
         auditctl("-a always,exit -F arch=b64 -S ptrace");
         log.is_spared_by(systoll, &[("sleep -n 100", 0)]);

@@ -11,6 +11,7 @@ use std::sync::Mutex;
 use std::time::Duration;
 
 use common::{EXAMPLE, Run, SERIES, Scratch, kernel, rules_of};
+use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
 use systoll_rules::source::{File, Source};
 use systoll_rules::target::Target;
@@ -185,11 +186,14 @@ fn no_guest_outlives_a_killed_command() {
         std::thread::sleep(Duration::from_millis(50));
         children().split(' ').find(|pid| !pid.is_empty() && is_qemu(pid)).map(str::to_owned)
     });
+    let guest = guest.expect("no guest started");
+    let signal = |signal| kill_process(Pid::from_raw(guest.parse().unwrap()).unwrap(), signal).unwrap();
+    // Stopped, it cannot end by itself.
+    signal(Signal::STOP);
     systoll.kill().unwrap();
     systoll.wait().unwrap();
-    // A guest left to itself would go on booting for seconds.
-    std::thread::sleep(Duration::from_millis(700));
-    assert!(!is_qemu(&guest.expect("no guest started")));
+    let has_ended = std::panic::catch_unwind(|| common::wait_until("the guest ends", || !is_qemu(&guest)));
+    has_ended.inspect_err(|_| signal(Signal::KILL)).unwrap();
 }
 
 #[test]

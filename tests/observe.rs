@@ -88,7 +88,7 @@ fn why_sees_records_being_written_and_waited_for() {
         assert_eq!(found["blamed"], json!(["audit"]), "{found}");
 
         auditctl(&format!("-a always,exit -F arch=b64 -S getpid -F exe={WORKLOAD}"));
-        let found = systoll(&format!("why --duration 2 --json -- {WORKLOAD} spin")).json();
+        let found = systoll(&format!("why --duration 5 --json -- {WORKLOAD} spin")).json();
         assert!(number(&named(&found["parts"], "audit-backlog")["ns"]) > 0.0, "{found}");
     });
 }

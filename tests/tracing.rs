@@ -10,9 +10,9 @@ use std::process::{Child, Command, Stdio};
 use std::sync::Mutex;
 use std::time::Duration;
 
-use common::Scratch;
 use common::inside::{command, run_beside_other_guests, systoll};
 use common::traced::{assert_has, compile, list, named, names, number};
+use common::{Scratch, wait_until};
 use rustix::mount::{MountFlags, mount};
 use rustix::process::{Pid, Signal, kill_process};
 use serde_json::{Value, json};
@@ -87,16 +87,6 @@ fn mount_tracefs_with_anothers_set_up() {
     ] {
         write(file, value);
     }
-}
-
-fn wait_until(what: &str, is_done: impl Fn() -> bool) {
-    let is_in_time = (0..3000).any(|_| {
-        is_done() || {
-            std::thread::sleep(Duration::from_millis(20));
-            false
-        }
-    });
-    assert!(is_in_time, "waited in vain until {what}");
 }
 
 fn signal(pid: u32, signal: Signal) {

@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -67,7 +66,7 @@ impl Machine {
                 esac
                 echo "### END /etc/grub.d/${script##*/} ###"
             done"####;
-        self.write_program("/../relative", "#!/bin/sh\necho \"${1#$ROOT}\"\n");
+        self.0.write_program("relative", "#!/bin/sh\necho \"${1#$ROOT}\"\n");
         let mut shell = Command::new("sh");
         shell.args(["-c", SCRIPT]).env("ROOT", self.path("")).env("GRUB", unpacked("grub")).env("LC_ALL", "C");
         self.write(CFG, &run(&mut shell, b"").exits(0).stdout);
@@ -138,11 +137,6 @@ impl Machine {
 
     pub fn write(&self, path: &str, text: &str) {
         self.0.write(&format!("root{path}"), text);
-    }
-
-    pub fn write_program(&self, path: &str, text: &str) {
-        self.write(path, text);
-        fs::set_permissions(self.path(path), fs::Permissions::from_mode(0o755)).unwrap();
     }
 
     pub fn read(&self, path: &str) -> String {

@@ -65,14 +65,23 @@ pub fn start_auditd_with(settings: &str) -> TiedChild {
 
 /// The log, once all that happened so far is in it.
 pub fn log_through(mark: &str) -> String {
+    const AUDIT_USER: u16 = 1005;
+    const NUDGE: &str = "nudging-kauditd";
     auditctl(&format!("-m {mark}"));
-    let start = Instant::now();
+    let (start, mut nudged) = (Instant::now(), Instant::now());
     loop {
-        let log = String::from_utf8_lossy(&fs::read(LOG).unwrap_or_default()).into_owned();
+        let log = fs::read(LOG).unwrap_or_default();
+        let log =
+            String::from_iter(String::from_utf8_lossy(&log).split_inclusive('\n').filter(|it| !it.contains(NUDGE)));
         if let Some(end) = log.find(&format!("text={mark} ")).and_then(|at| Some(at + log[at..].find('\n')?)) {
             return log[..=end].to_owned();
         }
         assert!(start.elapsed() < Duration::from_secs(120), "auditd has not logged `{mark}`:\n{log}");
+        // What kauditd could not send in time waits in its retry queue until another record comes.
+        if nudged.elapsed() > Duration::from_secs(10) {
+            systoll_linux::audit::Client::open().unwrap().log(AUDIT_USER, NUDGE).unwrap();
+            nudged = Instant::now();
+        }
         std::thread::sleep(Duration::from_millis(50));
     }
 }

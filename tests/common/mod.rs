@@ -146,11 +146,15 @@ impl Scratch {
         command
     }
 
+    /// A child writes it. Were it open in this process, another test's child could inherit it and keep it busy.
+    pub fn write_program(&self, name: &str, bytes: impl AsRef<[u8]>) {
+        run(Command::new("install").args(["-D", "/dev/stdin"]).arg(self.path(name)), bytes.as_ref()).exits(0);
+    }
+
     /// Has the command's QEMU start by way of this bash code, which may change its arguments.
     pub fn before_qemu<'a>(&self, code: &str, command: &'a mut Command) -> &'a mut Command {
         let (path, shim) = (std::env::var("PATH").unwrap(), "bin/qemu-system-x86_64");
-        self.write(shim, format!("#!/bin/bash\nPATH='{path}'\n{code}\nexec qemu-system-x86_64 \"$@\"\n"));
-        fs::set_permissions(self.path(shim), fs::Permissions::from_mode(0o755)).unwrap();
+        self.write_program(shim, format!("#!/bin/bash\nPATH='{path}'\n{code}\nexec qemu-system-x86_64 \"$@\"\n"));
         command.env("PATH", format!("{}:{path}", self.path("bin").display()))
     }
 
@@ -159,7 +163,7 @@ impl Scratch {
         const NOBODY: u32 = 65534;
         let copy = self.path("systoll");
         if !copy.exists() {
-            fs::copy(SYSTOLL, &copy).unwrap();
+            self.write_program("systoll", fs::read(SYSTOLL).unwrap());
         }
         fs::set_permissions(self.0.path(), fs::Permissions::from_mode(0o777)).unwrap();
         let mut command = Command::new(copy);
@@ -167,8 +171,6 @@ impl Scratch {
         if rustix::process::geteuid().is_root() {
             command.uid(NOBODY).gid(NOBODY);
         }
-        // Another test's child may still hold the fresh copy open for writing.
-        while command.output().is_err_and(|error| error.kind() == std::io::ErrorKind::ExecutableFileBusy) {}
         run(command.args(like.get_args()), b"")
     }
 
@@ -264,6 +266,16 @@ pub fn workload_program() -> PathBuf {
 pub fn stored(name: &str) -> Value {
     let path = Path::new(env!("CARGO_MANIFEST_DIR")).join("tests/data/formats").join(name);
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+/// The deadline is for a starved guest on a busy host.
+#[track_caller]
+pub fn wait_until(what: &str, mut holds: impl FnMut() -> bool) {
+    let start = std::time::Instant::now();
+    while !holds() {
+        assert!(start.elapsed().as_secs() < 120, "waited in vain until {what}");
+        std::thread::sleep(std::time::Duration::from_millis(20));
+    }
 }
 
 /// The `*.rules` files of a folder, by name.

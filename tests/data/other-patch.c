@@ -1,19 +1,19 @@
 // SPDX-License-Identifier: GPL-2.0-only
-/* Somebody else's live patch, for guests. It makes one function sleep and return 0. */
+/* Somebody else's live patch, for guests. It makes one function sleep while `hold` is set, and return 0. */
 #include <linux/delay.h>
 #include <linux/livepatch.h>
 #include <linux/module.h>
 
 static char *function;
-static unsigned int ms;
-static bool replace;
+static bool hold, replace;
 module_param(function, charp, 0);
-module_param(ms, uint, 0);
+module_param(hold, bool, 0644);
 module_param(replace, bool, 0);
 
 static int nap(void)
 {
-	msleep(ms);
+	while (READ_ONCE(hold))
+		msleep(20);
 	return 0;
 }
 

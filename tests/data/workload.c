@@ -9,7 +9,8 @@
  *                                that takes 2 ms. Then the second thread runs `workload brood 3`
  *   workload waits MS            sleeps for MS, spins for twice that, and waits three times that for a child's lock.
  *                                The child sleeps meanwhile
- *   workload paced N PER         N naps of a millisecond, with PER calls of getpid after each
+ *   workload paced N PER [SEED]  N naps of a millisecond, with PER calls of getpid after each. With a seed that is only
+ *                                their mean, so that they cannot keep step with a sampling timer
  *   workload pair                two threads nap, read their CPU clock and spin a little, for ever
  *   workload brood N             N children, one after another, call getsid once each
  *   workload idle N              N threads call select for ever, for 300 ms each time
@@ -226,10 +227,12 @@ int main(int argc, char **argv)
 		return wait_in_three_ways(atol(argv[2]));
 	if (argc == 2 && !strcmp(argv[1], "pair"))
 		return pthread_create(&(pthread_t){ 0 }, NULL, nap_and_work, NULL) || nap_and_work(NULL);
-	if (argc == 4 && !strcmp(argv[1], "paced")) {
+	if (argc > 3 && !strcmp(argv[1], "paced")) {
+		unsigned seed = argc > 4 ? atoi(argv[4]) : 0;
+
 		count = atol(argv[3]);
 		for (int left = atoi(argv[2]); left; left--) {
-			usleep(1000);
+			usleep(argc > 4 ? 500 + rand_r(&seed) % 1001 : 1000);
 			for (long i = 0; i < count; i++) {
 				syscall(SYS_getpid);
 				break_step();

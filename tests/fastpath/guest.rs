@@ -4,7 +4,6 @@ use std::ffi::CString;
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use rustix::mount::{MountFlags, mount};
 use serde_json::json;
@@ -14,7 +13,7 @@ use crate::Built;
 use crate::building::build_with_renamed;
 use crate::common::auditd::{log_through, start_auditd, tool, with_sets};
 use crate::common::inside::{auditctl, run_in_guest, systoll};
-use crate::common::{self, Scratch, run};
+use crate::common::{self, Scratch, run, wait_until};
 
 const ON: &str = "fastpath on --yes --module /tools/module/program";
 
@@ -104,22 +103,12 @@ fn tools_for_refusals() -> Vec<(String, PathBuf)> {
 
 /// Somebody else's live patch is in force while the work is done.
 fn with_other_patch(parameters: &str, work: impl FnOnce()) {
-    let wait = |is_done: &dyn Fn() -> bool| {
-        (0..1500)
-            .find(|_| {
-                is_done() || {
-                    std::thread::sleep(Duration::from_millis(20));
-                    false
-                }
-            })
-            .unwrap();
-    };
     rustix::system::finit_module(File::open("/tools/other/program").unwrap(), &CString::new(parameters).unwrap(), 0)
         .unwrap();
-    wait(&|| fs::read("/sys/kernel/livepatch/other/transition").unwrap() == b"0\n");
+    wait_until("the other patch is on", || fs::read("/sys/kernel/livepatch/other/transition").unwrap() == b"0\n");
     work();
     fs::write("/sys/kernel/livepatch/other/enabled", "0").unwrap();
-    wait(&|| rustix::system::delete_module(c"other", 0).is_ok());
+    wait_until("the other patch is gone", || rustix::system::delete_module(c"other", 0).is_ok());
 }
 
 #[test]
@@ -144,21 +133,30 @@ fn it_refuses_another_kernel_and_another_patch_and_undoes_a_stall() {
         });
 
         // A logged call sleeps in the function that is to be patched, and later below the module's own.
-        auditctl("-a always,exit -F arch=b64 -S kill -F uid=0 -k slow");
-        with_other_patch("function=get_cmdline ms=12000", || {
-            let sleeper = || inside::tool(inside::TOOLS.as_ref(), "actor").arg("files").spawn().unwrap();
+        auditctl("-a always,exit -F arch=b64 -S kill -F uid=0 -F pid!=1 -k slow");
+        with_other_patch("function=get_cmdline", || {
+            let hold = |value: &str| fs::write("/sys/module/other/parameters/hold", value).unwrap();
+            let sleeper = || {
+                hold("1");
+                let actor = inside::tool(inside::TOOLS.as_ref(), "actor").arg("files").spawn().unwrap();
+                let stack = format!("/proc/{}/stack", actor.id());
+                wait_until("the actor is held", || fs::read_to_string(&stack).unwrap().contains("[other]"));
+                actor
+            };
             let mut first = sleeper();
             refuses(&format!("{ON} --timeout 1s"), "stalled on these tasks: program");
             let mut waiting = crate::common::inside::command(ON).spawn().unwrap();
-            while !Path::new("/sys/kernel/livepatch/systoll_fastpath").exists() {}
+            wait_until("the transition starts", || Path::new("/sys/kernel/livepatch/systoll_fastpath").exists());
             rustix::process::kill_process(rustix::process::Pid::from_child(&waiting), rustix::process::Signal::INT)
                 .unwrap();
             assert_eq!((waiting.wait().unwrap().code(), state()), (Some(2), "off".to_owned()));
+            hold("0");
             first.wait().unwrap();
             systoll(ON).exits(0);
             let mut second = sleeper();
             assert!(systoll("fastpath off --yes --timeout 1s").exits(2).stderr.contains("still turning off"));
             assert_eq!(state(), "turning-off");
+            hold("0");
             systoll("fastpath off --yes").exits(0);
             second.wait().unwrap();
         });

@@ -167,7 +167,7 @@ fn a_logged_call_is_priced_with_its_share_of_the_daemons() {
         let as_user = |id: u32, work: &str| Command::new(WORKLOAD).args(work.split(' ')).uid(id).spawn().unwrap();
         // By the CPU clocks of the program and of the daemons.
         let counted_ns = |calls: u32| {
-            let (before_ns, mut child) = (everyones_ns(), as_user(7, &format!("paced {} 2", calls / 2)));
+            let (before_ns, mut child) = (everyones_ns(), as_user(7, &format!("paced {} 2 7", calls / 2)));
             let pid = rustix::process::Pid::from_child(&child);
             let ended = rustix::process::WaitIdOptions::EXITED | rustix::process::WaitIdOptions::NOWAIT;
             rustix::process::waitid(rustix::process::WaitId::Pid(pid), ended).unwrap();
@@ -182,7 +182,7 @@ fn a_logged_call_is_priced_with_its_share_of_the_daemons() {
         let due_ns = counted_ns(1000) - unlogged_ns;
 
         let priced_ns = |users: &[u32], seconds: u32| {
-            let writers = Vec::from_iter(users.iter().map(|id| as_user(*id, "paced 1000000 2")));
+            let writers = Vec::from_iter(users.iter().map(|id| as_user(*id, &format!("paced 1000000 2 {id}"))));
             let bill = result(&format!("bill --user 7 --duration {seconds}"));
             writers.into_iter().for_each(|mut child| _ = child.kill().and_then(|()| child.wait()).unwrap());
             assert_eq!(bill["price"]["remedies"][0]["name"], "cut-records");
